@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-import page_examples
-from prerequisites import MissingPrerequisite
+from testkit import page_examples
+from testkit.prerequisites import MissingPrerequisite
 
 REPOSITORY = Path(__file__).parent
 PAGES = {

@@ -119,7 +119,7 @@ def bench(session: nox.Session) -> None:
         session.error(f"no benchmark is called {chosen[0]}; choose from {', '.join(benchmarks)}")
     install_everything(session, "bench")
     for name in chosen or benchmarks:
-        session.run("python", "-m", f"bench.{name}", *options, env=python_path("tools", "tests_integration"))
+        session.run("python", "-m", f"bench.{name}", *options, env=python_path("tools"))
 
 
 @nox.session(default=False, requires=["wheels"], reuse_venv=False)
@@ -133,7 +133,7 @@ def tvm_interop(session: nox.Session) -> None:
 def conformance(session: nox.Session) -> None:
     """Put all of ONNX's node test cases through compiled C."""
     install_everything(session)
-    session.run("python", "tools/onnx_conformance.py", *session.posargs, env=python_path("tests_integration"))
+    session.run("python", "tools/onnx_conformance.py", *session.posargs)
 
 
 @nox.session(default=False, requires=["wheels"], reuse_venv=False)

@@ -1,6 +1,6 @@
 import pytest
 
-from public_models import PublicModel, public_models
+from testkit.public_models import PublicModel, public_models
 
 
 @pytest.fixture(params=public_models(), ids=lambda model: model.file)

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 
 import graven
-from agreement import assert_close
 from bench.onnx_scale import MINILM_DIMS, minilm_path
 from graven_codegen import Status
-from onnx_models import session_of
+from testkit.agreement import assert_close
+from testkit.onnx.models import session_of
 
 
 def test_minilm_agrees_with_onnxruntime_and_checks_its_token_ids():

@@ -17,10 +17,10 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
-from compiled_graphs import harness_for, side_by_side
 from graven_graph import BlockedModelError, Graph, ImportOptions, ModelError
 from graven_onnx import import_model
 from graven_toolchain import BuildOptions, MissingTool
+from testkit.graphs.compiled import harness_for, side_by_side
 
 CORE_TYPES = {"bool", "float16", "float32", "float64"} | {
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)

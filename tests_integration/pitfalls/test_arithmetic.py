@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import graven
-from agreement import assert_agree
 from graven_graph.primitives import View
-from pitfalls.trials import (
+from testkit.agreement import assert_agree
+from testkit.pitfall_trials import (
     agrees_with_its_runtime,
     compiled,
     noise,
@@ -16,7 +16,7 @@ from pitfalls.trials import (
     outputs,
     reference,
 )
-from tflite_builder import Builder
+from testkit.tflite.builder import Builder
 
 EVERY_INT8 = np.arange(-128, 128).astype("int8")
 UNIT_STRIDE = {"stride_h": 1, "stride_w": 1, "padding": "VALID"}

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import graven
-from agreement import assert_agree
 from graven.cli import main
-from pitfalls.trials import (
+from testkit.agreement import assert_agree
+from testkit.pitfall_trials import (
     agrees_with_its_runtime,
     compiled,
     noise,
@@ -18,7 +18,7 @@ from pitfalls.trials import (
     reference,
     write,
 )
-from tflite_builder import Builder
+from testkit.tflite.builder import Builder
 
 
 @on_every_kernel_family

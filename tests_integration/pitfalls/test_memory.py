@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from agreement import assert_agree
 from graven_toolchain import BuildOptions, Toolchain, read_elf
-from pitfalls.trials import (
+from testkit.agreement import assert_agree
+from testkit.pitfall_trials import (
     STRICT,
     agrees_with_its_runtime,
     compiled,
@@ -16,8 +16,8 @@ from pitfalls.trials import (
     outputs,
     reference,
 )
-from tflite_builder import Builder
-from tflite_references import varied_steps
+from testkit.tflite.builder import Builder
+from testkit.tflite.references import varied_steps
 
 
 def run_program(artifact, folder, text, *flags):

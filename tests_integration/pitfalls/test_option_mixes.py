@@ -5,12 +5,12 @@ from itertools import combinations, product
 
 import pytest
 
-from agreement import assert_agree
 from graven_datatype import list_formats, resolve_type
 from graven_graph.passes import INTEGER_WEIGHT_TYPES
 from graven_toolchain import BuildOptions
-from pitfalls.trials import EXHAUSTIVE, TAGS, compiled, network, outputs, reference
-from tflite_references import varied_steps
+from testkit.agreement import assert_agree
+from testkit.pitfall_trials import EXHAUSTIVE, TAGS, compiled, network, outputs, reference
+from testkit.tflite.references import varied_steps
 
 INTERFACES = ("plain", "packed", "tvmgen")
 GOALS = ("speed", "ram", "size")

@@ -8,11 +8,20 @@ import sys
 import numpy as np
 import pytest
 
-from agreement import assert_agree
 from graven_toolchain import BuildOptions, Toolchain, read_elf
-from pitfalls.trials import STRICT, agrees_with_its_runtime, compiled, network, noise, on, onnx_model, write
-from tflite_builder import Builder
-from tflite_references import run_tflm, varied_steps
+from testkit.agreement import assert_agree
+from testkit.pitfall_trials import (
+    STRICT,
+    agrees_with_its_runtime,
+    compiled,
+    network,
+    noise,
+    on,
+    onnx_model,
+    write,
+)
+from testkit.tflite.builder import Builder
+from testkit.tflite.references import run_tflm, varied_steps
 
 AWKWARD_NAMES = [
     *("x:0", "x_0", "X_0", "x_0_2", "int", "1a", "*/", "/*", " ", "größe", "入力", "class", "NULL", "errno"),

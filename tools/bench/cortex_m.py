@@ -8,11 +8,11 @@ from functools import cache
 from pathlib import Path
 
 import graven
-from agreement import assert_agree
 from bench import seeded_networks
 from graven_toolchain import Measurement
-from public_models import model_path
-from tflite_references import run_tflm, varied_steps
+from testkit.agreement import assert_agree
+from testkit.public_models import model_path
+from testkit.tflite.references import run_tflm, varied_steps
 
 MODELS = ("ad", "kws", "resnet", "vww")
 PLAIN_GOAL, DEPTHWISE_GOAL = 1.35, 2.0

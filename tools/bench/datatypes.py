@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import graven
+from graven.analysis.comparison import weight_format_names
 from graven.cli import main as graven_main
-from graven.comparison import weight_format_names
 from graven_datatype import resolve_type
 from graven_toolchain import Harness, read_elf
-from public_models import model_path
+from testkit.public_models import model_path
 
 MOST_BYTES = {16: 0.52, 8: 0.27, 4: 0.15}
 MOST_TIME = 2.0

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from prerequisites import require_program
+from testkit.prerequisites import require_program
 
 MB = 10**6
 TENSORS = 32

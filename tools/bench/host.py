@@ -17,12 +17,12 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 
 import graven
-from agreement import assert_close
 from bench import seeded_networks, seeded_onnx
 from bench.onnx_scale import MINILM_DIMS, minilm_path
-from onnx_models import save
-from public_models import model_path
-from tflite_references import run_tflm
+from testkit.agreement import assert_close
+from testkit.onnx.models import save
+from testkit.public_models import model_path
+from testkit.tflite.references import run_tflm
 
 HEADLINE = (
     *(f"{name}_int8.tflite" for name in ("ad", "kws", "resnet", "vww")),

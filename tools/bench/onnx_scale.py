@@ -13,7 +13,7 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 import graven
-from onnx_models import model_of, save
+from testkit.onnx.models import model_of, save
 
 MINILM_DIMS = {"batch_size": 1, "sequence_length": 128}
 LENGTHS = (500, 1500, 5000)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import graven
-from command_line import write_onnx
+from testkit.command_line import write_onnx
 
 
 def added_microseconds(folder: Path, count: int) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tflite_builder import Builder, Tensor
+from testkit.tflite.builder import Builder, Tensor
 
 
 def _classified(builder: Builder, x: Tensor) -> bytes:

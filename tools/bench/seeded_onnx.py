@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx
 
-from onnx_models import model_of
+from testkit.onnx.models import model_of
 
 
 class _Network:

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import graven_ir as ir
-from exact_posits import is_rounding_of, posit_value
 from graven_datatype import decode, encode, evaluate, find_format, resolve_type
+from testkit.exact_posits import is_rounding_of, posit_value
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from command_line import write_onnx
+from testkit.command_line import write_onnx
 
 
 @pytest.fixture

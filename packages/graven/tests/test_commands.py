@@ -8,9 +8,9 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from command_line import graven_command, graven_json, write_onnx
 from graven.cli.commands import COMMANDS
-from graven.cost_tables import duration
+from graven.costs.tables import duration
+from testkit.command_line import graven_command, graven_json, write_onnx
 
 X = np.float32([[1, -2, 3]])
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from graven.sample_inputs import sample_steps
+from graven.running.sample_inputs import sample_steps
 from graven.verification.differences import Tolerance, compare
 from graven_graph import ImportOptions
 from graven_onnx import import_model

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import graven
-from graven.array_files import read_steps
+from graven.files.arrays import read_steps
 
 ROUNDS = int(os.environ.get("GRAVEN_FUZZ_ROUNDS", "150"))
 

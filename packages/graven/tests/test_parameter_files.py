@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from graven.parameter_files import read_parameters
+from graven.files.parameters import read_parameters
 from graven_linker import embed
 from graven_runtime import GravenError, save_params
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import graven
-from command_line import files_in, graven_command, write_onnx
 from graven_graph import Graph
 from graven_ir import Function
+from testkit.command_line import files_in, graven_command, write_onnx
 
 X = np.float32([[1, -2, 3]])
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from command_line import files_in, graven_command, graven_json, refusal, write_onnx
+from testkit.command_line import files_in, graven_command, graven_json, refusal, write_onnx
 
 X = np.float32([[1, -2, 3]])
 

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from agreement import assert_close
 from graven_graph import BlockedModelError, External, Value, ops
 from graven_onnx import Ints, UnsupportedError, import_model, operator, registry, supported_operators
-from onnx_models import parse, save, session_of
+from testkit.agreement import assert_close
+from testkit.onnx.models import parse, save, session_of
 
 FUNCTIONS = """(float[2,3] x) => (float[2,3] y) {
     [outer] a = local.Twice<slope=0.5>(x, x)

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from onnx_models import parse, save
+from testkit.onnx.models import parse, save
 
 IMPORT_ALL = """
 import json, pathlib, resource, sys

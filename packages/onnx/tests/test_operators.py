@@ -1,12 +1,12 @@
 import pytest
 
-from agreement import assert_close
 from graven_graph import passes
 from graven_onnx import import_model, supported_operators
 from graven_onnx.registry import find_operator
 from graven_onnx.schemas import NEWEST_OPSET, find_schema
-from onnx_cases import CASES
-from onnx_models import save, session_of
+from testkit.agreement import assert_close
+from testkit.onnx.cases import CASES
+from testkit.onnx.models import save, session_of
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

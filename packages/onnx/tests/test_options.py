@@ -3,7 +3,7 @@ import pytest
 
 from graven_graph import BlockedModelError, ImportOptions, ModelError, Reshape
 from graven_onnx import import_model
-from onnx_models import parse, save, session_of
+from testkit.onnx.models import parse, save, session_of
 
 FLATTEN = """(float[batch,3,width] x, float[batch] gain) => (float[batch,?] y) {
     shape = Shape(x)

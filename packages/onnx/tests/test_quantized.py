@@ -5,11 +5,11 @@ import onnx
 import pytest
 from onnxruntime.quantization import QuantFormat, QuantType
 
-from agreement import assert_close
 from graven_graph import Constant, Conv, Map, Transpose, passes
 from graven_onnx import import_model
-from onnx_models import model_of, parse, save, session_of
-from onnx_quantizer import STATIC_FORMS, network, quantized, samples, weights
+from testkit.agreement import assert_close
+from testkit.onnx.models import model_of, parse, save, session_of
+from testkit.onnx.quantizer import STATIC_FORMS, network, quantized, samples, weights
 
 EVERY_INT8 = np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 16, 16)
 RANDOM = np.random.default_rng(0)

@@ -4,7 +4,7 @@ import pytest
 
 from graven_graph import BlockedModelError, ModelError
 from graven_onnx import import_model
-from onnx_models import parse, save
+from testkit.onnx.models import parse, save
 
 
 def model(body, inputs="float[2,3] x", **constants):

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from graven_graph import ModelError
 from graven_onnx import import_model
-from onnx_models import parse, save
+from testkit.onnx.models import parse, save
 
 WEIGHTS = np.arange(6, dtype="<f4")
 LITERALS = [

@@ -2,7 +2,7 @@ import pytest
 
 from graven_graph import ImportOptions
 from graven_tflite import import_model
-from tflite_builder import Builder
+from testkit.tflite.builder import Builder
 
 
 @pytest.fixture

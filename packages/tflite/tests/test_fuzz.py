@@ -3,7 +3,7 @@ import os
 import pytest
 
 from graven_graph import ModelError
-from tflite_mutations import mutant
+from testkit.tflite.mutations import mutant
 
 ROUNDS = int(os.environ.get("GRAVEN_FUZZ_ROUNDS", "300"))
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from agreement import assert_agree
 from graven_tflite import supported_operators
 from graven_tflite.schema import OPERATOR_NAMES
-from tflite_builder import Builder
-from tflite_cases import CASES
-from tflite_references import RUNTIMES, varied_steps
+from testkit.agreement import assert_agree
+from testkit.tflite.builder import Builder
+from testkit.tflite.cases import CASES
+from testkit.tflite.references import RUNTIMES, varied_steps
 
 # What the tflite-micro package registers, apart from its custom operators.
 TFLM_BUILTINS = """

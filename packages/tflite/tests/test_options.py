@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from agreement import assert_agree
 from graven_graph import BlockedModelError, ModelError
-from tflite_builder import Builder
-from tflite_references import run_litert, run_tflm, varied_steps, with_inner_outputs
+from testkit.agreement import assert_agree
+from testkit.tflite.builder import Builder
+from testkit.tflite.references import run_litert, run_tflm, varied_steps, with_inner_outputs
 
 
 def test_the_outline_gives_the_files_names_and_quantisation(builder, load):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from agreement import assert_agree
 from graven_graph import Constant
 from graven_tflite import import_model
-from public_models import model_path, public_models
-from tflite_references import RUNTIMES, is_hybrid, varied_steps, with_inner_outputs
+from testkit.agreement import assert_agree
+from testkit.public_models import model_path, public_models
+from testkit.tflite.references import RUNTIMES, is_hybrid, varied_steps, with_inner_outputs
 
 MODELS = [model for model in public_models() if model.file.endswith(".tflite")]
 # LiteRT refuses the axis that the first gives its biases, and crashes on the second's 8-bit SVDF state.

@@ -7,9 +7,9 @@ from ai_edge_litert import schema_py_generated as schema
 from graven_graph import BlockedModelError, ModelError
 from graven_tflite import import_model
 from graven_tflite.limits import MAX_NESTING, MAX_OPERATORS
-from tflite_builder import Builder
-from tflite_cases.control import branch, repeat, subgraph_of
-from tflite_references import edited
+from testkit.tflite.builder import Builder
+from testkit.tflite.cases.control import branch, repeat, subgraph_of
+from testkit.tflite.references import edited
 
 
 def small_model():

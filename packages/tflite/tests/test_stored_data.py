@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from agreement import assert_agree
 from graven_graph import BlockedModelError, Constant
-from tflite_references import run_litert, run_tflm, varied_steps
+from testkit.agreement import assert_agree
+from testkit.tflite.references import run_litert, run_tflm, varied_steps
 
 
 def stored_types(model):

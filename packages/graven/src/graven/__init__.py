@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from graven.analysis.comparison import FormatResult, compare_formats
+    from graven.analysis.inspection import Inspection, inspect
     from graven.artifact import Artifact
-    from graven.benchmark import Costs, bench
-    from graven.comparison import FormatResult, compare_formats
     from graven.compilation import compile
-    from graven.dumps import read_ir
-    from graven.inspection import Inspection, inspect
-    from graven.loaded import LoadedModel
+    from graven.costs.benchmark import Costs, bench
+    from graven.files.dumps import read_ir
     from graven.options import Options
+    from graven.running.loaded import LoadedModel
     from graven.verification import Verification, verify
     from graven_runtime import GravenError
     from graven_toolchain import BuildOptions

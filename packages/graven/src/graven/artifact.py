@@ -15,8 +15,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from graven.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
-from graven.ports import Array, Signature, conform_step
+from graven.running.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
+from graven.running.ports import Array, Signature, conform_step
 from graven_linker import Library
 from graven_target import Target
 from graven_toolchain import Argument, BuildOptions, Harness, Hooks, runs_on_host

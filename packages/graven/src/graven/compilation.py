@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Unpack
 
 from graven.artifact import Artifact
-from graven.dumps import Dumper
-from graven.model_files import read_model
+from graven.files.dumps import Dumper
+from graven.files.models import read_model
 from graven.options import Options, check_names, compile_options, dumped_passes, import_options
 from graven.packaging import PackageFormat, package
 from graven_codegen import check_library_name, library_name

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graven.array_files import read_array
 from graven.errors import OptionError
+from graven.files.arrays import read_array
 from graven_compiler import CompileOptions, Optimize
 from graven_graph import ImportOptions
 from graven_graph.passes import Datatypes

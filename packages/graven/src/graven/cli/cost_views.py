@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from rich.table import Table
 
-from graven.benchmark import Costs
 from graven.cli.display import table
-from graven.cost_tables import effort, effort_unit, figure_headings, layer_figures, totals
+from graven.costs.benchmark import Costs
+from graven.costs.tables import effort, effort_unit, figure_headings, layer_figures, totals
 
 
 def totals_view(costs: Costs) -> Table:

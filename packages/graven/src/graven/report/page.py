@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
-from graven.benchmark import Costs
-from graven.cost_tables import effort, effort_unit, figure_headings, layer_figures, totals
-from graven.output_files import MARK, replacing
+from graven.costs.benchmark import Costs
+from graven.costs.tables import effort, effort_unit, figure_headings, layer_figures, totals
+from graven.files.outputs import MARK, replacing
 from graven.report.markup import layer_colour, tag
 from graven.report.workspace_map import workspace_map
 

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from graven.errors import VerificationError
-from graven.ports import Array
+from graven.running.ports import Array
 from graven_runtime import dtype
 
 APPROXIMATE_SHARE = 0.05

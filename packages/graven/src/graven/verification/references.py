@@ -15,9 +15,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from graven.errors import VerificationError
-from graven.model_files import Format
-from graven.ports import Array
+from graven.files.models import Format
 from graven.reference_runtimes.job import Job
+from graven.running.ports import Array
 from graven_graph import Constant, Conv, ImportOptions, MatMul, Model, Value, topological_order
 from graven_node import post_order
 from graven_toolchain import MissingTool

@@ -11,7 +11,7 @@ import numpy as np
 import graven_ir as ir
 from graven.artifact import Artifact
 from graven.errors import VerificationError
-from graven.ports import Array
+from graven.running.ports import Array
 from graven.verification.differences import Tolerance
 from graven_codegen import banner, c_comment, c_type, define, header_file, join_sections
 from graven_linker import LinkOptions, Storage, embed

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from graven.artifact import Artifact
 from graven.compilation import Request
-from graven.ports import Array
+from graven.running.ports import Array
 from graven.verification.differences import Difference, Tolerance, compare
 from graven.verification.references import Reference
 from graven_graph import Model, Step

@@ -12,10 +12,10 @@ from numpy.typing import ArrayLike
 
 from graven.compilation import Request
 from graven.errors import InputError, OptionError, VerificationError
-from graven.model_files import Format, model_format
+from graven.files.models import Format, model_format
 from graven.options import Options, choice
-from graven.ports import Array, conform_step
-from graven.sample_inputs import FLOAT_RANGES, Range, sample_steps
+from graven.running.ports import Array, conform_step
+from graven.running.sample_inputs import FLOAT_RANGES, Range, sample_steps
 from graven.verification.differences import APPROXIMATE_SHARE, Difference, ShapeMismatch, Tolerance
 from graven.verification.references import LITERT, REFERENCES, Reference, candidates, is_approximate
 from graven.verification.self_test import with_self_test

@@ -8,12 +8,12 @@ examples:
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from graven.array_files import read_steps
-from graven.benchmark import measured_costs
 from graven.cli.cost_views import layers_view, totals_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_build, add_compilation, add_inputs, add_report, build_of, request_of
-from graven.output_files import check_replaceable
+from graven.costs.benchmark import measured_costs
+from graven.files.arrays import read_steps
+from graven.files.outputs import check_replaceable
 from graven.report import write_report
 
 

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from graven.array_files import read_array, read_arrays
+from graven.analysis.comparison import FormatResult, compare_formats, weight_format_names
 from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_format_details, add_model, add_optimization, add_target, options_of
-from graven.comparison import FormatResult, compare_formats, weight_format_names
+from graven.files.arrays import read_array, read_arrays
 from graven_datatype import list_formats
 
 

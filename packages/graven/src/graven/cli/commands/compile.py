@@ -8,10 +8,10 @@ examples:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from graven.benchmark import planned_costs
 from graven.cli.cost_views import totals_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_compilation, add_package, options_of, request_of
+from graven.costs.benchmark import planned_costs
 from graven.options import bound_files
 
 

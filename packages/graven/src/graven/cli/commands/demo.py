@@ -12,7 +12,7 @@ import numpy as np
 import graven
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_target
-from graven.ports import Array
+from graven.running.ports import Array
 
 _DATA = Path(graven.__file__).with_name("demo_data")
 _SHOWN = 8

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_library, add_package
+from graven.files.parameters import read_parameters
 from graven.packaging import PackageFormat, package
-from graven.parameter_files import read_parameters
 from graven_codegen import library_name
 from graven_linker import LinkOptions, embed
 

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from graven.analysis.inspection import Inspection, examine
 from graven.cli.cost_views import totals_view
 from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_compilation, add_report, request_of
-from graven.inspection import Inspection, examine
-from graven.output_files import check_replaceable
+from graven.files.outputs import check_replaceable
 from graven.report import write_report
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from graven.array_files import read_steps, write_arrays
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_build, add_compilation, add_inputs, build_of, request_of
 from graven.errors import OptionError
-from graven.output_files import check_replaceable, replacing
-from graven.ports import Signature
+from graven.files.arrays import read_steps, write_arrays
+from graven.files.outputs import check_replaceable, replacing
+from graven.running.ports import Signature
 
 
 def add_arguments(parser: ArgumentParser) -> None:

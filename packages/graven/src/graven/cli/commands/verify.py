@@ -11,11 +11,11 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from graven.array_files import read_steps
 from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_build, add_compilation, add_inputs, build_of, request_of
 from graven.errors import OptionError
-from graven.sample_inputs import Range
+from graven.files.arrays import read_steps
+from graven.running.sample_inputs import Range
 from graven.verification import Difference, Verification, Verifier
 from graven.verification.references import REFERENCES
 

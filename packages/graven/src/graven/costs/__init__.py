@@ -1,0 +1,1 @@
+"""What a compiled model costs: time, instructions, RAM and flash."""

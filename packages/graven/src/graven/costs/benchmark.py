@@ -1,0 +1,112 @@
+"""`graven.bench`: what a compiled model costs, in all and layer by layer."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Unpack
+
+from numpy.typing import ArrayLike
+
+from graven.artifact import Artifact
+from graven.compilation import Request
+from graven.costs.layers import LayerCost, layer_costs
+from graven.options import Options
+from graven.running.ports import conform_step
+from graven.running.sample_inputs import sample_steps
+from graven_graph import Model
+from graven_target import TargetLike
+from graven_toolchain import BuildOptions
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Costs:
+    """Of one call. A figure is None if it was not measured, or the target's way of running cannot give it."""
+
+    name: str
+    target: str
+    seconds: float | None = None
+    instructions: int | None = None
+    estimated_cycles: int | None = None
+    """On a Cortex-M4 with no wait states, from the instructions that ran and Arm's published timings."""
+    macs: int
+    flash_bytes: int | None = None
+    parameter_bytes: int
+    ram_bytes: int
+    """The sum of the five figures that follow."""
+    workspace_bytes: int
+    pool_bytes: int
+    input_output_bytes: int
+    static_bytes: int | None = None
+    stack_bytes: int | None = None
+    layers: list[LayerCost]
+
+
+def bench(
+    path: str | os.PathLike[str],
+    target: TargetLike = "native",
+    *,
+    inputs: Sequence[ArrayLike] | None = None,
+    build: BuildOptions | None = None,
+    cycles: bool = True,
+    **options: Unpack[Options],
+) -> Costs:
+    """Compiles, builds and measures a model, on `inputs` (an array for each) or on generated ones."""
+    request = Request.parse(path, target, options)
+    model = request.read()
+    return measured_costs(model, request.compile(model), inputs, build, cycles=cycles)
+
+
+def planned_costs(model: Model, artifact: Artifact) -> Costs:
+    """What is known without a C compiler."""
+    manifest = artifact.manifest
+    pool_bytes = sum(pool["bytes"] for pool in manifest["pools"])
+    input_output_bytes = sum(port["bytes"] for port in (*manifest["inputs"], *manifest["outputs"]))
+    layers = layer_costs(model.outline, manifest, {})
+    return Costs(
+        name=artifact.name,
+        target=artifact.target.name,
+        macs=sum(layer.macs for layer in layers),
+        parameter_bytes=manifest["parameter_bytes"],
+        ram_bytes=manifest["workspace_bytes"] + pool_bytes + input_output_bytes,
+        workspace_bytes=manifest["workspace_bytes"],
+        pool_bytes=pool_bytes,
+        input_output_bytes=input_output_bytes,
+        layers=layers,
+    )
+
+
+def measured_costs(
+    model: Model,
+    artifact: Artifact,
+    inputs: Sequence[ArrayLike] | None = None,
+    build: BuildOptions | None = None,
+    *,
+    cycles: bool = True,
+) -> Costs:
+    step = sample_steps(model.graph, 1)[0] if inputs is None else conform_step(artifact.inputs, inputs)
+    harness, features = artifact.harness(build), artifact.target.features
+    _log.info("building and measuring %s", artifact.name)
+    total = harness.measure(step)
+    sections, estimated_cycles = {}, None
+    if total.seconds is not None or total.instructions is not None:
+        _log.info("building and measuring each layer")
+        sections = harness.measure_sections(step)
+    if cycles and features.bare_metal and not features.has_mve:
+        _log.info("tracing %s instructions to estimate cycles", f"{total.instructions:,}")
+        estimated_cycles = harness.profile(step).total.estimated_cycles
+    return replace(
+        planned_costs(model, artifact),
+        seconds=total.seconds,
+        instructions=total.instructions,
+        estimated_cycles=estimated_cycles,
+        flash_bytes=total.flash_bytes,
+        ram_bytes=total.ram_bytes,
+        static_bytes=total.static_bytes,
+        stack_bytes=total.stack_bytes,
+        layers=layer_costs(model.outline, artifact.manifest, sections),
+    )

@@ -1,0 +1,1 @@
+"""The files that users bring or get: models, arrays, parameters, reports and dumps."""

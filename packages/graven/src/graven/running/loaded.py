@@ -1,0 +1,132 @@
+"""A built library that is called with NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from graven.running.ports import Array, Signature, conform_step, in_order
+from graven_codegen import Status
+from graven_toolchain import Argument, Harness, Role, RunError
+
+# Several times quicker than an array's own `ctypes`, but only for memory that can be written.
+_point_at: Callable[[Any], object] = (ctypes.c_char * 0).from_buffer
+
+
+class LoadedModel(ABC):
+    """Call it with an array for each input, by position or by name. Threads may share it."""
+
+    def __init__(self, manifest: Mapping[str, Any]) -> None:
+        self.name: str = manifest["name"]
+        self.inputs = tuple(map(Signature.read, manifest["inputs"]))
+        self.outputs = tuple(map(Signature.read, manifest["outputs"]))
+        self.is_stateful = manifest["state_bytes"] > 0
+
+    def __call__(self, /, *listed: ArrayLike, **named: ArrayLike) -> Any:
+        """The output, or a tuple of them if the model has several."""
+        outputs = self.run(in_order(self.inputs, listed, named.items()) if named else listed)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
+        """Takes and gives lists in the model's order, whatever their lengths."""
+        return self._run(conform_step(self.inputs, inputs))
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Puts a stateful model back into its initial state."""
+
+    @abstractmethod
+    def _run(self, inputs: list[Array]) -> list[Array]: ...
+
+
+def run_failure(name: str, status: int) -> RunError:
+    # An external function may return any code.
+    meaning = f": {Status(status).message}" if status in list(Status) else ""
+    return RunError(f"{name}_run returned {status}{meaning}")
+
+
+class NativeModel(LoadedModel):
+    """A shared library in this process. A call releases the GIL."""
+
+    def __init__(self, manifest: Mapping[str, Any], harness: Harness) -> None:
+        super().__init__(manifest)
+        self._library = ctypes.CDLL(str(harness.toolchain.shared_library(harness.folder)))
+        self._entry, self._reset = self._library[harness.entry], self._library[f"{self.name}_reset"]
+        self._entry.restype, self._entry.argtypes = ctypes.c_int32, [ctypes.c_void_p] * len(harness.arguments)
+        self._reset.restype, self._reset.argtypes = None, [ctypes.c_void_p]
+        self._memories = [each for each in harness.arguments if each.role in (Role.SCRATCH, Role.CONSTANT)]
+        # Calls take turns with a stateful model's one workspace. Other models get one per concurrent call.
+        self._idle: SimpleQueue[_Memory] = SimpleQueue()
+        self._idle.put(_Memory(self._memories))
+        self.reset()
+
+    def reset(self) -> None:
+        if self.is_stateful:
+            memory = self._idle.get()
+            try:
+                self._reset(memory.workspace)
+            finally:
+                self._idle.put(memory)
+
+    def _run(self, inputs: list[Array]) -> list[Array]:
+        outputs = [np.empty(each.shape, each.dtype) for each in self.outputs]
+        pointers = [
+            _point_at(each) if each.flags.writeable else each.ctypes.data for each in inputs + outputs
+        ]
+        try:
+            memory = self._idle.get(self.is_stateful)
+        except Empty:
+            memory = _Memory(self._memories)
+        try:
+            status = self._entry(memory.workspace, *pointers, *memory.extras)
+        finally:
+            self._idle.put(memory)
+        if status:
+            raise run_failure(self.name, status)
+        return outputs
+
+
+class _Memory:
+    """The addresses of the workspace, and of the pools and the blob that follow the outputs."""
+
+    def __init__(self, arguments: Sequence[Argument]) -> None:
+        self._blocks = list(map(_allocate, arguments))
+        self.workspace, *self.extras = (block.ctypes.data for block in self._blocks)
+
+
+def _allocate(argument: Argument) -> Array:
+    padded = np.zeros(argument.size + argument.alignment, np.uint8)
+    block = padded[-padded.ctypes.data % argument.alignment :][: argument.size]
+    if argument.data is not None:
+        block[:] = argument.data
+    return block
+
+
+class EmulatedModel(LoadedModel):
+    """A program that is started anew for each call, with the state that the last call left."""
+
+    def __init__(self, manifest: Mapping[str, Any], harness: Harness) -> None:
+        super().__init__(manifest)
+        harness.program()
+        self._harness = harness
+        self._state: bytes | None = None
+        self._turn = threading.Lock()
+
+    def reset(self) -> None:
+        with self._turn:
+            self._state = None
+
+    def _run(self, inputs: list[Array]) -> list[Array]:
+        with self._turn:
+            (step,) = self._harness.run([inputs], resume=self._state)
+            self._state = step.scratch[0] if self.is_stateful else None
+        if step.status:
+            raise run_failure(self.name, step.status)
+        return list(step.outputs)

@@ -1,0 +1,43 @@
+"""The public TFLite models as compiled C, against their runtimes, over a sequence of varied inputs."""
+
+from functools import cache
+
+import pytest
+
+from graven_tflite import import_model
+from graven_toolchain import BuildOptions
+from testkit.agreement import assert_agree
+from testkit.public_models import public_models
+from testkit.tflite.compiled import run_compiled
+from testkit.tflite.references import RUNTIMES, is_hybrid, varied_steps, with_inner_outputs
+
+MODELS = [pytest.param(model, id=model.file) for model in public_models() if model.file.endswith(".tflite")]
+SANITIZED = BuildOptions(sanitize=True, optimization="-O1")
+
+
+@cache
+def reference(model, inner_tensors):
+    """The file with that many inner tensors among its outputs, inputs for it, and the runtime's results."""
+    content = with_inner_outputs(model.path.read_bytes(), inner_tensors)
+    # Only a model with a memory needs a long sequence.
+    count = 40 if import_model(model.path).graph.states else 4
+    steps = varied_steps(content, count, low=0, high=1)
+    return content, steps, RUNTIMES[model.reference](content, steps)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("target", ["native", "i686", "ppc32"])
+def test_outputs_and_logits(model, target, tmp_path):
+    content, steps, expected = reference(model, 1)
+    if target == "ppc32" and len(steps) < 10:  # Emulated floats are slow.
+        steps, expected = steps[:2], expected[:2]
+    assert_agree(
+        run_compiled(content, steps, tmp_path, target), expected, 0.05 if is_hybrid(content) else 1e-4
+    )
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_inner_tensors_under_sanitizers(model, tmp_path):
+    content, steps, expected = reference(model, 8)
+    actual = run_compiled(content, steps, tmp_path, build=SANITIZED)
+    assert_agree(actual, expected, 0.05 if is_hybrid(content) else 1e-4)

@@ -1,0 +1,249 @@
+"""Each package format builds its example, which prints what TensorFlow Lite Micro computes."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from base64 import urlsafe_b64encode
+from importlib.util import find_spec
+from pathlib import Path
+
+import kconfiglib
+import numpy as np
+import pytest
+import yaml
+
+import graven
+from graven.cli import main
+from graven_target import Target
+from graven_toolchain import BuildOptions, Program, Toolchain, board_for
+from graven_toolchain.building import DATA
+from testkit.prerequisites import require_program
+from testkit.tflite.builder import Builder
+from testkit.tflite.references import run_tflm
+
+STAND_INS = Path(__file__).with_name("stand_ins")
+STRICT = "-Wall -Wextra -pedantic -Werror"
+AWKWARD = "my modèls (v2) & more"
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    """A model's file, and its real outputs for an input of real zeros."""
+    builder = Builder(seed=3)
+    image = builder.input((1, 6, 6, 2), name="status")
+    scores = builder.dense(builder.reshape(builder.conv(image, 4, 3), (1, 144)), 5)
+    path = tmp_path_factory.mktemp("model") / "net.tflite"
+    path.write_bytes(builder.finish(scores))
+    [[stored]] = run_tflm(path.read_bytes(), [[np.full(image.shape, image.zero_point, "int8")]])
+    return path, (stored.ravel().astype(int) - scores.zero_point) * scores.scale
+
+
+def run(*command, cwd=None, check=True, **variables):
+    result = subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True)
+    assert not (check and result.returncode), result.stdout + result.stderr
+    return result.stdout if check else result
+
+
+def build(source, folder, *settings, **variables):
+    run(require_program("cmake"), "-S", source, "-B", folder, *settings, **variables)
+    run("cmake", "--build", folder)
+    return folder
+
+
+def assert_prints(printed, expected):
+    np.testing.assert_allclose(list(map(float, printed.splitlines()[1:])), expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("portable", {"name": "main", "scope": ["fast:size=64", "slow"]}),
+        ("portable", {"name": "example", "storage": "blob", "interface": "tvmgen"}),
+        ("native", {"storage": "incbin", "interface": "packed"}),
+        ("native", {"storage": "string"}),
+    ],
+    ids=["typed", "blob", "incbin", "string"],
+)
+def test_cmake_on_the_host(network, tmp_path, target, options):
+    model, expected = network
+    folder = graven.compile(model, target, package="cmake", **options).save(tmp_path / AWKWARD)
+    flags = STRICT if target == "portable" else "-Wall -Werror"
+    built = build(folder, tmp_path / "build", f"-DCMAKE_C_FLAGS={flags} -ffile-prefix-map=/=/elsewhere/")
+    assert_prints(run(built / "example", cwd=folder), expected)
+
+
+@pytest.mark.parametrize("storage", ["typed", "incbin"])
+def test_cmake_on_the_emulated_cortex_m4(network, tmp_path, storage):
+    model, expected = network
+    target = Target.parse("cortex-m4")
+    folder = graven.compile(model, target, package="cmake", storage=storage).save(tmp_path / AWKWARD)
+    start_up = [Toolchain(target).support_object(f"board/{name}.c") for name in ("startup", "syscalls")]
+    board = [*board_for(target).link_flags, "-T", DATA / "board/board.ld", "-Wl,--gc-sections", *start_up]
+    built = build(
+        folder,
+        tmp_path / "build",
+        "-DCMAKE_TOOLCHAIN_FILE=example/arm-none-eabi.cmake",
+        "-DCMAKE_BUILD_TYPE=MinSizeRel",
+        f"-DCMAKE_EXE_LINKER_FLAGS={shlex.join(map(str, board))}",
+    )
+    assert_prints(Program(built / "example", target).run().stdout.decode(), expected)
+
+
+@pytest.mark.parametrize(("core", "fits"), [("cortex-m7 -mfloat-abi=soft", True), ("cortex-m0plus", False)])
+def test_cmake_leaves_the_core_to_the_project_and_stops_on_a_wrong_one(network, tmp_path, core, fits):
+    folder = graven.compile(network[0], "cortex-m4", package="cmake", storage="blob").save(tmp_path / "net")
+    settings = ["-DCMAKE_TOOLCHAIN_FILE=example/arm-none-eabi.cmake", f"-DCMAKE_C_FLAGS=-mcpu={core}"]
+    require_program("arm-none-eabi-gcc", "gcc-arm-none-eabi")
+    run(require_program("cmake"), "-S", folder, "-B", tmp_path / "build", *settings)
+    result = run("cmake", "--build", tmp_path / "build", check=False)
+    assert (result.returncode == 0, "build it with -mcpu=cortex-m4" in result.stderr) == (fits, not fits)
+
+
+def test_two_cmake_packages_in_a_project_of_cxx(tmp_path):
+    for name, values in {"a": np.int16([-300, 7]), "b": np.float32([0.25])}.items():
+        np.save(tmp_path / f"{name}.npy", values)
+        words = ["embed", f"{tmp_path}/{name}.npy", "--package", "CMake", "-o", f"{tmp_path}/{name}"]
+        assert main(words) == 0
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.13)\nproject(app CXX)\nadd_subdirectory(a)\nadd_subdirectory(b)\n"
+        "add_executable(app app.cpp)\ntarget_link_libraries(app graven::a graven::b)\n"
+    )
+    (tmp_path / "app.cpp").write_text(
+        '#include "a.h"\n#include "b.h"\nint main() { return a_param_a[0] * b_param_b[0] != -75; }\n'
+    )
+    run(build(tmp_path, tmp_path / "build") / "app")
+    assert run(build(tmp_path / "a", tmp_path / "alone") / "example") == "a_param_a:\n-300\n7\n"
+
+
+def test_the_example_handles_scales_for_each_channel_and_several_types(tmp_path):
+    builder, quantization = Builder(), ([0.5, 2.0], [3, -4])
+    fives = builder.constant(np.full((2, 3), 5), "int8", *quantization, axis=0)
+    inputs = [builder.input((2, 3), "int8", *quantization, axis=0), builder.input((0,), "float32")]
+    inputs += [builder.input((1,), dtype) for dtype in ("float32", "float16", "int16", "uint8", "bool")]
+    (tmp_path / "m.tflite").write_bytes(builder.finish(fives, *inputs))
+    folder = graven.compile(tmp_path / "m.tflite", package="cmake").save(tmp_path / "m")
+    toolchain = Toolchain(options=BuildOptions(flags=STRICT.split(), sanitize=True))
+    printed = toolchain.program(folder, folder / "example/main.c").run().stdout.split()
+    assert [int(line) for line in printed if not line.endswith(b":")] == [1, 1, 1, 18, 18, 18] + [0] * 11
+
+
+@pytest.mark.parametrize("storage", ["typed", "incbin"])
+def test_arduino(network, tmp_path, storage):
+    model, expected = network
+    folder = graven.compile(model, "cortex-m4", package="arduino", storage=storage).save(
+        tmp_path / AWKWARD / "Net"
+    )
+    properties = dict(line.split("=") for line in (folder / "library.properties").read_text().splitlines())
+    assert {"name", "version", "author", "maintainer", "sentence", "paragraph", "url"} <= properties.keys()
+
+    toolchain = Toolchain("cortex-m4 -mfloat-abi=softfp")
+    builder = Path(require_program("arduino-builder"))
+    (tmp_path / "build").mkdir()
+    run(
+        *(builder, "-fqbn", "test:qemu:m4", "-libraries", folder.parent, "-build-path", tmp_path / "build"),
+        *("-hardware", STAND_INS / "arduino", "-hardware", builder.parents[1] / "share/arduino-builder"),
+        *("-tools", STAND_INS / "arduino", folder / "examples/RunOnce/RunOnce.ino"),
+    )
+    assert_prints(toolchain.link([tmp_path / "build/firmware.o"]).run().stdout.decode(), expected)
+
+
+def test_a_16_bit_int_stops_the_build(network, tmp_path):
+    folder = graven.compile(network[0], package="arduino").save(tmp_path / "net")
+    command = [require_program("clang"), "--target=avr", "-ffreestanding", "-fsyntax-only", folder / "net.c"]
+    assert "needs an int of 32 bits" in run(*command, check=False).stderr
+
+
+@pytest.mark.parametrize(("target", "storage"), [("portable", "typed"), ("native", "incbin")])
+def test_platformio(network, tmp_path, target, storage):
+    from platformio.package.manifest.parser import ManifestParserFactory
+    from platformio.package.manifest.schema import ManifestSchema
+
+    model, expected = network
+    project = tmp_path / "my project"
+    folder = graven.compile(model, target, package="platformio", storage=storage).save(project / "lib/a nét")
+    ManifestSchema().load_manifest(ManifestParserFactory.new_from_dir(str(folder)).as_dict())
+
+    (project / "platformio.ini").write_text(
+        f"[platformio]\nsrc_dir = main\n[env:test]\nplatform = {STAND_INS / 'platformio'}\n"
+    )
+    (project / "main").mkdir()
+    (project / "main/main.c").write_text((folder / "examples/plain/main.c").read_text())
+    settings = {
+        "PIOENV": "test",
+        "PROJECT_CONFIG": project / "platformio.ini",
+        "BUILD_SCRIPT": STAND_INS / "platformio/builder/main.py",
+    }
+    # What `pio run` starts once it has downloaded its tools.
+    engine = Path(find_spec("platformio").origin).with_name("builder") / "main.py"
+    run(
+        *(sys.executable, "-m", "SCons", "--sconstruct", engine),
+        *(f"{key}={urlsafe_b64encode(str(value).encode()).decode()}" for key, value in settings.items()),
+        cwd=project,
+        PLATFORMIO_CORE_DIR=str(tmp_path / "core"),
+        PLATFORMIO_SETTING_ENABLE_TELEMETRY="no",
+    )
+    assert_prints(run(project / ".pio/build/test/program"), expected)
+
+
+def test_zephyr(network, tmp_path):
+    model, expected = network
+    folder = graven.compile(model, "native", name="no", package="zephyr", storage="incbin").save(
+        tmp_path / AWKWARD
+    )
+    module = yaml.safe_load((folder / "zephyr/module.yml").read_text())
+    assert module["name"] == "graven_no"
+    symbols = kconfiglib.Kconfig(str(folder / module["build"]["kconfig"])).unique_defined_syms
+    built = build(
+        folder / module["samples"][0] / "run_once",
+        tmp_path / "build",
+        f"-DMODULE_CMAKE_FOLDER={module['build']['cmake']}",
+        *(f"-DCONFIG_{symbol.name}={symbol.str_value}" for symbol in symbols),
+        ZEPHYR_BASE=str(STAND_INS / "zephyr"),
+    )
+    assert_prints(run(built / "app"), expected)
+
+
+def test_esp_idf(network, tmp_path):
+    model, expected = network
+    folder = graven.compile(model, package="esp-idf", storage="incbin").save(tmp_path / AWKWARD / "net-1.0")
+    assert yaml.safe_load((folder / "idf_component.yml").read_text())["version"] == "1.0.0"
+    built = build(folder / "examples/run_once", tmp_path / "build", IDF_PATH=str(STAND_INS / "esp-idf"))
+    assert_prints(run(built / "app"), expected)
+
+
+def test_another_format_replaces_the_first_and_leaves_the_library_alone(network, tmp_path):
+    def contents():
+        return {
+            path.relative_to(tmp_path): path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")
+        }
+
+    graven.compile(network[0]).save(tmp_path)
+    plain = contents()
+    for form in ("cmake", "arduino", "platformio", "zephyr", "esp-idf"):
+        graven.compile(network[0], package=form).save(tmp_path)
+        assert json.loads((tmp_path / "net.json").read_text())["package"] == form
+        assert {path for path, _ in plain.items() - contents().items()} == {Path("net.json")}
+    graven.compile(network[0]).save(tmp_path)
+    assert contents() == plain
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--package mbed -o out", "choose from cmake, arduino"),
+        ("--package arduino --target x86-64-v3 -o out", "cannot set compiler flags"),
+        ("--package esp-idf --target cortex-m4 -o out", "use portable or riscv32"),
+        ("--package platformio --name Library -o out", "choose another --name"),
+        ("--package esp-idf -o 'my net'", "names a package after its folder"),
+        ("--package cmake -o net.TAR", "is a folder"),
+        ("--package cmake -o .", "CMakeLists.txt is not this library's"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_writes_nothing(network, tmp_path, monkeypatch, capsys, words, cause):
+    monkeypatch.chdir(tmp_path)
+    Path("CMakeLists.txt").write_text("mine")
+    assert main(["compile", str(network[0]), *shlex.split(words)]) == 2
+    assert cause in capsys.readouterr().err
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("CMakeLists.txt", "mine")]

@@ -1,0 +1,1 @@
+"""Builds tensor graphs, and runs them as compiled C."""

@@ -1,0 +1,59 @@
+"""Sets of seeded layers, and the comparison of tuned kernels with the generic lowering on them."""
+
+from unittest import mock
+
+import graven
+import graven_ir as ir
+from graven_compiler import compile_graph
+from graven_compiler.selection import kernels_for
+from graven_target import Target
+from graven_toolchain import BuildOptions
+from testkit.agreement import assert_agree
+from testkit.graphs.random_layers import RandomLayers
+
+KINDS = ("plain", "depthwise", "pointwise", "grouped", "depthwise", "plain", "pool")
+TYPES = (*[ir.INT8] * 7, ir.UINT8, ir.INT16, ir.FLOAT32)
+STRICT = ("-Wall", "-Wextra", "-Werror")
+
+
+def separate_layers(seed, count) -> RandomLayers:
+    layers = RandomLayers(seed)
+    for index in range(count):
+        kind, of = KINDS[index % len(KINDS)], layers.pick(*TYPES)
+        space = layers.pick(*[[layers.between(1, 6), layers.between(1, 15)]] * 3, [1, 1])
+        depth = layers.pick(1, 3, 4, 6, 8, 9, 16, 18, *[37, 64, 150] * (kind == "pointwise"))
+        layers.outputs.append(layers.layer(kind, layers.image([layers.pick(1, 1, 2), *space, depth], of)))
+    layers.outputs.append(layers.addition(*(layers.image([3, 37]) for _ in range(2))))
+    return layers
+
+
+def chained_layers(seed, count) -> RandomLayers:
+    """Tall images, so that the least memory needs every chain streamed."""
+    layers = RandomLayers(seed)
+    for index in range(count):
+        x = layers.image([1, 90, layers.between(5, 9), layers.between(3, 8)], layers.pick(*TYPES))
+        for kind in ("pointwise", KINDS[index % len(KINDS)], "pointwise"):
+            x = layers.layer(kind, x)
+        layers.outputs.append(x)
+    return layers
+
+
+def generic_library(graph):
+    """Even `portable` has kernels that outrank the generic ones, so those are taken off the list."""
+
+    def generic_kernels(goal):
+        return [each for each in kernels_for(goal) if each.name.startswith("generic.")]
+
+    with mock.patch("graven_compiler.scheduler.kernels_for", generic_kernels):
+        return compile_graph(graph)
+
+
+def assert_equal_to_generic(layers, target, options=None):
+    """Gives the manifest. The generic lowering is the `portable` one, built for the same board."""
+    graph, steps, board = layers.graph, layers.steps(), Target.parse(target)
+    tuned, generic = compile_graph(graph, "model", board, options), generic_library(graph)
+    assert {layer["kernel"].partition(".")[0] for layer in generic.manifest["layers"]} == {"generic"}
+    actual = graven.Artifact(tuned, board).harness(BuildOptions(flags=STRICT)).run(steps, odd_addresses=True)
+    expected = graven.Artifact(generic, board).harness(BuildOptions(optimization="-O0")).run(steps)
+    assert_agree([step.outputs for step in actual], [step.outputs for step in expected], tolerance=0)
+    return tuned.manifest

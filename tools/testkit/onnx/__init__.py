@@ -1,0 +1,1 @@
+"""Writes ONNX files, and runs them on onnxruntime."""
