@@ -3,9 +3,9 @@ import itertools
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from graven_compiler.lifetimes import Span
-from graven_compiler.memory import Allocation, Role
-from graven_compiler.planner import Region, plan_memory
+from graven_compiler.memory.allocations import Allocation, Role
+from graven_compiler.memory.lifetimes import Span
+from graven_compiler.memory.packing import Region, plan_memory
 from graven_ir import INT8, INT32
 
 

@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import graven_ir as ir
-from graven_compiler.lifetimes import Span
-from graven_compiler.memory import Allocation, Role
-from graven_compiler.planner import Region, plan_memory
+from graven_compiler.memory.allocations import Allocation, Role
+from graven_compiler.memory.lifetimes import Span
+from graven_compiler.memory.packing import Region, plan_memory
 
 TENSORS = st.tuples(st.integers(0, 200), st.sampled_from([1, 4, 16]), st.integers(0, 8), st.integers(0, 4))
 

@@ -5,7 +5,7 @@ from unittest import mock
 import graven
 import graven_ir as ir
 from graven_compiler import compile_graph
-from graven_compiler.selection import kernels_for
+from graven_compiler.kernels.selection import kernels_for
 from graven_target import Target
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
@@ -44,7 +44,7 @@ def generic_library(graph):
     def generic_kernels(goal):
         return [each for each in kernels_for(goal) if each.name.startswith("generic.")]
 
-    with mock.patch("graven_compiler.scheduler.kernels_for", generic_kernels):
+    with mock.patch("graven_compiler.schedule.scheduler.kernels_for", generic_kernels):
         return compile_graph(graph)
 
 

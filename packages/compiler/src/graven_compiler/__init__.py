@@ -2,10 +2,10 @@
 
 from graven_compiler import kernels
 from graven_compiler.compilation import compile_graph
-from graven_compiler.job import Job
-from graven_compiler.memory import Tensor
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.selection import Kernel, kernel
+from graven_compiler.memory.allocations import Tensor
 from graven_compiler.options import CompileError, CompileOptions, Goal, Optimize
-from graven_compiler.selection import Kernel, kernel
 
 __all__ = [
     "CompileError",

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import graven_ir as ir
 from graven_codegen import GENERIC_LEVEL, TUNED_LEVEL
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.selection import kernel
 from graven_compiler.kernels.simd.units import FEWEST_LANES, vector_unit
 from graven_compiler.options import Goal, Optimize
-from graven_compiler.selection import kernel
 from graven_datatype import find_format, storage_type
 from graven_graph import Conv, Layer, Map, ops, unflatten
 from graven_node import post_order

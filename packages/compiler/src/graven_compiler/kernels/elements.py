@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_graph import Constant, Layer, Value
 from graven_node import Node, post_order
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_graph import Broadcast, Concat, Pad, Reshape, Shape, Value, unflatten, with_extent
 from graven_node import post_order
 

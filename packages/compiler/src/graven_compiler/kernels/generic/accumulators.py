@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.options import Optimize
 from graven_graph import identity_of
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import partial
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.generic.accumulators import Accumulators, blocks
 from graven_compiler.kernels.generic.registration import generic
+from graven_compiler.kernels.job import Job
 from graven_graph import Conv, MatMul, Sliding, Window, ops
 
 

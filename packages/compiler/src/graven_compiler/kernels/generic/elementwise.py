@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graven_compiler.job import Job
 from graven_compiler.kernels.generic.registration import generic
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.regions import Region, regions
 from graven_graph import Concat, Map, Pad, View
 

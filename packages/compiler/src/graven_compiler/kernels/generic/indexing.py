@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.generic.elementwise import elementwise, fill_regions
 from graven_compiler.kernels.generic.registration import generic
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.regions import regions
 from graven_graph import Gather, Scatter
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.generic.accumulators import blocks
 from graven_compiler.kernels.generic.registration import generic
+from graven_compiler.kernels.job import Job
 from graven_graph import ArgReduce, Reduce, Scan, Sort, Value, flatten, identity_of, with_extent
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graven_codegen import GENERIC_LEVEL
-from graven_compiler.selection import Lowering, kernel
+from graven_compiler.kernels.selection import Lowering, kernel
 from graven_graph import Value
 
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.helium.assembly import VECTOR_BYTES
 from graven_compiler.kernels.helium.bands import Band
 from graven_compiler.kernels.helium.copying import copy_cells, fill, fillable_scratch
@@ -18,6 +17,7 @@ from graven_compiler.kernels.helium.instructions import LANES
 from graven_compiler.kernels.helium.lines import Line, Strip, even_share, lines, strips
 from graven_compiler.kernels.helium.registration import helium
 from graven_compiler.kernels.helium.tiles import WIDEST_PITCH, Spacing, Tile, strip_function
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.machines import stored_weights
 from graven_compiler.options import Optimize
 from graven_graph import Constant, Conv, Layer, Map, Value, flatten, ops

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.helium.assembly import VECTOR_BYTES, repeated, steps_through, transfer
+from graven_compiler.kernels.job import Job
 
 _MOVES = {
     1: ("ldrb", "strb", "r12"),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.helium.assembly import VECTOR_BYTES
 from graven_compiler.kernels.helium.copying import fill, fillable_scratch
 from graven_compiler.kernels.helium.finishing import finish_channels
@@ -14,6 +13,7 @@ from graven_compiler.kernels.helium.lanes import in_fours
 from graven_compiler.kernels.helium.lines import Strip, lines, strips
 from graven_compiler.kernels.helium.planes import WORD_BYTES, Planes, column_bytes
 from graven_compiler.kernels.helium.registration import helium
+from graven_compiler.kernels.job import Job
 from graven_graph import Constant, Conv, Layer, Sliding, Window, ops
 
 _LARGEST_WINDOW = 256

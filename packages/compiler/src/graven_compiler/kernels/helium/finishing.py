@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.epilogue import find_requantization
 from graven_compiler.kernels.helium.instructions import LANES
 from graven_compiler.kernels.helium.lanes import Lanes
 from graven_compiler.kernels.helium.lines import Strip
 from graven_compiler.kernels.helium.vectorizable import fits_float_lanes, fits_lanes
+from graven_compiler.kernels.job import Job
 from graven_graph import Rounding
 from graven_node import Node
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.elements import limits_of
 from graven_compiler.kernels.helium.assembly import transfer
 from graven_compiler.kernels.helium.instructions import LANES
 from graven_compiler.kernels.helium.rescaling import in_instructions
+from graven_compiler.kernels.job import Job
 from graven_node import post_order
 from graven_runtime import DataType
 

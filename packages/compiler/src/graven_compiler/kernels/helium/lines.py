@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import graven_ir as ir
-from graven_compiler.job import Job
-from graven_compiler.memory import Tensor
+from graven_compiler.kernels.job import Job
+from graven_compiler.memory.allocations import Tensor
 from graven_graph import Shape, Sliding, Sweep, unflatten
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.helium.instructions import LANES
 from graven_compiler.kernels.helium.lanes import Lanes
 from graven_compiler.kernels.helium.registration import helium
 from graven_compiler.kernels.helium.vectorizable import fits_lanes
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.regions import regions
 from graven_graph import Layer, is_elementwise
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial, reduce
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.helium.assembly import VECTOR_BYTES
 from graven_compiler.kernels.helium.lanes import Lanes, in_fours
 from graven_compiler.kernels.helium.registration import helium
 from graven_compiler.kernels.helium.vectorizable import fits_lanes
+from graven_compiler.kernels.job import Job
 from graven_graph import Layer, Sweep, Window, ops
 
 _MOST_TAPS = 49

@@ -6,12 +6,12 @@ import math
 from functools import partial, reduce
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.helium.assembly import VECTOR_BYTES
 from graven_compiler.kernels.helium.instructions import LANES, WORDS
 from graven_compiler.kernels.helium.lanes import Lanes, in_fours
 from graven_compiler.kernels.helium.registration import helium
 from graven_compiler.kernels.helium.vectorizable import fits_lanes
+from graven_compiler.kernels.job import Job
 from graven_graph import Layer, Reduce, flatten, identity_of, unflatten
 
 

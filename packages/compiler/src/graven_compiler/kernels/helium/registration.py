@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graven_codegen import TUNED_LEVEL
+from graven_compiler.kernels.selection import Lowering, kernel
 from graven_compiler.options import Goal
-from graven_compiler.selection import Lowering, kernel
 from graven_graph import Layer
 
 

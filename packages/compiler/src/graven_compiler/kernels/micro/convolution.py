@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.destination import Destination
 from graven_compiler.kernels.micro.finishing import choose_finish
 from graven_compiler.kernels.micro.machines import is_tunable, stored_weights, weights_and_offsets
 from graven_compiler.kernels.micro.panels import choose_panel
 from graven_compiler.kernels.micro.products import Product, split_channels
 from graven_compiler.kernels.micro.tiling import choose_tiling
+from graven_compiler.kernels.selection import kernel
 from graven_compiler.options import Goal, Optimize
-from graven_compiler.selection import kernel
 from graven_graph import Conv, Layer, ops, unflatten
 
 

@@ -9,13 +9,13 @@ import numpy as np
 
 import graven_ir as ir
 from graven_codegen import TUNED_LEVEL
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.destination import Destination
 from graven_compiler.kernels.micro.finishing import choose_finish
 from graven_compiler.kernels.micro.machines import has_byte_inputs, is_tunable, stored_weights, sum_type
 from graven_compiler.kernels.micro.strips import Strip, StripWriter
+from graven_compiler.kernels.selection import kernel
 from graven_compiler.options import Goal, Optimize
-from graven_compiler.selection import kernel
 from graven_graph import Conv, Layer, ops
 
 _MOST_TAPS = 81

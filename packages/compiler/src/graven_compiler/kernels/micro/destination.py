@@ -6,13 +6,13 @@ import math
 from collections.abc import Sequence
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.channel_tables import channel_tables
 from graven_compiler.kernels.micro.elementwise import unrolling
 from graven_compiler.kernels.micro.gathering import PixelAt
 from graven_compiler.kernels.micro.rescaling import with_cheaper_rescaling
+from graven_compiler.memory.reuse import overwritable_reads
 from graven_compiler.options import Optimize
-from graven_compiler.reuse import overwritable_reads
 from graven_graph import Value
 
 

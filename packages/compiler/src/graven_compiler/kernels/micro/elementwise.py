@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.machines import is_microcontroller
 from graven_compiler.kernels.micro.rescaling import with_cheaper_rescaling
 from graven_compiler.kernels.regions import Region, regions
+from graven_compiler.kernels.selection import kernel
 from graven_compiler.options import Goal, Optimize
-from graven_compiler.selection import kernel
 from graven_graph import Concat, Layer, Map, Pad, Rounding, View
 from graven_node import post_order
 

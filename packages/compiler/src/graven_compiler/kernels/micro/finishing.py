@@ -10,7 +10,6 @@ from typing import TypeAlias
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.epilogue import (
     Activation,
     Requantization,
@@ -18,6 +17,7 @@ from graven_compiler.kernels.epilogue import (
     find_requantization,
     find_table,
 )
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.machines import largest_sums, sum_type
 from graven_compiler.kernels.micro.records import Reader
 from graven_compiler.kernels.micro.rescaling import add_high_product, below_even_ties, clamped, tie_factor

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.gathering import Cell, Gatherer, PixelAt
 from graven_compiler.kernels.micro.instructions import pin, widen_even_bytes, widen_odd_bytes
 from graven_compiler.kernels.micro.tiles import PairTile, Tile

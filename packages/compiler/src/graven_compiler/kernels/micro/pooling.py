@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import reduce
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.instructions import greater_bytes, lesser_bytes
 from graven_compiler.kernels.micro.machines import is_microcontroller
+from graven_compiler.kernels.selection import kernel
 from graven_compiler.options import Goal, Optimize
-from graven_compiler.selection import kernel
 from graven_graph import Layer, Sweep, Window
 
 _MOST_TAPS = 25

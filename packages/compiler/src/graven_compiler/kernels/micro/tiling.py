@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.micro.machines import has_byte_operands, sum_type
 from graven_compiler.kernels.micro.tiles import PairTile, ScalarTile, Tile, UnsignedTile, WordTile
 from graven_compiler.kernels.micro.windows import Windows, choose_windows

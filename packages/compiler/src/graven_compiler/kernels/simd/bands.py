@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.lanes import write_run
 from graven_compiler.kernels.simd.tiles import Plane, Tile
 from graven_compiler.kernels.simd.units import VectorUnit

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.bands import Bands, Staging, fits_bands
 from graven_compiler.kernels.simd.lanes import lanes_within
 from graven_compiler.kernels.simd.products import Blocks

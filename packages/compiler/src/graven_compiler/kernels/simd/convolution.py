@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.bands import FIRST_LEVEL_BYTES, Band, Bands, Staging
 from graven_compiler.kernels.simd.channelwise import is_channelwise
 from graven_compiler.kernels.simd.lanes import cover

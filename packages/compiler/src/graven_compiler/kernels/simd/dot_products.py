@@ -6,7 +6,7 @@ import math
 from functools import partial
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.bands import Bands, Staging
 from graven_compiler.kernels.simd.lanes import across, combined_lanes, lanes_within
 from graven_compiler.kernels.simd.products import Blocks

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.elements import parts_of
 from graven_compiler.kernels.generic.elementwise import fill_regions
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.regions import Region, regions
 from graven_compiler.kernels.simd.lanes import across, lanes_within, widest_lanes, write_run
 from graven_compiler.kernels.simd.shortcuts import shortened

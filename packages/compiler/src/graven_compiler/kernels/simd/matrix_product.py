@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.elements import parts_of
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.lanes import across, lanes_within, widest_lanes
 from graven_compiler.kernels.simd.products import plain_products, split_channels
 from graven_compiler.kernels.simd.tiles import Block, Plane, TileShape, tiles

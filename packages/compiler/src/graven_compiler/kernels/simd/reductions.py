@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.elements import parts_of
 from graven_compiler.kernels.generic.reductions import reduction as generic_reduction
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.lanes import (
     across,
     combined,

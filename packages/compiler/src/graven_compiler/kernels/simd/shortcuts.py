@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.elements import limits_of, with_ties_up_under_relu
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.instructions import high_product, saturated_byte
 from graven_node import Node
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import graven_ir as ir
-from graven_compiler.job import Job
 from graven_compiler.kernels.elements import parts_of
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.lanes import across, cover, lanes_within, widest_lanes
 from graven_compiler.kernels.simd.shortcuts import shortened
 from graven_compiler.kernels.simd.units import VectorUnit

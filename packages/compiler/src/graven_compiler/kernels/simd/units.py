@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from graven_codegen import TUNED_LEVEL
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.selection import Lowering, kernel
 from graven_compiler.options import Goal, Optimize
-from graven_compiler.selection import Lowering, kernel
 from graven_graph import Layer
 from graven_target import Features
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.simd.bands import fits_bands, is_padded
 from graven_graph import Array, Constant, Conv, Layer, Map, ops, topological_order
 from graven_runtime import DataType, dtype

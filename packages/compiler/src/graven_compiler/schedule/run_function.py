@@ -9,8 +9,8 @@ import numpy as np
 
 import graven_ir as ir
 from graven_codegen import ResetBuilder, RunBuilder, c_type, qualified, word_type
-from graven_compiler.memory import Allocation, Memory
-from graven_compiler.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
+from graven_compiler.memory.allocations import Allocation, Memory
+from graven_compiler.schedule.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_graph import Constant
 
 Addresses: TypeAlias = Callable[[Memory], ir.Expr]

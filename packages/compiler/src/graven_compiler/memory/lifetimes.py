@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from graven_compiler.memory import Allocation, Memory
-from graven_compiler.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
+from graven_compiler.memory.allocations import Allocation, Memory
+from graven_compiler.schedule.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_graph import Constant
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graven_compiler.lifetimes import Span
-from graven_compiler.memory import Allocation, Role
+from graven_compiler.memory.allocations import Allocation, Role
+from graven_compiler.memory.lifetimes import Span
 from graven_linker import align_up
 
 

@@ -6,10 +6,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from graven_compiler.memory import Allocation, Role
-from graven_compiler.planner import live_bytes
-from graven_compiler.program import Program
-from graven_compiler.steps import Choose, ExternalCall, KernelCall, Repeat, Step, Stream
+from graven_compiler.memory.allocations import Allocation, Role
+from graven_compiler.memory.packing import live_bytes
+from graven_compiler.schedule.program import Program
+from graven_compiler.schedule.steps import Choose, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_graph import Constant
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import graven_ir as ir
 from graven_codegen import Status
-from graven_compiler.memory import Allocation, Memory, Role, Tensor
+from graven_compiler.memory.allocations import Allocation, Memory, Role, Tensor
 from graven_compiler.options import CompileError, Goal
 from graven_datatype import decode, is_emulated
 from graven_graph import (

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from graven_compiler.lifetimes import Lifetimes
-from graven_compiler.memory import Allocation, Memory, Role
+from graven_compiler.memory.allocations import Allocation, Memory, Role
+from graven_compiler.memory.lifetimes import Lifetimes
+from graven_compiler.memory.packing import Plan
+from graven_compiler.memory.scopes import Placer, describe_overflow
 from graven_compiler.options import CompileError, CompileOptions, Goal, Optimize
-from graven_compiler.placement import Placer, describe_overflow
-from graven_compiler.planner import Plan
-from graven_compiler.scheduler import Scheduler, Staging
-from graven_compiler.steps import Step
-from graven_compiler.streaming import StreamChooser
+from graven_compiler.schedule.scheduler import Scheduler, Staging
+from graven_compiler.schedule.steps import Step
+from graven_compiler.schedule.streaming import StreamChooser
 from graven_graph import MAX_TENSOR_BYTES, Constant, Graph, Value
 from graven_linker import Linked, Parameter
 from graven_target import Target

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from graven_codegen import TUNED_LEVEL
-from graven_compiler.job import Job
+from graven_compiler.kernels.job import Job
 from graven_compiler.options import CompileError, Goal
 from graven_graph import Layer
 from graven_target import get_kind

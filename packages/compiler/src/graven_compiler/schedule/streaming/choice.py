@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
-from graven_compiler.reuse import overwritable_reads
-from graven_compiler.streaming.rows import row_needs
-from graven_compiler.streaming.timing import Timing, time_stream
+from graven_compiler.memory.reuse import overwritable_reads
+from graven_compiler.schedule.streaming.rows import row_needs
+from graven_compiler.schedule.streaming.timing import Timing, time_stream
 from graven_graph import Conv, Layer, Value
 
 _LONGEST_STREAM = 24

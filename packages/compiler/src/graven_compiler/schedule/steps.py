@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import graven_ir as ir
-from graven_compiler.memory import Allocation, Memory
-from graven_compiler.streaming import Beat
+from graven_compiler.memory.allocations import Allocation, Memory
+from graven_compiler.schedule.streaming import Beat
 from graven_graph import External, Layer
 
 

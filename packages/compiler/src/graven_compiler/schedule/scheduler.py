@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import graven_ir as ir
-from graven_compiler.job import Job
-from graven_compiler.memory import Allocation, Memory, Role
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.selection import kernels_for, select_kernel
+from graven_compiler.memory.allocations import Allocation, Memory, Role
+from graven_compiler.memory.reuse import overwritable_reads
 from graven_compiler.options import Goal
-from graven_compiler.ordering import order_layers
-from graven_compiler.reuse import overwritable_reads
-from graven_compiler.selection import kernels_for, select_kernel
-from graven_compiler.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
-from graven_compiler.streaming import Stage, StreamChooser
+from graven_compiler.schedule.ordering import order_layers
+from graven_compiler.schedule.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
+from graven_compiler.schedule.streaming import Stage, StreamChooser
 from graven_graph import (
     Branch,
     Compound,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from graven_compiler.memory import Allocation, Memory, Role
+from graven_compiler.memory.allocations import Allocation, Memory, Role
 from graven_compiler.options import CompileError
-from graven_compiler.steps import KernelCall
+from graven_compiler.schedule.steps import KernelCall
 from graven_runtime import suggest
 from graven_target import CompilationConfig, MemoryScope, Target, VirtualDevice
 

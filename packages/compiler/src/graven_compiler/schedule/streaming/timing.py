@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from graven_compiler.streaming.rows import RowNeeds
+from graven_compiler.schedule.streaming.rows import RowNeeds
 from graven_graph import Layer, Sweep, Value
 
 

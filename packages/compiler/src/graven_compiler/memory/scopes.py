@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from graven_compiler.devices import assign_devices
-from graven_compiler.driver import is_filled
-from graven_compiler.lifetimes import Lifetimes
-from graven_compiler.memory import Allocation, Memory, Role
+from graven_compiler.memory.allocations import Allocation, Memory, Role
+from graven_compiler.memory.devices import assign_devices
+from graven_compiler.memory.lifetimes import Lifetimes
+from graven_compiler.memory.packing import Plan, Region, live_bytes, plan_memory
 from graven_compiler.options import CompileError
-from graven_compiler.planner import Plan, Region, live_bytes, plan_memory
-from graven_compiler.steps import KernelCall
+from graven_compiler.schedule.run_function import is_filled
+from graven_compiler.schedule.steps import KernelCall
 from graven_datatype import is_emulated, storage_type
 from graven_graph import Constant
 from graven_linker import Linked, LinkOptions, Parameter, link, list_largest
