@@ -1,0 +1,72 @@
+"""Rewrites the instructions, RAM and flash that the tests hold each emulated core to.
+
+The figures are exact, so a test can bound them: one that moves by over 1%, either way, fails until it is
+pinned again with `nox -s bench -- pinned_figures`.
+"""
+
+import csv
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from bench import seeded_networks
+from bench.cortex_m import MODELS, Build
+from testkit.public_models import model_path
+
+PINS = Path(__file__).with_suffix(".tsv")
+FIGURES = ("instructions", "ram_bytes", "flash_bytes")
+TOLERANCE = 0.01
+CORES = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55")
+SEEDED = seeded_networks.PLAIN | seeded_networks.DEPTHWISE
+
+
+class Case(NamedTuple):
+    model: str
+    target: str
+    optimize: str = "speed"
+
+    def measure(self) -> dict[str, int]:
+        if self.model in SEEDED:
+            model = SEEDED[self.model]()
+        else:
+            model = model_path(f"{self.model}_int8.tflite").read_bytes()
+        build = Build(model, self.target, self.optimize)
+        return {name: build.figure(name) for name in FIGURES}
+
+
+CASES = [
+    *(Case(model, core) for core in CORES for model in MODELS),
+    *(
+        Case(model, core, optimize)
+        for core in ("cortex-m4", "cortex-m55")
+        for optimize in ("ram", "size")
+        for model in MODELS
+    ),
+    *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in SEEDED),
+]
+
+
+def read_pins() -> dict[Case, dict[str, int]]:
+    with PINS.open(encoding="utf-8", newline="") as lines:
+        return {
+            Case(*(row[field] for field in Case._fields)): {name: int(row[name]) for name in FIGURES}
+            for row in csv.DictReader(lines, delimiter="\t")
+        }
+
+
+def main() -> None:
+    before = read_pins()
+    with ProcessPoolExecutor() as pool:
+        after = dict(zip(CASES, pool.map(Case.measure, CASES), strict=True))
+    with PINS.open("w", encoding="utf-8", newline="") as lines:
+        table = csv.writer(lines, delimiter="\t", lineterminator="\n")
+        table.writerow([*Case._fields, *FIGURES])
+        table.writerows([*case, *figures.values()] for case, figures in after.items())
+    for case, figures in after.items():
+        for name, old in before.get(case, {}).items():
+            if figures[name] != old:
+                print(*case, name, f"{old:,} -> {figures[name]:,} ({figures[name] / old - 1:+.2%})")
+
+
+if __name__ == "__main__":
+    main()
