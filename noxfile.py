@@ -161,6 +161,12 @@ def pitfalls(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def models(session: nox.Session) -> None:
+    """Fetch the public test models into .models, or GRAVEN_MODELS if it is set, and check their sums."""
+    session.run("python", "tools/fetch_models.py")
+
+
+@nox.session(default=False)
 def dev(session: nox.Session) -> None:
     """Make .nox/dev, an environment in which edits to any layer take effect at once."""
     paths = [f"packages/{folder}" + ("[verify,cross]" if folder == "graven" else "") for folder in LAYERS]

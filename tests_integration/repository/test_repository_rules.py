@@ -16,7 +16,11 @@ def run_pytest(tmp_path):
     def run(file, text, **variables):
         shutil.copy(REPOSITORY / "conftest.py", tmp_path)
         (tmp_path / file).write_text(text)
-        environment = os.environ | {"PYTHONPATH": str(REPOSITORY / "tools"), "CI": "", "GRAVEN_MODELS": ""}
+        environment = os.environ | {
+            "PYTHONPATH": str(REPOSITORY / "tools"),
+            "CI": "",
+            "GRAVEN_MODELS": str(tmp_path / "no models"),
+        }
         command = [sys.executable, "-m", "pytest", "-ra", file]
         return subprocess.run(
             command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True

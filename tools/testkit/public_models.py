@@ -1,4 +1,4 @@
-"""The public models that tests and benchmarks read from the folder named by GRAVEN_MODELS."""
+"""The public models that tests and benchmarks read: those that third_party/test_models.tsv lists."""
 
 import csv
 import os
@@ -8,8 +8,9 @@ from pathlib import Path
 
 from testkit.prerequisites import MissingPrerequisite
 
-DECLARED_INDEX = Path(__file__).parents[2] / "third_party" / "test_models.tsv"
-FOLDER = Path(os.environ["GRAVEN_MODELS"]).resolve() if os.environ.get("GRAVEN_MODELS") else None
+REPOSITORY = Path(__file__).parents[2]
+INDEX = REPOSITORY / "third_party" / "test_models.tsv"
+FOLDER = Path(os.environ.get("GRAVEN_MODELS") or REPOSITORY / ".models").resolve()
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class PublicModel:
     file: str
     reference: str  # The runtime whose results count as right: tflm, litert or onnxruntime.
     options: tuple[str, ...]  # What `graven compile` needs for this model.
+    source: str  # Where GitHub has it: owner/repository/commit/path.
+    sha256: str
 
     @property
     def path(self) -> Path:
@@ -25,19 +28,22 @@ class PublicModel:
 
 def model_path(file: str) -> Path:
     """Where a model is. Call it inside a test or fixture, so that a missing model skips that test alone."""
-    if FOLDER is None or not (FOLDER / file).is_file():
+    if not (FOLDER / file).is_file():
         raise MissingPrerequisite(
-            "set GRAVEN_MODELS to a folder with the models of third_party/test_models.tsv "
-            f"({file} is missing; see docs/contributing.md)"
+            f"{file} is missing; run `nox -s models`, or set GRAVEN_MODELS to a folder with the public models"
         )
     return FOLDER / file
 
 
 def public_models() -> list[PublicModel]:
-    """The rows of the folder's INDEX.tsv or, without one, of the repository's own list."""
-    index = FOLDER / "INDEX.tsv" if FOLDER and (FOLDER / "INDEX.tsv").is_file() else DECLARED_INDEX
-    with index.open(encoding="utf-8", newline="") as lines:
+    with INDEX.open(encoding="utf-8", newline="") as lines:
         return [
-            PublicModel(row["file"], row["reference"], tuple(shlex.split(row["options"])))
+            PublicModel(
+                file=row["file"],
+                reference=row["reference"],
+                options=tuple(shlex.split(row["options"])),
+                source=f"{row['repository']}/{row['commit']}/{row['path']}",
+                sha256=row["sha256"],
+            )
             for row in csv.DictReader(lines, delimiter="\t")
         ]
