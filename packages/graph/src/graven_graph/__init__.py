@@ -1,4 +1,4 @@
-"""A tensor graph of a dozen primitives, with shape inference and passes."""
+"""A tensor graph of a few primitives, with shape inference and passes."""
 
 from graven_graph import ops, passes
 from graven_graph.canonical import canonical, number_of
@@ -12,7 +12,7 @@ from graven_graph.errors import (
     require,
 )
 from graven_graph.folding import limited_folding
-from graven_graph.fusion import Layer, fuse, is_elementwise, storage_of
+from graven_graph.fusion import Layer, fuse, storage_of
 from graven_graph.graph import Graph, State, count_uses, evaluate
 from graven_graph.model import (
     BlockedModelError,
@@ -68,11 +68,15 @@ from graven_graph.quantization import (
     rescale,
     saturate,
 )
+from graven_graph.sweep import ONE_TO_ONE
+from graven_graph.traits import Access, Fusion, Traits
 from graven_graph.value import Array, Operand, Shape, TensorType, Value, named, topological_order
 
 __all__ = [
     "MAX_RANK",
     "MAX_TENSOR_BYTES",
+    "ONE_TO_ONE",
+    "Access",
     "ArgReduce",
     "Array",
     "BlockedModelError",
@@ -85,6 +89,7 @@ __all__ = [
     "Conv",
     "External",
     "FormatRangeError",
+    "Fusion",
     "Gather",
     "Graph",
     "GraphError",
@@ -117,6 +122,7 @@ __all__ = [
     "Step",
     "Sweep",
     "TensorType",
+    "Traits",
     "Transpose",
     "Value",
     "View",
@@ -136,7 +142,6 @@ __all__ = [
     "identity_of",
     "importing",
     "integer_conv",
-    "is_elementwise",
     "limited_folding",
     "named",
     "number_of",

@@ -22,6 +22,11 @@ UNBOUNDED = 2**31 - 1
 class Compound(Value):
     """Not a tensor itself: `Result` picks each of its results. It is never folded."""
 
+    evaluates_words = True
+    can_retype = False
+    is_pure = False
+    can_fail = True
+
     def infer_results(self) -> tuple[TensorType, ...]:
         raise NotImplementedError
 
@@ -33,10 +38,6 @@ class Compound(Value):
     def constant_bytes(self) -> None:
         return None
 
-    @property
-    def can_fail(self) -> bool:
-        return True
-
     def infer(self) -> TensorType:
         return TensorType((len(self.results),), ir.HANDLE)
 
@@ -45,6 +46,9 @@ class Compound(Value):
 class Result(Value):
     source: Compound
     position: int
+
+    evaluates_words = True
+    can_retype = False
 
     def infer(self) -> TensorType:
         return self.source.results[self.position]

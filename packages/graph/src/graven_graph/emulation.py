@@ -9,7 +9,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_datatype import decode, encode, is_emulated
-from graven_graph.primitives import ArgReduce, Conv, Input, MatMul, Reduce, Scan, Sort, Window
+from graven_graph.primitives import Input
 from graven_graph.value import Array, TensorType, Value
 from graven_node import map_children, replace
 from graven_runtime import DataType
@@ -17,11 +17,10 @@ from graven_runtime import DataType
 
 def evaluate_value(value: Value, operands: Sequence[Any]) -> Any:
     """`value.evaluate`, in any types. A sum in an emulated type is rounded once, at its end."""
-    reads_numbers = isinstance(value, Conv | MatMul | Window | Reduce | ArgReduce | Scan | Sort)
-    if not reads_numbers or not any(is_emulated(each.dtype) for each in (value, *value.operands)):
+    if value.evaluates_words or not any(is_emulated(each.dtype) for each in (value, *value.operands)):
         return value.evaluate(*operands)
     twin = map_children(value, _in_double)
-    if isinstance(twin, Conv | MatMul | Window):
+    if twin.declares_result:
         twin = replace(twin, result=ir.FLOAT64)
     types = [operand.dtype for operand in value.operands]
     result = twin.evaluate(*map(numbers_of, operands, types))

@@ -7,13 +7,14 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, cached_property
-from types import ModuleType
+from functools import cached_property
 from typing import Any, NoReturn, TypeAlias
 
 from numpy.typing import NDArray
 
 from graven_graph.errors import MAX_RANK, MAX_TENSOR_BYTES, GraphError
+from graven_graph.sweep import ONE_TO_ONE, Sweep
+from graven_graph.traits import Traits
 from graven_node import Node, children, field, node, post_order
 from graven_runtime import DataType
 
@@ -66,22 +67,16 @@ class TensorType(Node):
         return (math.prod(self.shape) * self.dtype.bits + 7) // 8
 
 
-@cache
-def _ops() -> ModuleType:
-    # The operations build subclasses of `Value`, whose operators call them.
-    from graven_graph import ops
-
-    return ops
-
-
 def _apply(op: str, *args: Operand) -> Value:
-    result: Value = _ops().apply(op, *args)
-    return result
+    # `ops` builds subclasses of `Value`, so it can be imported only once this module is complete.
+    from graven_graph.ops import apply
+
+    return apply(op, *args)
 
 
 @node("graph.Value")
-class Value(Node):
-    """Each primitive gives one shape rule (`infer`) and one NumPy meaning (`evaluate`).
+class Value(Node, Traits):
+    """Each primitive gives one shape rule (`infer`), one NumPy meaning (`evaluate`) and its `Traits`.
 
     Operators broadcast as in NumPy, and a number takes the type of the other operand.
     `==` is identity, so compare elements with `eq`.
@@ -116,11 +111,6 @@ class Value(Node):
     def work(self) -> int:
         """Roughly how many elements `evaluate` touches."""
         return self.size + sum(operand.size for operand in self.operands)
-
-    @property
-    def can_fail(self) -> bool:
-        """Whether computing it may end the run with an error code."""
-        return False
 
     @cached_property
     def pending_work(self) -> int:
@@ -164,6 +154,12 @@ class Value(Node):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def one_to_one(self, axis: int, position: int) -> Sweep | None:
+        """`sweep_along` for a primitive that moves nothing along the axes whose extents it keeps."""
+        operand = self.operands[position]
+        is_aligned = operand.rank == self.rank and operand.shape[: axis + 1] == self.shape[: axis + 1]
+        return ONE_TO_ONE if is_aligned else None
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r} {self.type}>"
 
@@ -172,12 +168,14 @@ class Value(Node):
 
     def __getitem__(self, key: Any) -> Value:
         """Slices as NumPy's basic indexing does."""
-        result: Value = _ops().subscript(self, key)
-        return result
+        from graven_graph.ops import subscript
+
+        return subscript(self, key)
 
     def __matmul__(self, other: Value) -> Value:
-        result: Value = _ops().matmul(self, other)
-        return result
+        from graven_graph.ops import matmul
+
+        return matmul(self, other)
 
     def eq(self, other: Operand) -> Value:
         return _apply("eq", self, other)

@@ -12,24 +12,11 @@ import graven_ir as ir
 from graven_datatype import find_format
 from graven_graph import ops
 from graven_graph.canonical import canonical
-from graven_graph.compounds import Compound, Result
 from graven_graph.emulation import stored_as
 from graven_graph.errors import FormatRangeError, require
 from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.rewriting import Rule, graph_pass
-from graven_graph.primitives import (
-    Broadcast,
-    Concat,
-    Constant,
-    Conv,
-    Map,
-    MatMul,
-    Pad,
-    Reduce,
-    Scan,
-    View,
-    Window,
-)
+from graven_graph.primitives import Broadcast, Constant, Conv, Map
 from graven_graph.value import Value, named
 from graven_node import map_children, replace
 from graven_runtime import DataType
@@ -81,9 +68,9 @@ class _Retyping:
         return value
 
     def _is_retyped(self, value: Value) -> bool:
-        if isinstance(value, Compound | Result) or not value.operands or value.is_constant:
+        if not value.can_retype or not value.operands or value.is_constant:
             return False
-        if isinstance(value, View | Pad | Concat):
+        if value.moves_data:
             # Moving data rounds nothing, so it happens in whichever type the data arrives in.
             return any(operand in self.twins for operand in value.operands)
         reads_bits = isinstance(value, Map) and value.op == "bitcast"
@@ -96,8 +83,8 @@ class _Retyping:
             return self.sums[old]
         if self._finishes_sum(old):
             return self._rebuilt(old, self.accumulator, self.accumulator, self.sums)
-        if isinstance(old, Conv | MatMul) or (isinstance(old, Window | Reduce | Scan) and old.op == "add"):
-            operands = self.accumulator if isinstance(old, Reduce | Scan) else self.of
+        if old.is_sum:
+            operands = self.of if old.declares_result else self.accumulator
             self.sums[old] = self._rebuilt(old, operands, self.accumulator, {})
             return self.sums[old]
         return self._rebuilt(old, self.of, self.of, {})
@@ -120,7 +107,7 @@ class _Retyping:
             return ready[child] if child in ready else ops.cast(self._narrow(child), operands)
 
         new = map_children(old, operand)
-        if isinstance(new, Map | Conv | MatMul | Window) and old.dtype.is_float:
+        if new.declares_result and old.dtype.is_float:
             new = replace(new, result=result)
         return canonical(new)
 

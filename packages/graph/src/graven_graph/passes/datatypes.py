@@ -13,7 +13,7 @@ from graven_graph.graph import Graph
 from graven_graph.passes.compute_type import compute_in
 from graven_graph.passes.rewriting import Pass
 from graven_graph.passes.weight_type import store_weights_in
-from graven_graph.primitives import Constant, Conv, Input, MatMul
+from graven_graph.traits import Fusion
 from graven_graph.value import Value
 from graven_node import post_order
 from graven_runtime import DataTypeLike, suggest
@@ -43,7 +43,7 @@ class Datatypes:
         if not (self.weights or self.compute):
             return {}
         values = [part for part in post_order(imported) if isinstance(part, Value)]
-        products = [value for value in values if isinstance(value, Conv | MatMul)]
+        products = [value for value in values if value.macs]
         require(
             not products or not all(value.dtype.is_integer for value in products),
             "--weights and --compute change float layers, and this model is quantised to integers already",
@@ -63,7 +63,7 @@ class Datatypes:
 
 
 def _matching_layers(values: Sequence[Value], patterns: Sequence[str]) -> set[str]:
-    names = sorted({value.name for value in values if not isinstance(value, Constant | Input)} - {""})
+    names = sorted({value.name for value in values if value.fusion is not Fusion.LEAF} - {""})
     kept: set[str] = set()
     for pattern in patterns:
         matches = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from graven_graph import ops
 from graven_graph.graph import Graph, State
-from graven_graph.primitives import Constant, Conv, Gather, Map, Reduce, Reshape, Window
+from graven_graph.primitives import Constant, Conv, Map, Reshape
 from graven_graph.value import Array, Value, named
 from graven_node import map_children, replace
 
@@ -29,19 +29,11 @@ def is_dense(value: Value) -> TypeGuard[Conv]:
 
 def channel_sources(value: Value) -> list[Value] | None:
     """The operands whose channel `c` alone gives channel `c` of the value; None if channels mix."""
-    match value:
-        case Map():
-            return [arg for arg in value.args if value.rank and arg.shape[-1] == value.shape[-1]]
-        case Gather() if value.is_lookup and value.indices is not value.source:
-            source = value.indices
-        case Conv() if value.is_depthwise and value.weights.is_constant:
-            source = value.source
-        case Window() | Reduce() | Reshape() if value.shape[-1:] == value.source.shape[-1:]:
-            source = value.source
-        case _:
-            return None
+    sources = [operand for position, operand in enumerate(value.operands) if value.keeps_channels(position)]
+    if isinstance(value, Map):
+        return sources
     # Only a map's constants are cut down to the channels that stay.
-    return None if source.is_constant else [source]
+    return sources if sources and not any(source.is_constant for source in sources) else None
 
 
 def prune_dead_channels(graph: Graph) -> Graph:

@@ -13,21 +13,7 @@ from graven_graph import ops
 from graven_graph.canonical import canonical, regrouped
 from graven_graph.graph import Graph
 from graven_graph.passes.rewriting import Rule, graph_pass
-from graven_graph.primitives import (
-    ArgReduce,
-    Concat,
-    Conv,
-    Gather,
-    Input,
-    Map,
-    Pad,
-    Reduce,
-    Reshape,
-    Scan,
-    Slice,
-    Transpose,
-    View,
-)
+from graven_graph.primitives import Concat, Conv, Gather, Input, Map, Reshape, Slice, Transpose
 from graven_graph.value import Value
 from graven_node import replace
 
@@ -50,7 +36,7 @@ def _sunk(value: Value) -> Value | None:
         return None
     if isinstance(value, Reshape):
         return _unit_axes_first(value, transposed)
-    inner = _in_source_layout(value, transposed)
+    inner = value.in_layout(transposed.axes, lambda operand: ops.transpose(operand, transposed.inverse))
     return None if inner is None else ops.transpose(canonical(inner), transposed.axes)
 
 
@@ -93,7 +79,7 @@ def _holds_sums(value: Value) -> bool:
     if value.dtype not in (ir.INT32, ir.INT64):
         return False
     for _ in range(_LONGEST_REQUANTIZATION):
-        if not isinstance(value, Concat | View | Map):
+        if not (value.moves_data or isinstance(value, Map)):
             break
         value = next((operand for operand in value.operands if not operand.is_constant), value)
     return isinstance(value, Conv)
@@ -124,27 +110,6 @@ def _undone(view: Transpose | Reshape, operand: Value) -> Value | None:
         return ops.transpose(operand, view.inverse)
     shape = regrouped(operand.shape, view.shape, view.source.shape)
     return None if shape is None else ops.reshape(operand, shape)
-
-
-def _in_source_layout(value: Value, view: Transpose) -> Value | None:
-    def permuted(amounts: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(amounts[axis] for axis in view.inverse)
-
-    source = view.source
-    match value:
-        case Slice():
-            return Slice(source, permuted(value.starts), permuted(value.steps), permuted(value.counts))
-        case Pad():
-            return Pad(source, value.fill, permuted(value.before), permuted(value.after))
-        case Concat():
-            return Concat(
-                tuple(ops.transpose(part, view.inverse) for part in value.parts), view.axes[value.axis]
-            )
-        case Reduce():
-            return Reduce(value.op, source, tuple(view.axes[axis] for axis in value.axes))
-        case ArgReduce() | Scan() | Gather() if value.source is view and value.rank == view.rank:
-            return replace(value, source=source, axis=view.axes[value.axis])
-    return None
 
 
 def _unit_axes_first(value: Reshape, view: Transpose) -> Value | None:

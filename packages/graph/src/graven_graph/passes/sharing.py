@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from graven_graph.compounds import Compound
 from graven_graph.graph import Graph
 from graven_graph.passes.rewriting import Rule, graph_pass
-from graven_graph.primitives import Constant, Input
+from graven_graph.primitives import Constant
 from graven_graph.value import Value
 from graven_node import fields
 
@@ -18,7 +17,7 @@ def share_equal_values(_: Graph) -> Rule:
     seen: dict[tuple[object, ...], Value] = {}
 
     def rule(value: Value, _: Value) -> Value | None:
-        if isinstance(value, Input | Compound):
+        if not value.is_pure:
             return None
         if not isinstance(value, Constant):
             parts = (getattr(value, field.name) for field in fields(value) if field.name != "name")

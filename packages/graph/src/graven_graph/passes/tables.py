@@ -10,7 +10,6 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import ops
-from graven_graph.fusion import is_elementwise
 from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.primitives import Gather, Map
@@ -66,7 +65,7 @@ def _longest_function(
             # A value that others read is stored anyway. Going past it would keep two tensors alive.
             if reads[value] < uses[value]:
                 break
-        if not is_elementwise(value) or value.shape != result.shape or not value.rank:
+        if not value.is_elementwise or value.shape != result.shape or not value.rank:
             break
         if isinstance(value, Gather) and not value.source.is_constant:
             break

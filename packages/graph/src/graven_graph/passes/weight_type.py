@@ -13,7 +13,7 @@ from graven_graph.errors import FormatRangeError, require
 from graven_graph.graph import Graph
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.passes.weight_encoding import INTEGER_WEIGHT_TYPES, SCALE_TYPE, encode_weights
-from graven_graph.primitives import Constant, Conv, Gather, MatMul, with_extent
+from graven_graph.primitives import Constant, with_extent
 from graven_graph.value import Value, topological_order
 from graven_node import replace
 from graven_runtime import DataType
@@ -42,7 +42,7 @@ def store_weights_in(graph: Graph, of: DataType, *, keep: Collection[str] = ()) 
         return narrowed[weights, channel_axis]
 
     def rule(value: Value, _: Value) -> Value | None:
-        axes = {} if value.name in keep else _weight_fields(value)
+        axes = {} if value.name in keep else value.weight_axes
         fields = {name: axis for name, axis in axes.items() if _is_worth_narrowing(getattr(value, name), of)}
         changes = {name: narrow(getattr(value, name), axis, value) for name, axis in fields.items()}
         return canonical(replace(value, **changes)) if changes else None
@@ -52,15 +52,6 @@ def store_weights_in(graph: Graph, of: DataType, *, keep: Collection[str] = ()) 
         return rule
 
     return graph if of == ir.FLOAT32 else narrow_weights(graph)
-
-
-def _weight_fields(value: Value) -> dict[str, int]:
-    """The fields that may hold weights, each with the axis along which their scale may vary."""
-    if isinstance(value, Conv):
-        return {"weights": 0}
-    if isinstance(value, MatMul):
-        return {"left": 1, "right": 2}
-    return {"source": value.axis} if isinstance(value, Gather) and value.source.rank > 1 else {}
 
 
 def _is_worth_narrowing(weights: Value, of: DataType) -> bool:

@@ -1,6 +1,6 @@
 """The primitives that every operator is decomposed into. Those that hold graphs are in `compounds`."""
 
-from graven_graph.primitives.contractions import Conv, MatMul, Sliding, Sweep, Window
+from graven_graph.primitives.contractions import Conv, MatMul, Sliding, Window
 from graven_graph.primitives.elementwise import Map
 from graven_graph.primitives.indexing import Concat, Gather, Pad, Scatter, with_extent
 from graven_graph.primitives.leaves import Constant, Input, array_type
@@ -16,6 +16,7 @@ from graven_graph.primitives.views import (
     flatten,
     unflatten,
 )
+from graven_graph.sweep import Sweep
 
 __all__ = [
     "ArgReduce",

@@ -2,55 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-import graven_ir as ir
-from graven_graph.errors import MAX_TENSOR_BYTES, require
+from graven_graph.errors import require
 from graven_graph.primitives.reductions import COMBINERS, identity_of
+from graven_graph.sweep import Sweep
+from graven_graph.traits import Access, Fusion
 from graven_graph.value import CALL_WORK, Array, Shape, TensorType, Value
-from graven_node import Node, node
+from graven_node import node
 from graven_runtime import DataType
 
 _MACS_PER_ELEMENT = 4
-
-
-@node("graph.Sweep", value=True)
-class Sweep(Node):
-    """How a window of `taps` elements moves along one axis, which is padded `before` and `after`."""
-
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    after: int = 0
-
-    def __post_init__(self) -> None:
-        valid = min(self.taps, self.stride, self.dilation) >= 1 and min(self.before, self.after) >= 0
-        require(valid, "a window's size, stride and dilation must be positive, and its padding not negative")
-        require(
-            max(self.stride, self.reach, self.before + self.after) < MAX_TENSOR_BYTES // 4,
-            "a window is too large",
-        )
-
-    @property
-    def reach(self) -> int:
-        """The distance from the first tap to the last."""
-        return (self.taps - 1) * self.dilation
-
-    def count(self, extent: int) -> int:
-        """How many positions the window takes along an axis of this extent."""
-        return max((self.before + extent + self.after - self.reach - 1) // self.stride + 1, 0)
-
-    def source(self, position: ir.Expr | int, tap: ir.Expr | int = 0) -> ir.Expr:
-        """The coordinate that a tap reads, which lies outside the axis where it reads padding."""
-        return ir.as_index(position) * self.stride + ir.as_index(tap) * self.dilation - self.before
-
-    def interior(self, extent: int) -> range:
-        """The positions at which no tap reads padding."""
-        first = min(-(-self.before // self.stride), self.count(extent))
-        return range(first, max(first, (self.before + extent - self.reach - 1) // self.stride + 1))
 
 
 @node("graph.Sliding")
@@ -58,6 +22,18 @@ class Sliding(Value):
     source: Value
     rows: Sweep
     columns: Sweep
+
+    fusion = Fusion.ANCHOR
+    declares_result = True
+
+    def access(self, position: int) -> Access:
+        return Access.STORED if position == 0 else Access.REPEATED
+
+    def splits_along(self, axis: int) -> bool:
+        return axis in (1, 2)
+
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        return {1: self.rows, 2: self.columns}.get(axis) if position == 0 else None
 
     def swept_shape(self, channels: int | None = None) -> Shape:
         require(self.source.rank == 4, f"a window slides over 4 axes, not over {self.source.type}")
@@ -99,6 +75,15 @@ class Conv(Sliding):
     groups: int
     fill: int
     result: DataType
+
+    is_sum = True
+
+    @property
+    def weight_axes(self) -> Mapping[str, int]:
+        return {"weights": 0}
+
+    def keeps_channels(self, position: int) -> bool:
+        return position == 0 and self.is_depthwise and self.weights.is_constant
 
     def infer(self) -> TensorType:
         require(self.weights.rank == 4 and self.source.rank == 4, "a convolution takes operands of 4 axes")
@@ -145,6 +130,13 @@ class Window(Sliding):
     op: str
     result: DataType
 
+    @property
+    def is_sum(self) -> bool:
+        return self.op == "add"
+
+    def keeps_channels(self, position: int) -> bool:
+        return True
+
     def infer(self) -> TensorType:
         identity_of(self.op, self.result)
         return TensorType(self.swept_shape(), self.result)
@@ -164,6 +156,17 @@ class MatMul(Value):
     left: Value
     right: Value
     result: DataType
+
+    fusion = Fusion.ANCHOR
+    declares_result = True
+    is_sum = True
+
+    @property
+    def weight_axes(self) -> Mapping[str, int]:
+        return {"left": 1, "right": 2}
+
+    def access(self, position: int) -> Access:
+        return Access.REPEATED
 
     def infer(self) -> TensorType:
         left, right = self.left.shape, self.right.shape

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from graven_datatype import evaluate_operation
 from graven_graph.errors import GraphError, require
+from graven_graph.sweep import Sweep
+from graven_graph.traits import Access, Fusion
 from graven_graph.value import Array, TensorType, Value
 from graven_ir import IRError, get_operation
 from graven_node import node
@@ -17,6 +19,20 @@ class Map(Value):
     op: str
     args: tuple[Value, ...]
     result: DataType
+
+    fusion = Fusion.INLINE
+    is_elementwise = True
+    evaluates_words = True
+    declares_result = True
+
+    def access(self, position: int) -> Access:
+        return Access.REPEATED if self.args[position].size < self.size else Access.IN_STEP
+
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        return self.one_to_one(axis, position)
+
+    def keeps_channels(self, position: int) -> bool:
+        return self.rank > 0 and self.args[position].shape[-1] == self.shape[-1]
 
     def infer(self) -> TensorType:
         self._check_operation()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import accumulate
 
@@ -9,6 +10,9 @@ import numpy as np
 
 from graven_datatype import evaluate_operation
 from graven_graph.errors import GraphError, IndexOutOfRangeError, require
+from graven_graph.primitives.views import permuted
+from graven_graph.sweep import Sweep
+from graven_graph.traits import Access, Fusion
 from graven_graph.value import CALL_WORK, Array, Shape, TensorType, Value
 from graven_node import node
 
@@ -28,6 +32,20 @@ def _check_range(indices: Array, extent: int) -> None:
 class Concat(Value):
     parts: tuple[Value, ...]
     axis: int
+
+    moves_data = True
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE
+
+    def splits_along(self, axis: int) -> bool:
+        return self.one_to_one(axis, 0) is not None
+
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        return self.one_to_one(axis, position)
+
+    def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
+        return Concat(tuple(map(convert, self.parts)), axes[self.axis])
 
     def infer(self) -> TensorType:
         if len({(with_extent(part.shape, self.axis), part.dtype) for part in self.parts}) != 1:
@@ -54,6 +72,20 @@ class Pad(Value):
     before: tuple[int, ...]
     after: tuple[int, ...]
 
+    moves_data = True
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE
+
+    def splits_along(self, axis: int) -> bool:
+        return self.one_to_one(axis, 0) is not None
+
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        return self.one_to_one(axis, position)
+
+    def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
+        return Pad(convert(self.source), self.fill, permuted(self.before, axes), permuted(self.after, axes))
+
     def infer(self) -> TensorType:
         require(len(self.before) == len(self.after) == self.source.rank, "padding needs two amounts per axis")
         require(min(self.before + self.after, default=0) >= 0, "padding cannot be negative")
@@ -73,6 +105,37 @@ class Gather(Value):
     indices: Value
     axis: int
     checked: bool
+
+    evaluates_words = True
+
+    @property
+    def fusion(self) -> Fusion:
+        return Fusion.ALONE if self.checked else Fusion.INLINE
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.is_lookup
+
+    @property
+    def weight_axes(self) -> Mapping[str, int]:
+        return {"source": self.axis} if self.source.rank > 1 else {}
+
+    def access(self, position: int) -> Access:
+        if position == 0 or self.indices.size < self.size:
+            return Access.REPEATED
+        return Access.IN_STEP if self.is_lookup else Access.ONCE
+
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        is_followed = position == 1 if self.is_lookup else position == 0 and self.axis > axis
+        return self.one_to_one(axis, position) if is_followed else None
+
+    def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value | None:
+        if self.indices.rank != 1 or self.source.rank != len(axes):
+            return None
+        return Gather(convert(self.source), self.indices, axes[self.axis], self.checked)
+
+    def keeps_channels(self, position: int) -> bool:
+        return position == 1 and self.is_lookup and self.indices is not self.source
 
     def infer(self) -> TensorType:
         require(self.indices.dtype.is_integer, f"indices must be integers, not {self.indices.dtype}")
@@ -104,6 +167,12 @@ class Scatter(Value):
     updates: Value
     op: str | None
 
+    evaluates_words = True
+    can_fail = True
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE
+
     def infer(self) -> TensorType:
         require(
             self.indices.rank == 1 and self.indices.dtype.is_integer, "indices must be a list of integers"
@@ -115,10 +184,6 @@ class Scatter(Value):
     @property
     def work(self) -> int:
         return super().work + self.indices.size * CALL_WORK
-
-    @property
-    def can_fail(self) -> bool:
-        return True
 
     def evaluate(self, source: Array, indices: Array, updates: Array) -> Array:
         _check_range(indices, len(source))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from graven_graph.errors import require
+from graven_graph.traits import Fusion
 from graven_graph.value import Array, TensorType, Value
 from graven_node import node
 from graven_runtime import DataType
@@ -20,6 +21,9 @@ class Input(Value):
 
     declared: TensorType
 
+    fusion = Fusion.LEAF
+    is_pure = False
+
     def infer(self) -> TensorType:
         return self.declared
 
@@ -30,6 +34,9 @@ class Constant(Value):
 
     data: NDArray[Any]
     element: DataType
+
+    fusion = Fusion.LEAF
+    evaluates_words = True
 
     def infer(self) -> TensorType:
         require(self.data.dtype == array_type(self.element), f"{self.data.dtype} cannot hold {self.element}")

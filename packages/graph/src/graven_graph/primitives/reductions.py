@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 import graven_ir as ir
 from graven_graph.errors import require
 from graven_graph.primitives.indexing import with_extent
+from graven_graph.sweep import Sweep
+from graven_graph.traits import Access, Fusion
 from graven_graph.value import Array, TensorType, Value
 from graven_node import node
 from graven_runtime import DataType
@@ -32,6 +35,27 @@ class Reduce(Value):
     source: Value
     axes: tuple[int, ...]
 
+    fusion = Fusion.ANCHOR
+
+    @property
+    def is_sum(self) -> bool:
+        return self.op == "add"
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE
+
+    def splits_along(self, axis: int) -> bool:
+        return True
+
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        return self.one_to_one(axis, position)
+
+    def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
+        return Reduce(self.op, convert(self.source), tuple(axes[axis] for axis in self.axes))
+
+    def keeps_channels(self, position: int) -> bool:
+        return self.shape[-1:] == self.source.shape[-1:]
+
     def infer(self) -> TensorType:
         identity_of(self.op, self.source.dtype)
         shape = self.source.shape
@@ -54,6 +78,14 @@ class ArgReduce(Value):
     source: Value
     axis: int
 
+    fusion = Fusion.ANCHOR
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE
+
+    def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
+        return ArgReduce(self.op, convert(self.source), axes[self.axis])
+
     def infer(self) -> TensorType:
         shape = with_extent(self.source.shape, self.axis, 1)
         require(self.op in ("min", "max") and self.source.shape[self.axis], f"there is no arg{self.op} here")
@@ -74,6 +106,16 @@ class Scan(Value):
     op: str
     source: Value
     axis: int
+
+    @property
+    def is_sum(self) -> bool:
+        return self.op == "add"
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE
+
+    def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
+        return Scan(self.op, convert(self.source), axes[self.axis])
 
     def infer(self) -> TensorType:
         identity_of(self.op, self.source.dtype)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 import graven_ir as ir
 from graven_graph.errors import require
+from graven_graph.sweep import Sweep
+from graven_graph.traits import Access, Fusion
 from graven_graph.value import Array, Shape, TensorType, Value
 from graven_node import node
 
@@ -37,9 +39,20 @@ def broadcast_index(index: Index, shape: Shape) -> list[ir.Expr]:
     return [ir.as_index(0) if extent == 1 else at for at, extent in zip(index, shape, strict=True)]
 
 
+def permuted(amounts: tuple[int, ...], axes: tuple[int, ...]) -> tuple[int, ...]:
+    """Amounts for each axis, in the layout where axis `i` is axis `axes[i]`."""
+    return tuple(amounts[axes.index(axis)] for axis in range(len(axes)))
+
+
 @node("graph.View")
 class View(Value):
     source: Value
+
+    fusion = Fusion.INLINE
+    moves_data = True
+
+    def access(self, position: int) -> Access:
+        return Access.ONCE
 
     def source_index(self, index: Index) -> Index:
         raise NotImplementedError
@@ -48,6 +61,12 @@ class View(Value):
 @node("graph.Reshape")
 class Reshape(View):
     to: tuple[int, ...]
+
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        return self.one_to_one(axis, position)
+
+    def keeps_channels(self, position: int) -> bool:
+        return self.shape[-1:] == self.source.shape[-1:]
 
     def infer(self) -> TensorType:
         require(
@@ -92,6 +111,13 @@ class Slice(View):
     steps: tuple[int, ...]
     counts: tuple[int, ...]
 
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        return self.one_to_one(axis, position) if self.steps[axis] == 1 else None
+
+    def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
+        spans = (permuted(each, axes) for each in (self.starts, self.steps, self.counts))
+        return Slice(convert(self.source), *spans)
+
     def infer(self) -> TensorType:
         require({len(self.starts), len(self.steps), len(self.counts)} == {self.source.rank}, "a slice's rank")
         for picked, extent in zip(self.ranges, self.source.shape, strict=True):
@@ -117,6 +143,9 @@ class Broadcast(View):
     """Repeats the source, which has the same rank, along its axes of extent 1."""
 
     to: tuple[int, ...]
+
+    def access(self, position: int) -> Access:
+        return Access.REPEATED
 
     def infer(self) -> TensorType:
         pairs = zip(self.source.shape, self.to, strict=False)

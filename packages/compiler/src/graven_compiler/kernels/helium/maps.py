@@ -9,14 +9,12 @@ from graven_compiler.kernels.helium.registration import helium
 from graven_compiler.kernels.helium.vectorizable import fits_lanes
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.regions import regions
-from graven_graph import Layer, is_elementwise
+from graven_graph import Layer
 
 
 def _is_integer_map(layer: Layer) -> bool:
     root = layer.root
-    return (
-        layer.anchor is root and is_elementwise(root) and root.size >= 2 * LANES and fits_lanes(layer, root)
-    )
+    return layer.anchor is root and root.is_elementwise and root.size >= 2 * LANES and fits_lanes(layer, root)
 
 
 @helium(_is_integer_map)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Gather, Layer, Map, Rounding, Value, is_elementwise, ops
+from graven_graph import Gather, Layer, Map, Rounding, Value, ops
 from graven_node import Node, map_children, post_order
 
 _ENTRIES = 256
@@ -29,7 +29,7 @@ def channel_tables(layer: Layer, source: Value) -> Value | None:
         return value is not source and not value.is_constant and (value is root or value in layer.inner)
 
     steps = list(post_order([root], lambda value: list(filter(is_step, value.operands))))
-    if not all(map(is_elementwise, steps)) or not any(
+    if not all(step.is_elementwise for step in steps) or not any(
         isinstance(step, Map) and step.op in _RESCALINGS for step in steps
     ):
         return None

@@ -10,7 +10,7 @@ from graven_compiler.kernels.regions import Region, regions
 from graven_compiler.kernels.simd.lanes import across, lanes_within, widest_lanes, write_run
 from graven_compiler.kernels.simd.shortcuts import shortened
 from graven_compiler.kernels.simd.units import FEWEST_LANES, VectorUnit, simd
-from graven_graph import Concat, Layer, Pad, View, is_elementwise
+from graven_graph import Concat, Layer, Pad, View
 from graven_node import post_order
 
 _STEPS_PER_GATHER = 3
@@ -19,7 +19,7 @@ _STEPS_PER_GATHER = 3
 
 def _is_map(layer: Layer) -> bool:
     anchor = layer.anchor
-    return (isinstance(anchor, View | Concat | Pad) or is_elementwise(anchor)) and anchor.size >= FEWEST_LANES
+    return (isinstance(anchor, View | Concat | Pad) or anchor.is_elementwise) and anchor.size >= FEWEST_LANES
 
 
 @simd(_is_map)
