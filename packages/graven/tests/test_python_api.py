@@ -90,8 +90,8 @@ def test_inputs_go_by_position_name_or_c_name(pair):
 @pytest.mark.parametrize(
     ("listed", "named", "cause"),
     [
-        ([X.astype(np.float64)], {}, r"takes float32\[1, 3\], not float64\[1, 3\]"),
-        ([X[0]], {}, r"reshape\(\[1, 3\]\)"),
+        ([X.astype(np.int8)], {}, r"takes float32\[1, 3\], not int8\[1, 3\]"),
+        ([X.T], {}, r"reshape\(\[1, 3\]\)"),
         ([[[1], [2, 3]]], {}, "not an array"),
         ([], {}, "no array was given for 'x'"),
         ([X, X], {}, "2 arrays were given"),

@@ -99,7 +99,7 @@ def test_json_gives_the_refusal_too(tmp_path):
 
 
 BAD_INPUTS = {
-    "not float64[1, 3]": saved(X.astype(np.float64)),
+    "cannot hold its value 1e+300": saved(X * np.float64(1e300)),
     "not float32[3, 1]": saved(X.T),
     "add --stacked": saved(np.stack([X, X])),
     "pickled": saved(np.array([{}])),

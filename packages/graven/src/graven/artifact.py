@@ -16,7 +16,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from graven.running.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
-from graven.running.ports import Array, Signature, conform_step
+from graven.running.ports import Array, LibraryPort, conform_step
 from graven_linker import Library
 from graven_target import Target
 from graven_toolchain import Argument, BuildOptions, Harness, Hooks, runs_on_host
@@ -39,12 +39,12 @@ class Artifact:
         return self.library.manifest
 
     @cached_property
-    def inputs(self) -> tuple[Signature, ...]:
-        return tuple(map(Signature.read, self.manifest["inputs"]))
+    def inputs(self) -> tuple[LibraryPort, ...]:
+        return tuple(map(LibraryPort.read, self.manifest["inputs"]))
 
     @cached_property
-    def outputs(self) -> tuple[Signature, ...]:
-        return tuple(map(Signature.read, self.manifest["outputs"]))
+    def outputs(self) -> tuple[LibraryPort, ...]:
+        return tuple(map(LibraryPort.read, self.manifest["outputs"]))
 
     def __repr__(self) -> str:
         return f"<Artifact {self.name} for {self.target.name}>"

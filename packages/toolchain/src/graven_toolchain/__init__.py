@@ -13,7 +13,7 @@ from .measurements import Footprint, Measurement, SectionCost
 from .options import BuildOptions
 from .profiling import Cost, Profile
 from .programs import Completed, Program
-from .protocol import Snapshot, Step
+from .protocol import CallResult, Snapshot
 from .systems import runs_on_host
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Board",
     "BuildError",
     "BuildOptions",
+    "CallResult",
     "Compiler",
     "Completed",
     "Cost",
@@ -38,7 +39,6 @@ __all__ = [
     "Section",
     "SectionCost",
     "Snapshot",
-    "Step",
     "Symbol",
     "Toolchain",
     "ToolchainError",

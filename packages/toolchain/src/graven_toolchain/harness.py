@@ -20,7 +20,7 @@ from .measurements import Footprint, Measurement, SectionCost
 from .options import BuildOptions
 from .profiling import Profile, profile_call
 from .programs import DEFAULT_TIMEOUT, Program
-from .protocol import Job, Mode, Placement, Step
+from .protocol import CallResult, DriverRun, Mode, Placement
 
 DEFAULT_FILL = 0xA5
 
@@ -35,7 +35,7 @@ class Hooks:
 
 
 class _Outcome(NamedTuple):
-    steps: list[Step]
+    steps: list[CallResult]
     measures: list[int]
     emulated: bool
 
@@ -85,7 +85,7 @@ class Harness:
         scratch_offset: int = 0,
         snapshots: bool = False,
         resume: bytes | None = None,
-    ) -> list[Step]:
+    ) -> list[CallResult]:
         """Calls the entry point once per step, with that step's inputs, in one process.
 
         Scratch and outputs start as bytes of `fill`. With `odd_addresses` each buffer has the alignment
@@ -172,7 +172,7 @@ class Harness:
         odd_addresses: bool = False,
         scratch_offset: int = 0,
         resume: bytes | None = None,
-    ) -> Job:
+    ) -> DriverRun:
         guarded = not self.toolchain.options.checks_addresses
         placements = []
         for argument in self.arguments:
@@ -180,7 +180,7 @@ class Harness:
             if argument.role is Role.SCRATCH:
                 offset += scratch_offset
             placements.append(Placement.of(argument, offset=offset, guarded=guarded))
-        return Job(placements, steps, self.target.features.byte_order or sys.byteorder, resume)
+        return DriverRun(placements, steps, self.target.features.byte_order or sys.byteorder, resume)
 
     def _measure(self, inputs: Sequence[Data], seconds: float, *, hooked: bool) -> _Outcome:
         job = self._job([inputs])
@@ -202,7 +202,7 @@ class Harness:
     def _execute(
         self,
         program: Program,
-        job: Job,
+        job: DriverRun,
         mode: Mode,
         *,
         fill: int = DEFAULT_FILL,

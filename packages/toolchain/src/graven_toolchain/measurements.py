@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .protocol import Step
+from .protocol import CallResult
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Footprint:
 class Measurement:
     """One call of the entry point."""
 
-    step: Step
+    step: CallResult
     """The results of the call that was measured, to be checked like any others."""
     seconds: float | None
     """The least of many runs, on this machine's own processor."""

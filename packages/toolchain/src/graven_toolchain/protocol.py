@@ -39,7 +39,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class Step:
+class CallResult:
     """What one call of the entry point gave."""
 
     status: int
@@ -67,7 +67,7 @@ class Placement:
         return cls(argument, block_alignment, pattern[:before], _GUARD_PATTERN[::-1] if guarded else b"")
 
 
-class Job:
+class DriverRun:
     """One run of the driver."""
 
     def __init__(
@@ -112,14 +112,14 @@ class Job:
         for inputs in self._inputs:
             file.writelines(inputs)
 
-    def read_steps(self, file: BinaryIO) -> list[Step]:
+    def read_steps(self, file: BinaryIO) -> list[CallResult]:
         """Refuses a run that wrote to a guard, an input or a constant."""
         return [self._read_step(file, number) for number in range(len(self._inputs))]
 
     def read_measures(self, file: BinaryIO) -> list[int]:
         return [word for (word,) in self._word.iter_unpack(file.read())]
 
-    def _read_step(self, file: BinaryIO, number: int) -> Step:
+    def _read_step(self, file: BinaryIO, number: int) -> CallResult:
         snapshots = []
         while (index := self._read_word(file)) >= 0:
             buffers = (_read(file, argument.size) for argument in self._with_role(Role.SCRATCH))
@@ -145,7 +145,7 @@ class Job:
                 _check_unwritten(data, self._constants[argument], argument, 0)
             elif is_last:
                 scratch.append(data)
-        return Step(status, tuple(outputs), tuple(snapshots), tuple(scratch))
+        return CallResult(status, tuple(outputs), tuple(snapshots), tuple(scratch))
 
     def _read_word(self, file: BinaryIO) -> int:
         return int(self._word.unpack(_read(file, self._word.size))[0])

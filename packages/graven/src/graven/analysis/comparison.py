@@ -16,7 +16,7 @@ from graven.compilation import compile
 from graven.errors import InputError, OptionError
 from graven.options import Options
 from graven.running.loaded import run_failure
-from graven.running.ports import Array, Signature, in_order
+from graven.running.ports import Array, LibraryPort, in_order
 from graven_datatype import list_formats
 from graven_graph import FormatRangeError
 from graven_graph.passes import INTEGER_WEIGHT_TYPES
@@ -162,7 +162,7 @@ class _Trial:
         return stacked, harness.measure(self._steps[0], seconds=_TIMING_SECONDS)
 
 
-def _steps(inputs: Sequence[Signature], samples: ArrayLike | Mapping[str, ArrayLike]) -> list[list[Array]]:
+def _steps(inputs: Sequence[LibraryPort], samples: ArrayLike | Mapping[str, ArrayLike]) -> list[list[Array]]:
     given = (
         in_order(inputs, [], samples.items())
         if isinstance(samples, Mapping)
@@ -175,7 +175,7 @@ def _steps(inputs: Sequence[Signature], samples: ArrayLike | Mapping[str, ArrayL
     return [list(step) for step in zip(*columns, strict=True)]
 
 
-def _unstacked(input: Signature, stack: Array) -> list[Array]:
+def _unstacked(input: LibraryPort, stack: Array) -> list[Array]:
     return input.unstack(stack) if input.holds_series(stack) else [input.conform(stack)]
 
 

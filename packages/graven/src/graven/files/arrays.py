@@ -14,7 +14,7 @@ import numpy as np
 
 from graven.errors import InputError
 from graven.files.outputs import MARK
-from graven.running.ports import Array, Signature, in_order
+from graven.running.ports import Array, LibraryPort, in_order
 
 NUMPY_DAMAGE = (
     ValueError,
@@ -55,7 +55,7 @@ def read_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
         raise InputError(f"{path} is cut off or damaged: {error}") from None
 
 
-def read_steps(files: Sequence[str], inputs: Sequence[Signature], *, stacked: bool) -> list[list[Array]]:
+def read_steps(files: Sequence[str], inputs: Sequence[LibraryPort], *, stacked: bool) -> list[list[Array]]:
     """The arrays of each call. A file is `X.npy`, `INPUT=X.npy`, or an `.npz` with the inputs' names."""
     listed: list[tuple[Path, Array]] = []
     named: list[tuple[str, tuple[Path, Array]]] = []
@@ -84,7 +84,7 @@ def _split(text: str) -> tuple[str | None, Path]:
     return (name.strip(), Path(path.strip())) if sign and not os.path.lexists(text) else (None, Path(text))
 
 
-def _entries(port: Signature, path: Path, array: Array, stacked: bool) -> list[Array]:
+def _entries(port: LibraryPort, path: Path, array: Array, stacked: bool) -> list[Array]:
     is_series = port.holds_series(array) and len(array) > 0
     try:
         if stacked and not is_series:

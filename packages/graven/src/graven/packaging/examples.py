@@ -16,7 +16,7 @@ from graven_runtime import dtype
 
 _MOST_PRINTED = 16
 
-Tensor = Mapping[str, Any]
+ManifestEntry = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -68,10 +68,10 @@ class _Example:
         yield "\n".join([*memory, *blob_memory])
         yield function_text("static int demonstrate(void)", [*blob_check, *body, "return 0;"])
 
-    def _macro(self, part: Tensor, suffix: str) -> str:
+    def _macro(self, part: ManifestEntry, suffix: str) -> str:
         return f"{self._prefix}_{part['c_name'].upper()}_{suffix}"
 
-    def _numbered(self, role: str) -> dict[str, Tensor]:
+    def _numbered(self, role: str) -> dict[str, ManifestEntry]:
         return {f"{role}{index}": each for index, each in enumerate(self._manifest[f"{role}s"])}
 
     def _memory(self) -> Iterator[str]:
@@ -100,7 +100,7 @@ class _Example:
             real = self._converted("dequantize", tensor, f"{variable}[i]")
             yield from self._show(tensor, real or f"{variable}[i]", is_real=bool(real))
 
-    def _converted(self, helper: str, tensor: Tensor, value: str) -> str | None:
+    def _converted(self, helper: str, tensor: ManifestEntry, value: str) -> str | None:
         """A call of the header's helper for element `i`, if the tensor is quantised."""
         quantization = tensor["quantization"]
         if not (quantization and dtype(tensor["dtype"]).is_integer):
@@ -116,7 +116,7 @@ class _Example:
                 tensor, tensor["c_name"] + ("(blob)[i]" if self._manifest["blob"] else "[i]")
             )
 
-    def _show(self, tensor: Tensor, element: str, *, is_real: bool = False) -> Iterator[str]:
+    def _show(self, tensor: ManifestEntry, element: str, *, is_real: bool = False) -> Iterator[str]:
         word = word_type(dtype(tensor["dtype"]))
         statement = self._console.real if is_real or word.is_float else self._console.integer
         yield self._console.text.format(f"{tensor['c_name']}:")

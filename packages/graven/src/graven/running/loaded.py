@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graven.running.ports import Array, Signature, conform_step, in_order
+from graven.running.ports import Array, LibraryPort, conform_step, in_order
 from graven_codegen import Status
 from graven_toolchain import Argument, Harness, Role, RunError
 
@@ -25,8 +25,8 @@ class LoadedModel(ABC):
 
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.name: str = manifest["name"]
-        self.inputs = tuple(map(Signature.read, manifest["inputs"]))
-        self.outputs = tuple(map(Signature.read, manifest["outputs"]))
+        self.inputs = tuple(map(LibraryPort.read, manifest["inputs"]))
+        self.outputs = tuple(map(LibraryPort.read, manifest["outputs"]))
         self.is_stateful = manifest["state_bytes"] > 0
 
     def __call__(self, /, *listed: ArrayLike, **named: ArrayLike) -> Any:

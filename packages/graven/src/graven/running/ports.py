@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Signature:
+class LibraryPort:
     """An input or output of a compiled model."""
 
     name: str
@@ -26,18 +26,21 @@ class Signature:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     quantization: Mapping[str, Any] | None
+    holds_words: bool = False
+    """Its type is one that NumPy lacks, such as bfloat16, so its arrays hold the bits as unsigned words."""
 
     @classmethod
-    def read(cls, entry: Mapping[str, Any]) -> Signature:
+    def read(cls, entry: Mapping[str, Any]) -> LibraryPort:
         """From its entry in the manifest."""
-        element = dtype(entry["dtype"]).numpy
-        return cls(entry["name"], entry["c_name"], tuple(entry["shape"]), element, entry["quantization"])
+        element, shape = dtype(entry["dtype"]).numpy, tuple(entry["shape"])
+        holds_words = element.name != entry["dtype"]
+        return cls(entry["name"], entry["c_name"], shape, element, entry["quantization"], holds_words)
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype}{list(self.shape)})"
 
     def conform(self, value: ArrayLike) -> Array:
-        """The value as a dense, aligned array in this machine's byte order. Its type is never changed."""
+        """The value as a dense, aligned array of the port's shape and type, if it means the same so."""
         if (
             type(value) is np.ndarray
             and value.dtype is self.dtype
@@ -46,12 +49,11 @@ class Signature:
         ):
             return value
         array = np.asarray(value) if isinstance(value, np.ndarray | np.generic) else self._typed(value)
-        if array.shape != self.shape or array.dtype.newbyteorder("=") != self.dtype:
-            raise InputError(
-                f"the input {self.name!r} takes {self.dtype}{list(self.shape)}, "
-                f"not {array.dtype.name}{list(array.shape)}{self._advice(array)}"
-            )
-        return np.require(array, self.dtype, ["C", "A"])
+        if self.shape not in (array.shape, (1, *array.shape)):
+            raise self._refusal(array, self._shape_advice(array))
+        if array.dtype.newbyteorder("=") != self.dtype:
+            array = self._converted(array)
+        return np.require(array.reshape(self.shape), self.dtype, ["C", "A"])
 
     def holds_series(self, array: Array) -> bool:
         """Whether it has an entry for each of several calls, along a new first axis or a batch axis of 1."""
@@ -72,31 +74,54 @@ class Signature:
             typed = array.astype(self.dtype)
         return typed if self.dtype.kind == "f" or np.array_equal(typed, array) else array
 
-    def _advice(self, array: Array) -> str:
-        if array.shape != self.shape:
-            if np.squeeze(array).shape == tuple(extent for extent in self.shape if extent != 1):
-                return f"; use .reshape({list(self.shape)})"
-            return "; its axes may be in another order" if sorted(array.shape) == sorted(self.shape) else ""
+    def _converted(self, array: Array) -> Array:
+        """Floats are rounded to the port's width, and integers must fit. Neither kind becomes the other."""
+        kinds = "f" if self.dtype.kind == "f" else "biu"
+        # Pixels from 0 to 255 are not the int8 that a model takes, even where a dark image happens to fit.
+        changes_sign = self.quantization is not None and array.itemsize == self.dtype.itemsize
+        if array.dtype.kind not in kinds or changes_sign or self.holds_words:
+            raise self._refusal(array, self._type_advice(array))
+        with np.errstate(over="ignore"):
+            converted = array.astype(self.dtype)
+        lost = np.isinf(converted) & np.isfinite(array) if kinds == "f" else converted != array
+        if lost.any():
+            raise self._refusal(array, f"; {self.dtype} cannot hold its value {array[lost][0]}")
+        return converted
+
+    def _refusal(self, array: Array, advice: str) -> InputError:
+        taken, given = f"{self.dtype}{list(self.shape)}", f"{array.dtype.name}{list(array.shape)}"
+        return InputError(f"the input {self.name!r} takes {taken}, not {given}{advice}")
+
+    def _shape_advice(self, array: Array) -> str:
+        given, taken = ([extent for extent in shape if extent != 1] for shape in (array.shape, self.shape))
+        if given == taken:
+            return f"; use .reshape({list(self.shape)})"
+        return "; its axes may be in another order" if sorted(given) == sorted(taken) else ""
+
+    def _type_advice(self, array: Array) -> str:
         if array.dtype.kind not in "biuf":
             return ""
+        if self.holds_words:
+            return "; NumPy lacks its type, so give the bits of each number"
         known = self.quantization
-        if known and len(known["scales"]) == 1 and array.dtype.kind == "f":
+        if known and len(known["scales"]) == 1:
             limits = np.iinfo(self.dtype)
             steps = f"np.round(x / {known['scales'][0]:.9g}) + {known['zero_points'][0]}"
-            return f"; quantise it with np.clip({steps}, {limits.min}, {limits.max}).astype('{self.dtype}')"
-        return f"; if its values fit, use .astype('{self.dtype}')"
+            formula = f"np.clip({steps}, {limits.min}, {limits.max}).astype('{self.dtype}')"
+            return f"; quantise the real values x with {formula}"
+        return f"; if these are the values that the model expects, use .astype('{self.dtype}')"
 
 
-def conform_step(inputs: Sequence[Signature], values: Sequence[ArrayLike]) -> list[Array]:
+def conform_step(inputs: Sequence[LibraryPort], values: Sequence[ArrayLike]) -> list[Array]:
     """The arrays of one call, from a value for each input."""
     if not isinstance(values, list | tuple):
         raise InputError(f"a step is a list with an array for each input, not a {type(values).__name__}")
     if len(values) != len(inputs):
         values = in_order(inputs, values, ())
-    return list(map(Signature.conform, inputs, values))
+    return list(map(LibraryPort.conform, inputs, values))
 
 
-def in_order(inputs: Sequence[Signature], listed: Sequence[T], named: Iterable[tuple[str, T]]) -> list[T]:
+def in_order(inputs: Sequence[LibraryPort], listed: Sequence[T], named: Iterable[tuple[str, T]]) -> list[T]:
     """One value for each input, from values by position and then by the model's name or the C name."""
     takes = f"the model takes {', '.join(map(str, inputs)) or 'no inputs'}"
     if len(listed) > len(inputs):

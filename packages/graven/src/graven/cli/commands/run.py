@@ -17,7 +17,7 @@ from graven.cli.option_groups import add_build, add_compilation, add_inputs, bui
 from graven.errors import OptionError
 from graven.files.arrays import read_steps, write_arrays
 from graven.files.outputs import check_replaceable, replacing
-from graven.running.ports import Signature
+from graven.running.ports import LibraryPort
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -55,7 +55,7 @@ def run(arguments: Namespace) -> Outcome:
     return Outcome({"name": artifact.name, "target": artifact.target.name, "outputs": described}, view)
 
 
-def _distinct_names(ports: Sequence[Signature]) -> list[str]:
+def _distinct_names(ports: Sequence[LibraryPort]) -> list[str]:
     """The model's own names, or all the C names if those cannot tell the members of an archive apart."""
     uses = Counter(port.name for port in ports)
     are_usable = all(name and name.isprintable() and count == 1 for name, count in uses.items())
