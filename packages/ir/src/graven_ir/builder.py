@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from graven_ir.datatypes import HANDLE, INT32, VOID, IRError, Limits, is_integral
-from graven_ir.expressions import Buffer, Expr, FloatImm, IntImm, Operand, Var
+from graven_ir.expressions import Address, Buffer, Expr, FloatImm, IntImm, Operand, Var
 from graven_ir.interning import const
 from graven_ir.simplifier import as_index
 from graven_ir.statements import (
@@ -16,6 +16,7 @@ from graven_ir.statements import (
     AssemblyOperand,
     Assign,
     Bind,
+    DefinedAssembly,
     Evaluate,
     For,
     Function,
@@ -135,11 +136,29 @@ class Builder:
         outputs: Mapping[str, tuple[str, Var | Buffer]],
         inputs: Mapping[str, tuple[str, Expr | Buffer]],
         clobbers: Sequence[str] = (),
+        *,
+        definition: Callable[..., None] | None = None,
     ) -> None:
-        """Operands are given as `name: (constraint, value)`."""
+        """Operands are given as `name: (constraint, value)`.
+
+        `definition(builder, **operands)` writes what the lines mean, into a function of its own. It may
+        assign an output that is a variable, and advance one that is a buffer.
+        """
         written = tuple(AssemblyOperand(name, *operand) for name, operand in outputs.items())
         read = tuple(AssemblyOperand(name, *operand) for name, operand in inputs.items())
-        self.emit(Assembly(tuple(lines), written, read, tuple(clobbers)))
+        parts = tuple(lines), written, read, tuple(clobbers)
+        if definition is None:
+            self.emit(Assembly(*parts))
+            return
+        meaning = Builder("assembly", linkage=Linkage.INLINE)
+        definition(meaning, **{each.name: meaning._parameter_for(each) for each in (*written, *read)})
+        self.emit(DefinedAssembly(*parts, definition=meaning.finish()))
+
+    def _parameter_for(self, operand: AssemblyOperand) -> Var | Buffer:
+        value = operand.value.buffer if isinstance(operand.value, Address) else operand.value
+        if isinstance(value, Buffer):
+            return self.buffer(operand.name, value.dtype, const=value.const)
+        return self.scalar(operand.name, value.dtype, value.limits if is_integral(value.dtype) else None)
 
     def leave(self, value: Expr | None = None) -> None:
         """Returns from the function."""

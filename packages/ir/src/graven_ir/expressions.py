@@ -5,27 +5,15 @@ Integer arithmetic wraps and no operation traps, so any expression may be shared
 
 from __future__ import annotations
 
-from functools import cache, cached_property
-from types import ModuleType
+from functools import cached_property
 from typing import NoReturn, TypeAlias
 
+# The simplifier builds these classes and their operators call it, so its names are looked up at each call.
+import graven_ir as ir
 from graven_ir.datatypes import HANDLE, IRError, Limits, fits, type_limits
 from graven_ir.operations import get_operation
 from graven_node import Node, field, node
 from graven_runtime import DataType, DataTypeLike
-
-
-@cache
-def _simplifier() -> ModuleType:
-    # The simplifier builds these classes, and their operators call it.
-    from graven_ir import simplifier
-
-    return simplifier
-
-
-def _call(op: str, *args: Operand) -> Expr:
-    result: Expr = _simplifier().call(op, *args)
-    return result
 
 
 @node("ir.Expr")
@@ -40,83 +28,82 @@ class Expr(Node):
         return type_limits(self.dtype)
 
     def cast(self, to: DataTypeLike) -> Expr:
-        result: Expr = _simplifier().cast(self, to)
-        return result
+        return ir.cast(self, to)
 
     def eq(self, other: Operand) -> Expr:
-        return _call("eq", self, other)
+        return ir.call("eq", self, other)
 
     def ne(self, other: Operand) -> Expr:
-        return _call("ne", self, other)
+        return ir.call("ne", self, other)
 
     def __bool__(self) -> NoReturn:
         raise IRError("an expression has no truth value until it runs; use `&`, `|` or `select`")
 
     def __add__(self, other: Operand) -> Expr:
-        return _call("add", self, other)
+        return ir.call("add", self, other)
 
     def __radd__(self, other: Number) -> Expr:
-        return _call("add", other, self)
+        return ir.call("add", other, self)
 
     def __sub__(self, other: Operand) -> Expr:
-        return _call("sub", self, other)
+        return ir.call("sub", self, other)
 
     def __rsub__(self, other: Number) -> Expr:
-        return _call("sub", other, self)
+        return ir.call("sub", other, self)
 
     def __mul__(self, other: Operand) -> Expr:
-        return _call("mul", self, other)
+        return ir.call("mul", self, other)
 
     def __rmul__(self, other: Number) -> Expr:
-        return _call("mul", other, self)
+        return ir.call("mul", other, self)
 
     def __truediv__(self, other: Operand) -> Expr:
-        return _call("div", self, other)
+        return ir.call("div", self, other)
 
     def __rtruediv__(self, other: Number) -> Expr:
-        return _call("div", other, self)
+        return ir.call("div", other, self)
 
     def __floordiv__(self, other: Operand) -> Expr:
-        return _call("floordiv", self, other)
+        return ir.call("floordiv", self, other)
 
     def __mod__(self, other: Operand) -> Expr:
-        return _call("floormod", self, other)
+        return ir.call("floormod", self, other)
 
     def __and__(self, other: Operand) -> Expr:
-        return _call("and", self, other)
+        return ir.call("and", self, other)
 
     def __or__(self, other: Operand) -> Expr:
-        return _call("or", self, other)
+        return ir.call("or", self, other)
 
     def __xor__(self, other: Operand) -> Expr:
-        return _call("xor", self, other)
+        return ir.call("xor", self, other)
 
     def __lshift__(self, other: Operand) -> Expr:
-        return _call("shl", self, other)
+        return ir.call("shl", self, other)
 
     def __rlshift__(self, other: Number) -> Expr:
-        return _call("shl", other, self)
+        return ir.call("shl", other, self)
 
     def __rshift__(self, other: Operand) -> Expr:
-        return _call("shr", self, other)
+        return ir.call("shr", self, other)
 
     def __lt__(self, other: Operand) -> Expr:
-        return _call("lt", self, other)
+        return ir.call("lt", self, other)
 
     def __le__(self, other: Operand) -> Expr:
-        return _call("le", self, other)
+        return ir.call("le", self, other)
 
     def __gt__(self, other: Operand) -> Expr:
-        return _call("gt", self, other)
+        return ir.call("gt", self, other)
 
     def __ge__(self, other: Operand) -> Expr:
-        return _call("ge", self, other)
+        return ir.call("ge", self, other)
 
     def __neg__(self) -> Expr:
-        return _call("neg", self)
+        return ir.call("neg", self)
 
     def __invert__(self) -> Expr:
-        return _call("not", self)
+        return ir.call("not", self)
 
 
 Number: TypeAlias = int | float
@@ -190,11 +177,10 @@ class Buffer(Node):
 
     def load(self, index: Expr | int, as_type: DataTypeLike | None = None, *, aligned: bool = False) -> Expr:
         """The element at `index`, or the memory that starts there read as another (wider or vector) type."""
-        result: Expr = _simplifier().load(self, index, as_type, aligned=aligned)
-        return result
+        return ir.simplifier.load(self, index, as_type, aligned=aligned)
 
     def address(self, index: Expr | int = 0) -> Address:
-        return Address(HANDLE, self, _simplifier().as_index(index))
+        return Address(HANDLE, self, ir.as_index(index))
 
 
 @node("ir.Load")

@@ -79,8 +79,8 @@ class _Printer:
                     yield from self.block(f"if {self.text(condition)}", statement.then)
                     if otherwise:
                         yield from self.block("else", otherwise)
-                case s.Assembly(outputs=outputs, inputs=inputs):
-                    bound = (f"{each.name}={self.text(each.value)}" for each in (*outputs, *inputs))
+                case s.Assembly():
+                    bound = (f"{each.name}={self.text(each.value)}" for each in statement.operands)
                     yield f"assembly({', '.join(bound)}):"
                     yield from (f"    {line}" for line in statement.lines)
                 case _:

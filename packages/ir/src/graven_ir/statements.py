@@ -120,6 +120,10 @@ class Assembly(Stmt):
     inputs: tuple[AssemblyOperand, ...] = ()
     clobbers: tuple[str, ...] = ()
 
+    @property
+    def operands(self) -> tuple[AssemblyOperand, ...]:
+        return (*self.outputs, *self.inputs)
+
 
 class Linkage(Enum):
     EXPORTED = "exported"
@@ -138,6 +142,17 @@ class Function(Node):
     result: DataType = VOID
     linkage: Linkage = Linkage.EXPORTED
     comment: str = field(default="", compare=False)
+
+
+@node("ir.DefinedAssembly")
+class DefinedAssembly(Assembly):
+    """Assembly with its portable meaning, which the interpreter runs and the C printer ignores.
+
+    The definition has a parameter for each of the `operands`. When it ends, each output takes the value
+    that its parameter has then.
+    """
+
+    definition: Function = field(kw_only=True, compare=False)
 
 
 @node("ir.Invoke")
