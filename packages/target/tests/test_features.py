@@ -100,6 +100,23 @@ def test_native_is_a_concrete_description_of_this_machine():
     assert features("c -march=native") == native.features
 
 
+@pytest.mark.parametrize(
+    ("machine", "report", "expected"),
+    [
+        ("AMD64", {"baseline": ["X86_V2"]}, "x86-64"),
+        ("AMD64", {"baseline": ["X86_V2"], "found": ["X86_V3"], "not found": ["X86_V4"]}, "haswell"),
+        ("x86_64", {"found": ["F16C", "FMA3", "AVX2", "AVX512F", "AVX512_SKX"]}, "skylake-avx512"),
+        ("AMD64", {"found": ["X86_V3", "X86_V4", "AVX512_ICL"]}, "icelake-server"),
+        ("arm64", {"baseline": ["NEON", "ASIMD"], "found": ["ASIMDHP", "ASIMDDP"]}, "apple-m1"),
+    ],
+)
+def test_native_follows_numpys_report_where_there_is_no_linux(monkeypatch, machine, report, expected):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr("graven_target.c.native._linux_flags", list)
+    monkeypatch.setattr("numpy.show_config", lambda mode: {"SIMD Extensions": report})
+    assert features("native") == features(f"c -mcpu={expected}")
+
+
 def test_native_is_portable_on_an_unknown_machine(monkeypatch):
     monkeypatch.setattr(platform, "machine", lambda: "vax")
     assert features("native") == Features()
@@ -135,10 +152,38 @@ def test_contradictions_are_refused(text, message):
 def test_microtvm_strings_and_boards():
     text = "c -keys=arm_cpu,cpu -mcpu=cortex-m7 -model=stm32f746xx -march=armv7e-m"
     assert micro("STM32F746xx") == Target.parse(text)
-    assert features(text) == features("cortex-m7")
+    assert features(text) == features("c -mcpu=cortex-m7+nofp.dp")
     old = "c -keys=cpu -link-params=1 -model=host -runtime=c -system-lib=1 --executor=aot --unpacked-api"
     assert features(old) == micro("host").features == Features()
-    assert not micro("nrf52840").features.has_dsp
     assert micro("mps3_an547", "-mattr=+nomve.fp").features.has_mve
     with pytest.raises(ValueError, match="did you mean 'rp2040'"):
         micro("rp2041")
+
+
+@pytest.mark.parametrize(
+    ("board", "part"),
+    [
+        ("rp2040", "cortex-m0"),
+        ("sam3x8e", "cortex-m3"),
+        *((board, "cortex-m4") for board in ("atsamd51", "cxd5602gg", "stm32l4r5zi", "nrf52840")),
+        *((board, "cortex-m7+nofp.dp") for board in ("imxrt10xx", "stm32f746xx")),
+        ("stm32h7xx", "cortex-m7"),
+        ("mps2_an521", "cortex-m33+nodsp+nofp"),
+        *((board, "cortex-m33") for board in ("nrf5340dk", "stm32u5xx")),
+        ("mps3_an547", "cortex-m55"),
+        ("zynq_mp_r5", "cortex-r5"),
+    ],
+)
+def test_a_board_has_the_units_of_its_part(board, part):
+    target = micro(board)
+    assert target.features == features(str(target)) == features(f"c -mcpu={part}")
+    assert target.features.cflags[0] == f"-mcpu={part}"
+
+
+def test_a_board_corrects_the_features_and_leaves_the_options():
+    assert micro("nrf52840").options["mcpu"] == "cortex-m4+nodsp"
+    assert units("cortex-m33 -model=MPS2_AN521") == set()
+    assert units("c -model=mps2_an521 -mcpu=cortex-m33 -mattr=+dsp,+fp") == {"dsp", "fpu"}
+    assert units("c -model=nrf52840 -mcpu=cortex-m4 -mattr=+nodsp") == {"fpu"}
+    assert features("c -model=imxrt10xx -mcpu=cortex-m7+fp.dp") == features("cortex-m7")
+    assert features("cortex-m4 -model=host") == features("cortex-m4 -model=mine") == features("cortex-m4")

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from graven_target import Target
+from graven_target.c.processors import VECTOR_SETS
 from graven_toolchain import BuildError, BuildOptions, MissingTool, Toolchain, ToolchainError, find_compiler
 
 ARM_TARGETS = [
@@ -18,6 +19,7 @@ ARM_TARGETS = [
     "c -mcpu=cortex-m4+nofp",
     "c -mcpu=cortex-m7+nofp.dp",
     "c -mcpu=cortex-m33+nodsp",
+    "cortex-m33 -model=mps2_an521",
     "cortex-m4 -mfloat-abi=softfp",
     "cortex-m55 -mfloat-abi=soft",
 ]
@@ -65,6 +67,13 @@ def test_arm_compilers_agree_with_the_features(target, compiler, tmp_path):
 def test_other_compilers_agree_with_the_features(target, tmp_path):
     features = Target.parse(target).features
     assert holds(f"{features.guard} && __SIZEOF_POINTER__ * 8 == {features.pointer_bits}", target, tmp_path)
+
+
+def test_native_has_the_vector_sets_that_the_compiler_finds(tmp_path):
+    features = Target.parse("native").features
+    sets = VECTOR_SETS.get(features.architecture, {})
+    facts = [f"defined({sets[name].macro}) == {int(name in features.vector_sets)}" for name in sets]
+    assert holds(" && ".join(["1", *facts]), "portable", tmp_path, "gcc -march=native")
 
 
 def test_a_guard_fails_on_another_machine_or_a_smaller_one(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import TargetError, unknown_name
 from ..features import Architecture, Features
+from .boards import board_modifiers
 from .microcontrollers import CORES, FLOAT_ABIS, PROFILES, microcontroller_features
 from .processors import PROCESSORS, RISCV_ISA, processor_features
 from .triples import TRIPLES
@@ -28,12 +29,15 @@ def _instruction_set(options: Mapping[str, Any]) -> Features:
     architecture = _architecture(options)
     # `mcpu` says more than `march`, which microTVM projects often give as well.
     name, *modifiers = options.get("mcpu", options.get("march", "")).split("+")
+    is_microcontroller = name in CORES or name in PROFILES
+    if is_microcontroller:
+        modifiers = board_modifiers(options.get("model", ""), modifiers)
     modifiers += [_as_modifier(attribute) for attribute in options.get("mattr", ())]
     float_abi = options.get("mfloat-abi")
     if float_abi is not None and float_abi not in FLOAT_ABIS:
         raise unknown_name("float ABI", float_abi, FLOAT_ABIS)
 
-    if name in CORES or name in PROFILES:
+    if is_microcontroller:
         return microcontroller_features(name, modifiers, float_abi)
     if float_abi is not None:
         raise TargetError("-mfloat-abi applies to Arm microcontrollers only; name one with -mcpu")

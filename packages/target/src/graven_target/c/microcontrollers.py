@@ -80,6 +80,8 @@ def microcontroller_features(name: str, modifiers: Sequence[str], float_abi: str
     if not thumb1:
         # The default of gcc, but not of clang on bare metal.
         cflags.append("-munaligned-access")
+    # Likewise. The kernels' inner loops need every register.
+    cflags.append("-fomit-frame-pointer")
     return Features(
         architecture=Architecture.ARM,
         pointer_bits=32,
