@@ -1,6 +1,6 @@
 """A tensor graph of a few primitives, with shape inference and passes."""
 
-from graven_graph import ops, passes
+from graven_graph import ops, passes, quantized
 from graven_graph.canonical import canonical, number_of
 from graven_graph.compounds import Branch, Compound, External, Loop, Result
 from graven_graph.errors import (
@@ -148,6 +148,7 @@ __all__ = [
     "ops",
     "passes",
     "print_graph",
+    "quantized",
     "require",
     "rescale",
     "saturate",

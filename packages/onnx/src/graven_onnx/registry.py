@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from graven_graph.quantized import Quantized
 from graven_onnx.items import Item
-from graven_onnx.quantized import Quantized
 from graven_onnx.signatures import Signature
 
 F = TypeVar("F", bound=Callable[..., Any])

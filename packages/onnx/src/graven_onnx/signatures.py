@@ -13,10 +13,10 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import numpy as np
 
 from graven_graph import Array, GraphError, Value, require
+from graven_graph.quantized import Quantized
 from graven_onnx.element_types import element_type
 from graven_onnx.errors import UnsupportedError, require_supported
 from graven_onnx.items import Item, Subgraph, known, plain
-from graven_onnx.quantized import Quantized
 from graven_runtime import DataType
 
 OUTPUT_COUNT = "output_count"

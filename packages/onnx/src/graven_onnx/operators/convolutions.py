@@ -43,19 +43,15 @@ def conv_transpose(
     output_padding: Ints | None = None,
     output_shape: Ints | None = None,
 ) -> Value:
-    return _with_bias(transposed_sums(x, 0, w, group, kernel, output_padding, output_shape), b)
+    sweeps, extents = transposed_geometry(x, w, kernel, output_padding, output_shape)
+    y = ops.conv_transpose(channels_last(x), outputs_first(w, group), sweeps, extents, groups=group)
+    return _with_bias(y, b)
 
 
-def transposed_sums(
-    x: Value,
-    zero_point: int,
-    w: Value,
-    group: int,
-    kernel: Kernel,
-    output_padding: Ints | None,
-    output_shape: Ints | None,
-) -> Value:
-    """The transposed convolution of `x - zero_point`, with the channels last."""
+def transposed_geometry(
+    x: Value, w: Value, kernel: Kernel, output_padding: Ints | None, output_shape: Ints | None
+) -> tuple[list[Sweep], list[int]]:
+    """The sweeps of a transposed convolution, and the spatial shape of its output."""
     given = kernel.sweeps(x.shape[2:], w.shape[2:])
     extra = per_axis(output_padding, len(given), 0, "output_padding")
     wanted = per_axis(output_shape and output_shape[-len(given) :], len(given), 0, "output_shape")
@@ -69,11 +65,10 @@ def transposed_sums(
         require(length > 0, "the padding leaves no output")
         sweeps.append(Sweep(sweep.taps, sweep.stride, sweep.dilation, before))
         extents.append(length)
-    weights = _outputs_first(w, group)
-    return ops.conv_transpose(channels_last(x), weights, sweeps, extents, groups=group, zero_point=zero_point)
+    return sweeps, extents
 
 
-def _outputs_first(w: Value, group: int) -> Value:
+def outputs_first(w: Value, group: int) -> Value:
     """From [inputs, outputs of a group, *taps] to [outputs, *taps, inputs of a group]."""
     require(group > 0 and w.shape[0] % group == 0, f"{w.type} cannot be split into {group} groups")
     inputs, taps = w.shape[0] // group, w.shape[2:]

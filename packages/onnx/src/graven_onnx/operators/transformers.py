@@ -6,6 +6,7 @@ from typing import Literal
 
 import graven_ir as ir
 from graven_graph import GraphError, Value, ops, require
+from graven_graph.quantized import Quantized
 from graven_onnx.errors import require_supported
 from graven_onnx.items import Ints
 from graven_onnx.operators.activations import gelu, swish
@@ -14,7 +15,6 @@ from graven_onnx.operators.positions import positions
 from graven_onnx.operators.precision import in_float32
 from graven_onnx.operators.quantized.conversions import dequantize
 from graven_onnx.operators.quantized.dynamic import matmul_integer_to_float
-from graven_onnx.quantized import Quantized
 from graven_onnx.registry import MICROSOFT, operator
 
 

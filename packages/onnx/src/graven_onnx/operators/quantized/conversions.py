@@ -3,12 +3,12 @@
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Array, Map, Value, as_signed, as_unsigned, ops, require, with_extent
+from graven_graph import Array, Map, Value, as_signed, as_unsigned, ops, quantized, require, with_extent
+from graven_graph.quantized import Quantized, collapsed
 from graven_onnx.errors import require_supported
 from graven_onnx.items import is_unstorable
 from graven_onnx.operators.casts import cast
 from graven_onnx.operators.precision import widen
-from graven_onnx.quantized import Quantized, collapsed
 from graven_onnx.registry import MICROSOFT, operator
 from graven_runtime import DataType
 
@@ -61,9 +61,7 @@ def dequantize(
     scale, zero_point = (_spread(each, x.shape, axis, block_size) for each in (scale, zero_point))
     to = output_dtype or scale.dtype
     if not block_size and x.dtype.bits <= 32 and (numbers := _numbers(scale, zero_point)):
-        if x.dtype == ir.UINT8:
-            return Quantized(as_signed(x), numbers[0], np.asarray(numbers[1] - 128), to)
-        return Quantized(x, *numbers, to)
+        return quantized.dequantize(x, *numbers, to)
     x, zero_point, scale = (ops.cast(each, ir.FLOAT32) for each in (x, zero_point, scale))
     return ops.cast((x - zero_point) * scale, to)
 
@@ -95,12 +93,7 @@ def quantize(
         x = x.real
     real = precision or (ir.FLOAT32 if scale.dtype.is_integer else scale.dtype)
     steps = widen(ops.cast(x, real) / ops.cast(scale, real))
+    if to.is_integer:
+        return quantized.nearest_integers(steps, zero_point)
     offset = ops.cast(zero_point, steps.dtype)
-    if not to.is_integer:
-        return cast(ops.where(offset.eq(0), steps, steps + offset), to=to, saturate=saturate)
-    # A cast from a float saturates by itself, though only to whole bytes.
-    nearest = ops.apply("rint", steps)
-    if to.bits > 8:
-        return ops.cast(nearest + offset, to)
-    whole = ops.cast(ops.cast(nearest, ir.INT16), ir.INT32) + ops.cast(zero_point, ir.INT32)
-    return ops.cast(ops.cast(ops.clip(whole, *ir.type_limits(to)), ir.INT8), to)
+    return cast(ops.where(offset.eq(0), steps, steps + offset), to=to, saturate=saturate)

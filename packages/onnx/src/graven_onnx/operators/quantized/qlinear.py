@@ -4,12 +4,12 @@ from typing import Any, TypeAlias
 
 import graven_ir as ir
 from graven_graph import Value, ops, require
+from graven_graph.quantized import Quantized
 from graven_onnx.items import Ints, Item
 from graven_onnx.operators import activations
 from graven_onnx.operators.quantized.conversions import dequantize, quantize
 from graven_onnx.operators.quantized.products import conv_integer, matmul_integer, per_row
 from graven_onnx.operators.windows import Kernel, channels_first, channels_last, per_channel
-from graven_onnx.quantized import Quantized
 from graven_onnx.registry import MICROSOFT, built_in, operator
 
 Zero: TypeAlias = Value | None

@@ -1,24 +1,19 @@
-"""How the operators between quantised layers work on integers."""
+"""Binds the operators between quantised layers to the algebra of `graven_graph.quantized`."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-import graven_ir as ir
-from graven_graph import Array, Value, number_of, ops, with_extent
+from graven_graph import Value, number_of, quantized
+from graven_graph.quantized import Quantized
 from graven_onnx.items import Ints, Item
 from graven_onnx.operators import movement
 from graven_onnx.operators.pooling import Pool
+from graven_onnx.operators.quantized.products import with_channels_first, with_channels_last
 from graven_onnx.operators.windows import Kernel
-from graven_onnx.quantized import Quantized, collapsed
 from graven_onnx.registry import built_in, integer_rule
 
-_SUM_BITS = 22
-"""Two 8-bit terms, each scaled by this many bits, still fit int32."""
-_LARGEST_POOL = 2**22
 _SELECTING = (
     *("DepthToSpace", "Expand", "Flatten", "Reshape", "SpaceToDepth", "Squeeze", "Tile", "Unsqueeze"),
     *("Gather", "GatherElements", "GatherND", "Resize", "Slice", "Split", "Upsample"),
@@ -49,11 +44,7 @@ for _name in _SELECTING:
 
 @integer_rule("Transpose")
 def transpose(x: Quantized, *, perm: Ints | None = None) -> Quantized:
-    stored = movement.transpose(x.stored, perm=perm)
-    scale, zero_point = (
-        each.transpose(perm or None) if each.ndim else each for each in (x.scale, x.zero_point)
-    )
-    return replace(x, stored=stored, scale=scale, zero_point=zero_point)
+    return quantized.transpose(x, perm or None)
 
 
 @integer_rule("Pad")
@@ -67,111 +58,52 @@ def pad(
 
 @integer_rule("Concat")
 def concat(*parts: Quantized, axis: int) -> Quantized | None:
-    if not all(part.is_activation and part.stored.size for part in parts):
-        return None
-    stored = ops.concat([part.stored for part in parts], axis)
-    extents = [part.stored.shape[axis] for part in parts]
-
-    def joined(numbers: Sequence[Array]) -> Array:
-        shape = with_extent((1,) * stored.rank, axis % stored.rank, -1)
-        return collapsed(np.repeat(numbers, extents).reshape(shape))
-
-    return Quantized(
-        stored, joined([p.scale for p in parts]), joined([p.zero_point for p in parts]), parts[0].dtype
-    )
+    return quantized.concat(parts, axis)
 
 
 @integer_rule("Clip")
 def clip(x: Quantized, min: Value | float = -np.inf, max: Value | float = np.inf) -> Quantized | None:
     low, high = (number_of(bound) if isinstance(bound, Value) else bound for bound in (min, max))
-    if low is None or high is None or not low <= high:
-        return None
-    return replace(x, low=float(np.clip(x.low, low, high)), high=float(np.clip(x.high, low, high)))
+    return None if low is None or high is None else quantized.clip(x, low, high)
 
 
 @integer_rule("Relu")
 def relu(x: Quantized) -> Quantized | None:
-    return replace(x, stored=ops.clip(x.stored, int(x.zero_point), None)) if x.is_activation else clip(x, 0)
-
-
-def add_constant(x: Quantized, constant: Quantized | Value, sign: int = 1) -> Quantized | None:
-    """A constant joins the zero point, if it is small beside the tensor, as a bias is."""
-    value = constant.real if isinstance(constant, Quantized) else constant
-    fits = value.rank <= x.stored.rank and np.broadcast_shapes(value.shape, x.stored.shape) == x.stored.shape
-    if x.is_clipped or not value.is_constant or not fits or value.size > max(x.stored.shape, default=1):
-        return None
-    if isinstance(constant, Quantized) and not constant.is_clipped:
-        # In this order, a bias of the sum's own scale stays the same integers.
-        steps = (ops.constant_value(constant.stored) - constant.zero_point) * (constant.scale / x.scale)
-    else:
-        steps = ops.constant_value(ops.cast(value, ir.FLOAT64)) / x.scale
-    zero_point = np.asarray(x.zero_point - sign * steps)
-    if not np.isfinite(zero_point).all():
-        return None
-    shape = (1,) * (x.stored.rank - zero_point.ndim) + zero_point.shape
-    return replace(x, zero_point=collapsed(zero_point.reshape(shape)))
-
-
-def _sum(a: Quantized | Value, b: Quantized | Value, sign: int) -> Quantized | None:
-    if isinstance(a, Quantized) and isinstance(b, Quantized) and a.is_activation and b.is_activation:
-        unit = max(a.scale, b.scale, key=float) / (1 if a.scale == b.scale else 2**_SUM_BITS)
-        if unit < np.finfo(np.float32).tiny:
-            return None
-        left, right = (round(float(each.scale) / float(unit)) for each in (a, b))
-        total = ops.cast(a.stored, ir.INT32) * left + ops.cast(b.stored, ir.INT32) * (sign * right)
-        zero_point = a.zero_point * left + b.zero_point * sign * right
-        return Quantized(total, np.asarray(unit), np.asarray(zero_point), a.dtype)
-    result = add_constant(a, b, sign) if isinstance(a, Quantized) else None
-    return result or (add_constant(b, a) if isinstance(b, Quantized) and sign > 0 else None)
+    return quantized.relu(x)
 
 
 @integer_rule("Add")
 def add(a: Quantized | Value, b: Quantized | Value) -> Quantized | None:
-    return _sum(a, b, 1)
+    return quantized.add(a, b)
 
 
 @integer_rule("Sub")
 def subtract(a: Quantized | Value, b: Quantized | Value) -> Quantized | None:
-    return _sum(a, b, -1)
+    return quantized.subtract(a, b)
 
 
 @integer_rule("Mul")
 def multiply(a: Quantized, b: Quantized) -> Quantized | None:
-    if not (a.is_activation and b.is_activation):
-        return None
-    return Quantized(a.centered * b.centered, np.asarray(a.scale * b.scale), np.zeros(()), a.dtype)
-
-
-def _average(x: Quantized, total: Value, summed: Array, divisor: Array) -> Quantized:
-    scale, zero_point = x.scale / divisor.astype(np.float32), x.zero_point * summed
-    return Quantized(total, collapsed(np.asarray(scale)), collapsed(np.asarray(zero_point)), x.dtype)
+    return quantized.multiply(a, b)
 
 
 @integer_rule("AveragePool")
 def average_pool(
     x: Quantized, *, ceil_mode: bool = False, count_include_pad: bool = False, kernel: Kernel
 ) -> Quantized | None:
-    if not x.is_activation:
-        return None
     pool = Pool(x.stored.shape[2:], kernel, ceil_mode)
-    return _average(
-        x, pool.combine("add", x.stored), pool.sizes(False), np.maximum(pool.sizes(count_include_pad), 1)
-    )
+    divisors = np.moveaxis(np.maximum(pool.sizes(count_include_pad), 1), 1, -1)
+    y = quantized.average_pool(with_channels_last(x), pool.sweeps, divisors)
+    return y and with_channels_first(y)
 
 
 @integer_rule("ReduceMean")
 def reduce_mean(
     x: Quantized, axes: Ints | None = None, *, keepdims: bool = True, noop_with_empty_axes: bool = False
 ) -> Quantized | None:
-    listed = ops.axes_of(axes or ([] if noop_with_empty_axes else None), x.stored.rank)
-    count = np.asarray(math.prod(x.stored.shape[axis] for axis in listed))
-    if not x.is_activation or not 0 < count <= _LARGEST_POOL:
-        return None
-    return _average(
-        x, ops.reduce("add", ops.cast(x.stored, ir.INT32), listed, keepdims=keepdims), count, count
-    )
+    return quantized.mean(x, axes or ([] if noop_with_empty_axes else None), keepdims=keepdims)
 
 
 @integer_rule("GlobalAveragePool")
 def global_average_pool(x: Quantized) -> Quantized | None:
-    return reduce_mean(x, range(2, x.stored.rank), noop_with_empty_axes=True)
+    return quantized.mean(x, range(2, x.stored.rank))

@@ -7,9 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import graven_ir as ir
-from graven_graph import Array, Concat, Rounding, Value, centered, named, ops, rescale, saturate
+from graven_graph import ops
+from graven_graph.primitives import Concat
+from graven_graph.quantization import Rounding, as_signed, centered, rescale, saturate
+from graven_graph.value import Array, Value, named
 from graven_runtime import DataType
 
 _FRACTION_BITS = 14
@@ -24,9 +28,9 @@ def collapsed(numbers: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
-    """`clip((stored - zero_point) * scale, low, high)`, as DequantizeLinear and the integer rules give it.
+    """`clip((stored - zero_point) * scale, low, high)`, as a tensor of `dtype`.
 
-    An operator without an integer rule reads `real`. QuantizeLinear goes from integers to integers, and so
+    An operation that has no integer form reads `real`. `requantized` goes from integers to integers, and so
     rounds only once. The scale is float32, in which runtimes multiply scales. The zero point is float64,
     since it also holds any constant that was added. Both have rank 0 or the tensor's rank.
     """
@@ -43,6 +47,10 @@ class Quantized:
         """Whether one scale and one zero point serve the whole tensor."""
         return self.scale.ndim == self.zero_point.ndim == 0
 
+    def varies_only_along(self, axis: int) -> bool:
+        """Whether the scale and the zero point are the same along every other axis."""
+        return all(each.size == 1 or each.size == each.shape[axis] for each in (self.scale, self.zero_point))
+
     @property
     def is_clipped(self) -> bool:
         return self.low > -np.inf or self.high < np.inf
@@ -56,6 +64,7 @@ class Quantized:
 
     @property
     def is_activation(self) -> bool:
+        """Whether it is int8 with one scale and one zero point, as a layer takes and gives."""
         return self.is_uniform and self.is_narrow and self.stored.dtype == ir.INT8
 
     @cached_property
@@ -116,3 +125,23 @@ class Quantized:
         steps = 2**_FRACTION_BITS
         stored = ops.cast(self.stored, ir.INT32) << _FRACTION_BITS
         return replace(self, stored=stored, scale=self.scale / steps, zero_point=self.zero_point * steps)
+
+
+def dequantize(
+    stored: Value, scale: ArrayLike, zero_point: ArrayLike, to: DataType = ir.FLOAT32
+) -> Quantized:
+    """The real tensor that integers stand for. uint8 becomes int8, so that the int8 kernels serve it too."""
+    scales, zero_points = np.asarray(scale, np.float32), np.asarray(zero_point, np.float64)
+    if stored.dtype == ir.UINT8:
+        stored, zero_points = as_signed(stored), np.asarray(zero_points - 128)
+    return Quantized(stored, collapsed(scales), collapsed(zero_points), to)
+
+
+def nearest_integers(steps: Value, zero_point: Value) -> Value:
+    """Quantises floats that are divided by the scale already, to the zero point's type. Ties go to even."""
+    to, nearest = zero_point.dtype, ops.apply("rint", steps)
+    # A cast from a float saturates by itself, though only to whole bytes.
+    if to.bits > 8:
+        return ops.cast(nearest + ops.cast(zero_point, steps.dtype), to)
+    whole = ops.cast(ops.cast(nearest, ir.INT16), ir.INT32) + ops.cast(zero_point, ir.INT32)
+    return ops.cast(ops.cast(ops.clip(whole, *ir.type_limits(to)), ir.INT8), to)

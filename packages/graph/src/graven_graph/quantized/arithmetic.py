@@ -1,0 +1,110 @@
+"""Elementwise arithmetic and averages of quantised tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+import graven_ir as ir
+from graven_graph import ops
+from graven_graph.quantized.tensor import Quantized, collapsed
+from graven_graph.sweep import Sweep
+from graven_graph.value import Array, Value
+
+_SUM_BITS = 22
+"""Two 8-bit terms, each scaled by this many bits, still fit int32."""
+_LARGEST_POOL = 2**22
+
+
+def clip(x: Quantized, low: float = -np.inf, high: float = np.inf) -> Quantized | None:
+    """The bounds wait for the requantisation, which clips anyway."""
+    if not low <= high:
+        return None
+    return replace(x, low=float(np.clip(x.low, low, high)), high=float(np.clip(x.high, low, high)))
+
+
+def relu(x: Quantized) -> Quantized | None:
+    return replace(x, stored=ops.clip(x.stored, int(x.zero_point), None)) if x.is_activation else clip(x, 0)
+
+
+def scaled(x: Quantized, factor: float) -> Quantized | None:
+    """The tensor times a number, which joins its scale."""
+    if x.is_clipped or not 0 < factor < np.inf:
+        return None
+    return replace(x, scale=np.asarray(x.scale * np.float32(factor)))
+
+
+def add(a: Quantized | Value, b: Quantized | Value) -> Quantized | None:
+    return _sum(a, b, 1)
+
+
+def subtract(a: Quantized | Value, b: Quantized | Value) -> Quantized | None:
+    return _sum(a, b, -1)
+
+
+def _sum(a: Quantized | Value, b: Quantized | Value, sign: int) -> Quantized | None:
+    if isinstance(a, Quantized) and isinstance(b, Quantized) and a.is_activation and b.is_activation:
+        return _sum_of_activations(a, b, sign)
+    result = add_constant(a, b, sign) if isinstance(a, Quantized) else None
+    return result or (add_constant(b, a) if isinstance(b, Quantized) and sign > 0 else None)
+
+
+def _sum_of_activations(a: Quantized, b: Quantized, sign: int) -> Quantized | None:
+    """Both are multiplied onto one fine scale, of which the larger of theirs is an exact multiple."""
+    unit = max(a.scale, b.scale, key=float) / (1 if a.scale == b.scale else 2**_SUM_BITS)
+    if unit < np.finfo(np.float32).tiny:
+        return None
+    left, right = (round(float(each.scale) / float(unit)) for each in (a, b))
+    total = ops.cast(a.stored, ir.INT32) * left + ops.cast(b.stored, ir.INT32) * (sign * right)
+    zero_point = a.zero_point * left + b.zero_point * sign * right
+    return Quantized(total, np.asarray(unit), np.asarray(zero_point), a.dtype)
+
+
+def add_constant(x: Quantized, constant: Quantized | Value, sign: int = 1) -> Quantized | None:
+    """A constant joins the zero point, if it is small beside the tensor, as a bias is."""
+    value = constant.real if isinstance(constant, Quantized) else constant
+    fits = value.rank <= x.stored.rank and np.broadcast_shapes(value.shape, x.stored.shape) == x.stored.shape
+    if x.is_clipped or not value.is_constant or not fits or value.size > max(x.stored.shape, default=1):
+        return None
+    if isinstance(constant, Quantized) and not constant.is_clipped:
+        # In this order, a bias of the sum's own scale stays the same integers.
+        steps = (ops.constant_value(constant.stored) - constant.zero_point) * (constant.scale / x.scale)
+    else:
+        steps = ops.constant_value(ops.cast(value, ir.FLOAT64)) / x.scale
+    zero_point = np.asarray(x.zero_point - sign * steps)
+    if not np.isfinite(zero_point).all():
+        return None
+    shape = (1,) * (x.stored.rank - zero_point.ndim) + zero_point.shape
+    return replace(x, zero_point=collapsed(zero_point.reshape(shape)))
+
+
+def multiply(a: Quantized, b: Quantized) -> Quantized | None:
+    if not (a.is_activation and b.is_activation):
+        return None
+    return Quantized(a.centered * b.centered, np.asarray(a.scale * b.scale), np.zeros(()), a.dtype)
+
+
+def mean(x: Quantized, axes: int | Iterable[int] | None = None, *, keepdims: bool = True) -> Quantized | None:
+    listed = ops.axes_of(axes, x.stored.rank)
+    count = np.asarray(math.prod(x.stored.shape[axis] for axis in listed))
+    if not x.is_activation or not 0 < count <= _LARGEST_POOL:
+        return None
+    total = ops.reduce("add", ops.cast(x.stored, ir.INT32), listed, keepdims=keepdims)
+    return _average(x, total, count, count)
+
+
+def average_pool(x: Quantized, sweeps: Sequence[Sweep], divisors: Array) -> Quantized | None:
+    """Each window's sum over its divisor. The divisors broadcast against the result, and have its rank."""
+    if not x.is_activation or math.prod(sweep.taps for sweep in sweeps) > _LARGEST_POOL:
+        return None
+    terms = ops.constant_value(ops.window_sizes(sweeps, x.stored.shape[1:-1], ir.INT32))
+    return _average(x, ops.window("add", x.stored, sweeps), terms, divisors)
+
+
+def _average(x: Quantized, total: Value, terms: Array, divisor: Array) -> Quantized:
+    """The divisor joins the scale. The total holds the zero point once for each of its terms."""
+    scale, zero_point = x.scale / divisor.astype(np.float32), x.zero_point * terms
+    return Quantized(total, collapsed(np.asarray(scale)), collapsed(np.asarray(zero_point)), x.dtype)

@@ -1,0 +1,104 @@
+"""Convolutions and matrix products of 8-bit integers, summed in int32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+import graven_ir as ir
+from graven_graph import ops
+from graven_graph.canonical import number_of
+from graven_graph.errors import require
+from graven_graph.quantization import as_signed, integer_conv
+from graven_graph.quantized.arithmetic import add_constant
+from graven_graph.quantized.tensor import Quantized
+from graven_graph.sweep import Sweep
+from graven_graph.value import Value
+
+_LONGEST_SUM = 2**30 // 255**2
+"""So many products leave half of int32 to the bias."""
+
+
+def conv(x: Quantized, weights: Quantized, sweeps: Sequence[Sweep], *, groups: int = 1) -> Quantized | None:
+    """As `ops.conv`. The weights may have a scale for each output."""
+    if not _fits(x, weights, 0, math.prod(weights.stored.shape[1:])):
+        return None
+    total = centered_conv(x.stored, _zero_points(x), weights.stored, _zero_points(weights), sweeps, groups)
+    return _product(total, x, weights)
+
+
+def conv_transpose(
+    x: Quantized, weights: Quantized, sweeps: Sequence[Sweep], extents: Sequence[int], *, groups: int = 1
+) -> Quantized | None:
+    """As `ops.conv_transpose`. The weights may have a scale for each output."""
+    if not _fits(x, weights, 0, math.prod(weights.stored.shape[1:])):
+        return None
+    centered = weights.stored
+    if centered.dtype != ir.INT8 or weights.zero_point.any():
+        centered = ops.cast(centered, ir.INT16) - weights.zero_point
+    zero_point = int(x.zero_point)
+    total = ops.conv_transpose(x.stored, centered, sweeps, extents, groups=groups, zero_point=zero_point)
+    return _product(total, x, weights)
+
+
+def matmul(a: Quantized, b: Quantized) -> Quantized | None:
+    """As `ops.matmul`. `b` may have a scale for each column."""
+    if min(a.stored.rank, b.stored.rank) < 2 or not _fits(a, b, b.stored.rank - 1, a.stored.shape[-1]):
+        return None
+    return _product(centered_matmul(a.stored, _zero_points(a), b.stored, _zero_points(b)), a, b)
+
+
+def with_bias(product: Quantized, bias: Quantized | Value | None) -> Quantized | Value:
+    """The sum is a float tensor if the bias cannot join the product's zero point."""
+    if bias is None:
+        return product
+    return add_constant(product, bias) or product.real + (bias.real if isinstance(bias, Quantized) else bias)
+
+
+def _fits(x: Quantized, weights: Quantized, output_axis: int, depth: int) -> bool:
+    """Whether the scales can be taken out of the sums, and those cannot overflow."""
+    is_separable = weights.varies_only_along(output_axis)
+    return x.is_activation and weights.is_narrow and is_separable and depth <= _LONGEST_SUM
+
+
+def _zero_points(x: Quantized) -> Value:
+    return ops.constant(x.zero_point.ravel(), ir.INT16)
+
+
+def _product(total: Value, x: Quantized, weights: Quantized) -> Quantized:
+    shape = [*[1] * (total.rank - 1), -1] if weights.scale.ndim else []
+    return Quantized(total, np.asarray(x.scale * weights.scale.reshape(shape)), np.zeros(()), x.dtype)
+
+
+def centered_conv(
+    x: Value, x_zero: Value, w: Value, w_zero: Value, sweeps: Sequence[Sweep], groups: int = 1
+) -> Value:
+    """`conv(x - x_zero, w - w_zero)` of integers. `w_zero` may differ by output. None need be constant."""
+    require(x_zero.size == 1 and w_zero.size in (1, w.shape[0]), "its zero points do not fit")
+    x_zero, w_zero = ops.reshape(x_zero, ()), ops.reshape(w_zero, (-1, *[1] * (w.rank - 1)))
+    if not (w.is_constant and w_zero.is_constant):
+        return ops.conv(_centered(x, x_zero), _centered(w, w_zero), sweeps, groups=groups)
+    offsets = ops.constant_value(w_zero)
+    if (number := number_of(x_zero)) is not None:
+        return integer_conv(x, int(number), w, offsets, None, sweeps, groups=groups)
+    # A zero point that is only known at run time is taken off the sums, which keeps the operands 8-bit.
+    x, x_zero = (as_signed(each) if x.dtype == ir.UINT8 else each for each in (x, x_zero))
+    padded = ops.pad(x, [0, *(s.before for s in sweeps), 0], [0, *(s.after for s in sweeps), 0], x_zero)
+    bare = [Sweep(sweep.taps, sweep.stride, sweep.dilation) for sweep in sweeps]
+    sums = ops.reduce("add", ops.cast(_centered(w, w_zero), ir.INT32), range(1, w.rank), keepdims=False)
+    return integer_conv(padded, 0, w, offsets, None, bare, groups=groups) - ops.cast(x_zero, ir.INT32) * sums
+
+
+def centered_matmul(a: Value, a_zero: Value, b: Value, b_zero: Value) -> Value:
+    """`matmul(a - a_zero, b - b_zero)` of integers. Each zero point broadcasts against its matrix."""
+    if not (b.is_constant and b.rank == 2 and a.rank and a_zero.size == 1):
+        return ops.matmul(_centered(a, a_zero), _centered(b, b_zero))
+    rows = ops.reshape(a, (1, 1, math.prod(a.shape[:-1]), a.shape[-1]))
+    total = centered_conv(rows, a_zero, ops.transpose(b)[:, None, None], b_zero, [Sweep()] * 2)
+    return ops.reshape(total, (*a.shape[:-1], b.shape[1]))
+
+
+def _centered(x: Value, zero_point: Value) -> Value:
+    return ops.cast(x, ir.INT16) - ops.cast(zero_point, ir.INT16)
