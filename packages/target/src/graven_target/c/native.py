@@ -3,6 +3,7 @@
 import platform
 import re
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -53,5 +54,6 @@ def _linux_flags() -> list[str]:
 
 def _numpy_extensions() -> list[str]:
     """The processor's extensions that NumPy has code for, which leaves out AVX-VNNI."""
-    extensions = np.show_config(mode="dicts").get("SIMD Extensions", {})
+    report: Mapping[str, Any] = np.show_config(mode="dicts")
+    extensions = report.get("SIMD Extensions", {})
     return [name.lower() for group in ("baseline", "found") for name in extensions.get(group, ())]
