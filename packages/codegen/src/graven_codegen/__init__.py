@@ -13,6 +13,7 @@ from graven_codegen.header_layout import (
     header_file,
     initialiser,
     join_sections,
+    segment_macro,
     shape_macros,
 )
 from graven_codegen.identifiers import Namespace, c_comment, c_identifier, c_string
@@ -52,6 +53,7 @@ __all__ = [
     "print_c",
     "print_header",
     "qualified",
+    "segment_macro",
     "shape_macros",
     "spelling",
     "target_guard",

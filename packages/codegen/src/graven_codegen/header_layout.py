@@ -52,3 +52,8 @@ def shape_macros(prefix: str, shape: Sequence[int], count: int, size: int) -> li
         define(f"{prefix}_COUNT", count),
         define(f"{prefix}_BYTES", size),
     ]
+
+
+def segment_macro(name: str, segment: str) -> str:
+    """Defines a string to put before a section's name. Mach-O needs the segment there, and others nothing."""
+    return f'#if defined(__APPLE__)\n#define {name} "{segment},"\n#else\n#define {name} ""\n#endif'

@@ -7,7 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graven_codegen.entry_points import EntryPoints
 from graven_codegen.header import run_parameters
-from graven_codegen.header_layout import banner, define, function_text, header_file, join_sections
+from graven_codegen.header_layout import (
+    banner,
+    define,
+    function_text,
+    header_file,
+    join_sections,
+    segment_macro,
+)
 from graven_codegen.identifiers import c_identifier
 
 _TWO_NAMES = """\
@@ -99,7 +106,11 @@ def _struct(name: str, members: Sequence[Sequence[str]]) -> str:
 
 def _workspace(entry: EntryPoints, section: str | None) -> str:
     size, alignment = entry.macro("workspace_bytes"), entry.macro("workspace_align")
-    attribute = f'__attribute__((section("{section}")))\n' if section else ""
+    attribute = ""
+    if section:
+        attribute = (
+            f'{segment_macro("GV_SEGMENT", "__DATA")}\n__attribute__((section(GV_SEGMENT "{section}")))\n'
+        )
     return (
         "/* Aligned by hand, since C99 has no way to ask for it. */\n"
         f"{attribute}static unsigned char gv_memory[{size} + {alignment} - 1];\n"

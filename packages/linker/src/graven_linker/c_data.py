@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graven_codegen import banner, c_literal, c_string, define, join_sections
+from graven_codegen import banner, c_literal, c_string, define, join_sections, segment_macro
 from graven_linker.declarations import array_declarator, initialised_member
 from graven_linker.layout import Linked, StoredArray
 from graven_linker.options import Storage
@@ -59,7 +59,10 @@ def byte_order_guard(linked: Linked, *, checked_at_run_time: bool = False) -> st
 def _placement_macro(linked: Linked) -> str:
     macro, section = f"{linked.name.upper()}_PLACE", f"{linked.name.upper()}_SECTION_"
     scopes = dict.fromkeys(array.scope for array in linked.arrays if array.scope)
-    attributes = {scope.name: f'section("{scope.section}"),' if scope.section else "" for scope in scopes}
+    segment = f"{linked.name.upper()}_SEGMENT"
+    attributes = {
+        scope.name: f'section({segment} "{scope.section}"),' if scope.section else "" for scope in scopes
+    }
     is_optional = linked.target.features.guard is None and not any(attributes.values())
     head, placed = f"{macro}(scope, alignment)", f"{section}##scope aligned(alignment)"
     missing = f"#error {c_string(f'define {head} for this compiler')}"
@@ -68,6 +71,7 @@ def _placement_macro(linked: Linked) -> str:
             "/* Goes before each array, to put it in its section and align it. You may define your own. */",
             f"#ifndef {macro}",
             "#if defined(__GNUC__)",
+            *([segment_macro(segment, "__TEXT")] if any(attributes.values()) else []),
             *(define(section + name, text).rstrip() for name, text in ({"DEFAULT": ""} | attributes).items()),
             IF_ARRAYS_ARE_ALIGNED,
             define(head, f"__attribute__(({placed}, aligned(16)))"),
