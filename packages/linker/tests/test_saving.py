@@ -160,3 +160,42 @@ def test_only_a_few_tensors_are_in_memory_at_a_time(tmp_path, storage, path):
         assert tracemalloc.get_traced_memory()[1] < 4 * size
     finally:
         tracemalloc.stop()
+
+
+def test_an_empty_path_is_not_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(OutputError, match="empty"):
+        library().save("")
+    assert snapshot(tmp_path) == {}
+
+
+STALLED_WRITER = """
+import sys
+import numpy as np
+from graven_linker import embed
+
+def stall():
+    yield b"half"
+    print("writing", flush=True)
+    sys.stdin.read()
+
+embed("slow", {"a": np.arange(3)}).with_files({"z.txt": stall}).save(sys.argv[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows locks no folders")
+@pytest.mark.parametrize("path", [".", "slow.tar"])
+def test_a_draft_is_removed_once_its_process_is_dead(tmp_path, path):
+    (tmp_path / ".graven-settings").mkdir()
+    (tmp_path / ".graven-settings/mine.txt").write_text("mine")
+    command = [sys.executable, "-c", STALLED_WRITER, tmp_path / path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.readline() == b"writing\n"
+        drafts = set(tmp_path.glob(".graven-*"))
+        library().save(tmp_path)
+        assert len(drafts) == 2 and set(tmp_path.glob(".graven-*")) == drafts
+        writer.kill()
+        writer.wait()
+    library().save(tmp_path)
+    assert [path.read_text() for path in tmp_path.glob(".graven-*/*")] == ["mine"]
+    assert len(list(tmp_path.glob(".graven-*"))) == 1

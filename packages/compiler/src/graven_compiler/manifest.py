@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from graven_compiler.memory.allocations import Allocation, Role
 from graven_compiler.memory.packing import live_bytes
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.steps import Choose, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_graph import Constant
+from graven_linker import BufferEntry, LayerEntry
 
 
-def describe_layers(program: Program) -> list[dict[str, Any]]:
+def describe_layers(program: Program) -> list[LayerEntry]:
     """In the order of the numbers that the layer hooks receive."""
     spans = program.lifetimes.spans
     live = live_bytes({each: span for each, span in spans.items() if each.role is Role.TEMPORARY})
@@ -45,21 +45,27 @@ def _runs(steps: Iterable[Step], times: int = 1) -> Iterator[tuple[KernelCall | 
                 yield from _runs(step.body, times * step.counted_trips)
 
 
-def describe_buffers(program: Program) -> list[dict[str, Any]]:
+def describe_buffers(program: Program) -> list[BufferEntry]:
     """Each piece of the workspace and the pools, with the first and last layer during which it is live."""
     times = list(program.lifetimes.calls.values())
     last_layer = max(len(times) - 1, 0)
-    buffers = []
+    buffers: list[BufferEntry] = []
     for allocation, offset in (placed for pool in program.plan.pools for placed in pool.offsets.items()):
         first, last = 0, last_layer
         if allocation.role is Role.TEMPORARY:
             span = program.lifetimes.spans[allocation]
             first = min(bisect_left(times, span.first), last_layer)
             last = max(bisect_right(times, span.last) - 1, first)
-        kind = _kind_of(allocation)
-        extent = {"offset": offset, "bytes": allocation.bytes, "first_layer": first, "last_layer": last}
         buffers.append(
-            {"name": allocation.name, "kind": kind, "scope": allocation.device.memory_scope, **extent}
+            {
+                "name": allocation.name,
+                "kind": _kind_of(allocation),
+                "scope": allocation.device.memory_scope,
+                "offset": offset,
+                "bytes": allocation.bytes,
+                "first_layer": first,
+                "last_layer": last,
+            }
         )
     return buffers
 

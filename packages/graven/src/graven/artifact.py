@@ -7,17 +7,16 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from numpy.typing import ArrayLike
 
 from graven.running.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
 from graven.running.ports import Array, LibraryPort, conform_step
-from graven_linker import Library
+from graven_linker import Library, Manifest
 from graven_target import Target
 from graven_toolchain import Argument, BuildOptions, Harness, Hooks, runs_on_host
 
@@ -34,7 +33,7 @@ class Artifact:
         return self.library.name
 
     @property
-    def manifest(self) -> Mapping[str, Any]:
+    def manifest(self) -> Manifest:
         """What `N.json` will hold, apart from the digests of the files."""
         return self.library.manifest
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import logging
 import os
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Unpack
 
 from graven.artifact import Artifact
+from graven.errors import OptionError
 from graven.files.dumps import Dumper
-from graven.files.models import read_model
+from graven.files.models import model_format, read_model
+from graven.files.sources import SourceFile
 from graven.options import Options, check_names, compile_options, dumped_passes, import_options
 from graven.packaging import PackageFormat, package
 from graven_codegen import check_library_name, library_name
@@ -44,21 +47,43 @@ class Request:
     @classmethod
     def parse(cls, path: str | os.PathLike[str], target: TargetLike, given: Options) -> Request:
         options = check_names(given)
+        if not os.fspath(path):
+            raise OptionError("the model's path is empty; name a .tflite or .onnx file")
         name = check_library_name(options["name"]) if "name" in options else library_name(Path(path).stem)
         settings = import_options(options), compile_options(options), dumped_passes(options)
         return cls(
             Path(path), name, Target.parse(target), *settings, PackageFormat.parse(options.get("package"))
         )
 
+    @cached_property
+    def _source(self) -> SourceFile:
+        # This refuses a folder or a pipe by name, before all of it is read.
+        model_format(self.path)
+        return SourceFile.read(self.path)
+
     def read(self) -> Model:
-        return read_model(self.path, self.importing)
+        return read_model(self._source.path, self.importing)
 
     def compile(self, model: Model) -> Artifact:
         _log.info("compiling %s for %s", self.name, self.target.name)
         dumper = Dumper(self.dumped_passes, model.outline)
-        options = replace(self.compiling, observe=dumper.observe)
+        data_files = [SourceFile.read(path) for path in model.data_files]
+        link = replace(self.compiling.link, model_sha256=self._source.sha256)
+        options = replace(self.compiling, observe=dumper.observe, link=link)
         library = compile_graph(model.graph, self.name, self.target, options, model.outline)
         dumper.check_complete()
+        for source in (self._source, *data_files):
+            source.check_unchanged()
+        if data_files:
+            library = library.with_manifest(
+                external_data_sha256={self._label(each.path): each.sha256 for each in data_files}
+            )
         return Artifact(
             package(library.with_files(dumper.files), self.target, self.package_format), self.target
         )
+
+    def _label(self, data_file: Path) -> str:
+        """The file's path as the model names it, so that the manifest is the same in any folder."""
+        folders = self.path.parent.resolve(), self.path.resolve().parent
+        inside = (data_file.relative_to(each) for each in folders if data_file.is_relative_to(each))
+        return next(inside, Path(data_file.name)).as_posix()

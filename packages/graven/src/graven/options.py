@@ -7,6 +7,7 @@ import operator
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 
@@ -75,8 +76,15 @@ def import_options(options: Options) -> ImportOptions:
 
 def compile_options(options: Options) -> CompileOptions:
     budget = options.get("ram_budget")
+    optimize = choice("optimize", options.get("optimize", "speed"), tuple(Optimize))
+    link = LinkOptions.parse(
+        storage=options.get("storage", "auto"),
+        interface=options.get("interface", "plain"),
+        scopes=options.get("scope", ()),
+        pins=options.get("pin", ()),
+    )
     return CompileOptions(
-        optimize=choice("optimize", options.get("optimize", "speed"), tuple(Optimize)),
+        optimize=optimize,
         ram_budget=None if budget is None else parse_size(str(budget)),
         datatypes=Datatypes(
             weights=options.get("weights"),
@@ -84,12 +92,7 @@ def compile_options(options: Options) -> CompileOptions:
             accumulate=options.get("accumulate"),
             keep_float=options.get("keep_float", ()),
         ),
-        link=LinkOptions.parse(
-            storage=options.get("storage", "auto"),
-            interface=options.get("interface", "plain"),
-            scopes=options.get("scope", ()),
-            pins=options.get("pin", ()),
-        ),
+        link=replace(link, optimization="-Os" if optimize is Optimize.SIZE else "-O2"),
     )
 
 

@@ -10,9 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from graven_linker.drafts import draft_folder
 from graven_linker.errors import OutputError
 from graven_linker.files import Contents, json_text, write_files
-from graven_linker.folder import GENERATOR, draft_folder
+from graven_linker.manifest_types import Manifest
+from graven_linker.origin import GENERATOR
 from graven_linker.parameter import Parameter
 from graven_runtime import Tensor, save_params
 from graven_target import Target
@@ -24,7 +26,7 @@ _EXPORT_TIME = "1970-01-01 00:00:00Z"
 
 
 def save_archive(
-    path: Path, files: Mapping[str, Contents], manifest: Mapping[str, Any], parameters: Sequence[Parameter]
+    path: Path, files: Mapping[str, Contents], manifest: Manifest, parameters: Sequence[Parameter]
 ) -> None:
     if os.path.lexists(path) and not _is_ours(path):
         raise OutputError(f"{path} is not an archive as Graven wrote it; move it, or choose another path")
@@ -34,16 +36,17 @@ def save_archive(
     members = sorted([*contents, _METADATA, tensors])
     contents[_METADATA] = json_text(_metadata(manifest) | {"members": members})
     with draft_folder(final.parent) as draft:
-        write_files(draft, contents)
-        (draft / tensors).parent.mkdir(exist_ok=True)
-        save_params(draft / tensors, _Tensors(parameters))
-        with tarfile.open(draft / ".tar", "x") as archive:
+        tree, packed = draft / "new", draft / "new.tar"
+        write_files(tree, contents)
+        (tree / tensors).parent.mkdir(exist_ok=True)
+        save_params(tree / tensors, _Tensors(parameters))
+        with tarfile.open(packed, "x") as archive:
             for member in members:
                 header = tarfile.TarInfo(f"./{member}")
-                header.size = (draft / member).stat().st_size
-                with (draft / member).open("rb") as file:
+                header.size = (tree / member).stat().st_size
+                with (tree / member).open("rb") as file:
                     archive.addfile(header, file)
-        (draft / ".tar").replace(final)
+        packed.replace(final)
 
 
 def _is_ours(path: Path) -> bool:
@@ -71,19 +74,18 @@ def _arrange(name: str, files: Mapping[str, Contents]) -> dict[str, Contents]:
     return {paths.get(file, file): contents for file, contents in files.items() if file not in build_files}
 
 
-def _metadata(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def _metadata(manifest: Manifest) -> dict[str, Any]:
+    ports = {"inputs": manifest["inputs"], "outputs": manifest["outputs"]}
     tensors = {
-        role: {
-            tensor["name"]: {"dtype": tensor["dtype"], "size": tensor["bytes"]} for tensor in manifest[role]
-        }
-        for role in ("inputs", "outputs")
+        role: {port["name"]: {"dtype": port["dtype"], "size": port["bytes"]} for port in ports[role]}
+        for role in ports
     }
     main = {
         "device": 1,
         "workspace_size_bytes": manifest["workspace_bytes"]
         + sum(pool["bytes"] for pool in manifest["pools"]),
         "constants_size_bytes": manifest["parameter_bytes"],
-        "io_size_bytes": sum(tensor["bytes"] for role in tensors for tensor in manifest[role]),
+        "io_size_bytes": sum(port["bytes"] for role in ports for port in ports[role]),
         **tensors,
     }
     module = {

@@ -12,6 +12,7 @@ from string import Template
 from graven_codegen import BLOB_ERRORS, banner, c_comment, define, initialiser, join_sections
 from graven_linker.c_data import byte_order_guard
 from graven_linker.layout import Linked, StoredArray, align_up
+from graven_linker.manifest_types import BlobEntry
 
 BLOB_FORMAT = 1
 _MAGIC = b"GRVB"
@@ -64,7 +65,7 @@ class Blob:
             yield from array.parameter.raw_chunks(self._linked.byte_order)
             end = array.offset + array.bytes
 
-    def manifest_entry(self) -> dict[str, object]:
+    def manifest_entry(self) -> BlobEntry:
         return {
             "file": self.file_name,
             "format": BLOB_FORMAT,

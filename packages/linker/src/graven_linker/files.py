@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from graven_linker.errors import OutputError
 
@@ -41,5 +41,5 @@ def write_files(folder: Path, files: Mapping[str, Contents]) -> dict[str, str]:
     return digests
 
 
-def json_text(value: Mapping[str, Any]) -> str:
+def json_text(value: Mapping[str, object]) -> str:
     return json.dumps(value, indent=2) + "\n"

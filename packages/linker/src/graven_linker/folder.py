@@ -8,19 +8,18 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
+from graven_linker.drafts import draft_folder, make_folder, remove_empty
 from graven_linker.errors import OutputError
 from graven_linker.files import Contents, json_text, stays_inside, write_files
+from graven_linker.manifest_types import Manifest
+from graven_linker.origin import GENERATOR
 
-GENERATOR = "graven"
 
-
-def save_folder(folder: Path, name: str, files: Mapping[str, Contents], manifest: Mapping[str, Any]) -> None:
+def save_folder(folder: Path, name: str, files: Mapping[str, Contents], manifest: Manifest) -> None:
     if folder.exists() and not folder.is_dir():
         raise OutputError(f"{folder} is a file; name a folder, or an archive that ends in .tar")
     manifest_name = f"{name}.json"
@@ -33,17 +32,7 @@ def save_folder(folder: Path, name: str, files: Mapping[str, Contents], manifest
         leaving = [*sorted({*earlier, *digests}), manifest_name]
         _exchange(folder, draft, leaving, arriving=[manifest_name, *digests])
     for stale in earlier.keys() - digests.keys():
-        _remove_empty(folder / parent for parent in Path(stale).parents[:-1])
-
-
-@contextmanager
-def draft_folder(folder: Path) -> Iterator[Path]:
-    """A temporary folder inside another, so on the same disk. A failure leaves no new folder behind."""
-    with ExitStack() as undo:
-        _make_folder(folder, undo)
-        with tempfile.TemporaryDirectory(prefix=".graven-", dir=folder) as draft:
-            yield Path(draft)
-        undo.pop_all()
+        remove_empty(folder / parent for parent in Path(stale).parents[:-1])
 
 
 def _earlier_files(manifest: Path) -> dict[str, str]:
@@ -90,7 +79,7 @@ def _exchange(folder: Path, draft: Path, leaving: Iterable[str], arriving: Itera
             if os.path.lexists(folder / name):
                 _move(folder / name, draft / f"old{index}", undo)
         for name in arriving:
-            _make_folder((folder / name).parent, undo)
+            make_folder((folder / name).parent, undo)
             _move(draft / "new" / name, folder / name, undo)
         undo.pop_all()
 
@@ -103,14 +92,3 @@ def _move(source: Path, destination: Path, undo: ExitStack) -> None:
     # The undoing comes first, because Ctrl-C can strike between any two steps.
     undo.callback(move_back)
     source.replace(destination)
-
-
-def _make_folder(folder: Path, undo: ExitStack) -> None:
-    undo.callback(_remove_empty, [path for path in (folder, *folder.parents) if not os.path.lexists(path)])
-    folder.mkdir(parents=True, exist_ok=True)
-
-
-def _remove_empty(folders: Iterable[Path]) -> None:
-    for folder in folders:
-        with suppress(OSError):
-            folder.rmdir()

@@ -6,14 +6,15 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from graven_linker.archive import save_archive
-from graven_linker.build_files import Build
+from graven_linker.build_files import TUNING_FLAGS, Build
 from graven_linker.errors import OutputError
 from graven_linker.files import Contents, pieces
 from graven_linker.folder import save_folder
 from graven_linker.incbin import DATA_SUFFIX
+from graven_linker.manifest_types import Manifest, ManifestAdditions
 from graven_linker.parameter import Parameter
 from graven_target import Target
 
@@ -24,7 +25,7 @@ class Library:
 
     name: str
     files: Mapping[str, Contents]
-    manifest: Mapping[str, Any]
+    manifest: Manifest
     parameters: tuple[Parameter, ...] = ()
 
     @property
@@ -37,8 +38,10 @@ class Library:
         sources = tuple(sorted(file for file in self.files if file.endswith(".c") and "/" not in file))
         data_source = next((source for source in sources if source + DATA_SUFFIX in self.files), None)
         features = Target.parse(self.manifest["target"]).features
-        flags = features.cflags if self.is_model and not features.bare_metal else ()
-        return Build(self.name, sources, data_source, flags)
+        cflags = features.cflags if self.is_model else ()
+        flags = () if features.bare_metal else cflags
+        tuning = tuple(flag for flag in cflags if flag in TUNING_FLAGS)
+        return Build(self.name, sources, data_source, flags, self.manifest["optimization"], tuning)
 
     def read(self, file_name: str) -> bytes:
         return b"".join(pieces(self.files[file_name]))
@@ -47,11 +50,14 @@ class Library:
         """A copy with more files, such as a report or a firmware project's own."""
         return replace(self, files={**self.files, **files})
 
-    def with_manifest(self, **entries: Any) -> Library:
-        return replace(self, manifest={**self.manifest, **entries})
+    def with_manifest(self, **entries: Unpack[ManifestAdditions]) -> Library:
+        manifest: Manifest = {**self.manifest, **entries}
+        return replace(self, manifest=manifest)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes a folder, or a Model Library Format archive if the path ends in `.tar`. All or nothing."""
+        if not os.fspath(path):
+            raise OutputError("the path to write to is empty; name a folder, or . for the current one")
         destination = Path(path)
         try:
             if destination.suffix.lower() == ".tar":

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from graven_codegen import Argument, EntryPoints
 from graven_linker.blob import Blob
-from graven_linker.folder import GENERATOR
 from graven_linker.layout import Linked, Slot
+from graven_linker.manifest_types import (
+    Manifest,
+    ParameterEntry,
+    ParameterPlace,
+    PortEntry,
+    QuantizationEntry,
+    TensorEntry,
+)
+from graven_linker.origin import GENERATOR, VERSION
 from graven_linker.parameter import Parameter
 
 MANIFEST_FORMAT = 1
 
 
-def manifest_of(linked: Linked, entry: EntryPoints | None, blob: Blob | None) -> dict[str, Any]:
+def manifest_of(linked: Linked, entry: EntryPoints | None, blob: Blob | None) -> Manifest:
     calls = entry or EntryPoints(name=linked.name, inputs=(), outputs=())
     return {
         "format": MANIFEST_FORMAT,
         "generator": GENERATOR,
+        "graven_version": VERSION,
+        "model_sha256": linked.options.model_sha256,
         "name": linked.name,
         "target": linked.target.name,
+        "optimization": linked.options.optimization,
         "cflags": list(linked.target.features.cflags),
         "interface": str(linked.options.interface),
         "storage": str(linked.storage),
@@ -33,12 +42,12 @@ def manifest_of(linked: Linked, entry: EntryPoints | None, blob: Blob | None) ->
             {"name": pool.name, "c_name": c_name, "bytes": max(pool.bytes, 1), "alignment": pool.alignment}
             for c_name, pool in calls.named_pools.items()
         ],
-        "blob": blob and blob.manifest_entry(),
+        "blob": blob.manifest_entry() if blob else None,
         "parameters": [_parameter(parameter, slot) for parameter, slot in linked.slots.items()],
     }
 
 
-def _tensor(tensor: Argument | Parameter, c_name: str) -> dict[str, Any]:
+def _tensor(tensor: Argument | Parameter, c_name: str) -> TensorEntry:
     return {
         "name": tensor.name,
         "c_name": c_name,
@@ -48,16 +57,22 @@ def _tensor(tensor: Argument | Parameter, c_name: str) -> dict[str, Any]:
     }
 
 
-def _argument(c_name: str, argument: Argument) -> dict[str, Any]:
-    quantization = {
+def _argument(c_name: str, argument: Argument) -> PortEntry:
+    quantization: QuantizationEntry = {
         "scales": list(map(float, argument.scales)),
         "zero_points": list(map(int, argument.zero_points)),
         "axis": argument.axis,
     }
-    return _tensor(argument, c_name) | {"quantization": quantization if argument.scales else None}
+    return {**_tensor(argument, c_name), "quantization": quantization if argument.scales else None}
 
 
-def _parameter(parameter: Parameter, slot: Slot) -> dict[str, Any]:
-    place = {"offset": slot.array.offset} if slot.array.in_blob else {"symbol": slot.array.symbol}
-    details = {"id": slot.id, "alignment": slot.array.alignment, "scope": slot.device.memory_scope}
-    return _tensor(parameter, slot.c_name) | details | place
+def _parameter(parameter: Parameter, slot: Slot) -> ParameterEntry:
+    array = slot.array
+    place: ParameterPlace = {"offset": array.offset} if array.in_blob else {"symbol": array.symbol}
+    return {
+        **_tensor(parameter, slot.c_name),
+        "id": slot.id,
+        "alignment": array.alignment,
+        "scope": slot.device.memory_scope,
+        **place,
+    }

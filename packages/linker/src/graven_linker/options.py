@@ -1,4 +1,4 @@
-"""The user's choices: how parameters are stored, where they go and how the library is called."""
+"""How parameters are stored, where they go, and how the library is built and called."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from typing import NoReturn, Self
+from typing import Literal, NoReturn, Self
 
 from graven_linker.errors import LinkError
 from graven_runtime import suggest
@@ -70,6 +70,10 @@ class LinkOptions:
     scopes: tuple[MemoryScope, ...] = ()
     """The fastest first."""
     pins: tuple[Pin, ...] = ()
+    optimization: Literal["-O2", "-Os"] = "-O2"
+    """The level at which build files compile the library's sources."""
+    model_sha256: str | None = None
+    """The digest of the file that the library is made from, for its header and manifest."""
 
     def __post_init__(self) -> None:
         names = Counter(scope.name for scope in self.scopes)

@@ -29,7 +29,7 @@ class DeferredArray:
 
 
 class Parameter:
-    """A constant tensor. `data` may be in any memory order and byte order, and is never copied whole.
+    """A constant tensor. `data` may be in any memory order and byte order, and is read a piece at a time.
 
     Where NumPy lacks `dtype`, the array holds its bits in words. A 4-bit integer takes one byte of the array,
     and is stored two to a byte, low nibble first. `alignment` is the width of the widest read of it.
@@ -85,12 +85,16 @@ class Parameter:
         array = self.data.load() if isinstance(self.data, DeferredArray) else np.asarray(self.data)
         return array.view(self.word.numpy.newbyteorder(array.dtype.byteorder))
 
-    def chunks(self) -> Iterator[NDArray[Any]]:
-        """The stored words in row-major order and this machine's byte order, a bounded number at a time."""
+    def element_chunks(self) -> Iterator[NDArray[Any]]:
+        """The elements in row-major order and this machine's byte order, a bounded number at a time."""
         array = self.array()
         flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
         for start in range(0, array.size, _CHUNK_ELEMENTS):
-            chunk = flat[start : start + _CHUNK_ELEMENTS].astype(self.word.numpy, copy=False)
+            yield flat[start : start + _CHUNK_ELEMENTS].astype(self.word.numpy, copy=False)
+
+    def chunks(self) -> Iterator[NDArray[Any]]:
+        """The same as stored words: 4-bit integers are packed, and a bool is 0 or 1."""
+        for chunk in self.element_chunks():
             if self.is_packed:
                 nibbles = np.pad(chunk, (0, chunk.size % 2)) & 15
                 chunk = nibbles[::2] | nibbles[1::2] << 4

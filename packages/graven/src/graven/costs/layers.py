@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from graven_graph import Outline
+from graven_linker import Manifest
 from graven_toolchain import SectionCost
 
 Number = TypeVar("Number", int, float)
@@ -28,9 +29,7 @@ class LayerCost:
     """The most of the workspace and the pools that is in use while the layer runs."""
 
 
-def layer_costs(
-    outline: Outline, manifest: Mapping[str, Any], sections: Mapping[int, SectionCost]
-) -> list[LayerCost]:
+def layer_costs(outline: Outline, manifest: Manifest, sections: Mapping[int, SectionCost]) -> list[LayerCost]:
     """In the order in which the layers start."""
     operators = outline.operators
     numbers: dict[str, list[int]] = defaultdict(list)

@@ -6,17 +6,14 @@ Its variables have no underscore in their names, so none can clash with a name o
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from graven_codegen import c_type, function_text, join_sections, word_type
-from graven_linker import Library
+from graven_linker import Library, PortEntry, TensorEntry
 from graven_runtime import dtype
 
 _MOST_PRINTED = 16
-
-ManifestEntry = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -54,6 +51,9 @@ class _Example:
     def __init__(self, library: Library, console: _Console, has_files: bool) -> None:
         self._library, self._console, self._has_files = library, console, has_files
         self._name, self._prefix, self._manifest = library.name, library.name.upper(), library.manifest
+        self._inputs = {f"input{index}": each for index, each in enumerate(self._manifest["inputs"])}
+        self._outputs = {f"output{index}": each for index, each in enumerate(self._manifest["outputs"])}
+        self._pools = {f"pool{index}": each["c_name"] for index, each in enumerate(self._manifest["pools"])}
 
     def sections(self) -> Iterator[str]:
         if self._library.is_model:
@@ -68,27 +68,24 @@ class _Example:
         yield "\n".join([*memory, *blob_memory])
         yield function_text("static int demonstrate(void)", [*blob_check, *body, "return 0;"])
 
-    def _macro(self, part: ManifestEntry, suffix: str) -> str:
-        return f"{self._prefix}_{part['c_name'].upper()}_{suffix}"
-
-    def _numbered(self, role: str) -> dict[str, ManifestEntry]:
-        return {f"{role}{index}": each for index, each in enumerate(self._manifest[f"{role}s"])}
+    def _macro(self, c_name: str, suffix: str) -> str:
+        return f"{self._prefix}_{c_name.upper()}_{suffix}"
 
     def _memory(self) -> Iterator[str]:
-        for variable, pool in {"workspace": {"c_name": "workspace"}, **self._numbered("pool")}.items():
+        for variable, pool in {"workspace": "workspace", **self._pools}.items():
             alignment, size = self._macro(pool, "ALIGN"), self._macro(pool, "BYTES")
             yield f"alignas({alignment}) static unsigned char {variable}[{size}];"
-        for variable, tensor in (self._numbered("input") | self._numbered("output")).items():
-            count = self._macro(tensor, "COUNT") if tensor["bytes"] else 1
+        for variable, tensor in (self._inputs | self._outputs).items():
+            count = self._macro(tensor["c_name"], "COUNT") if tensor["bytes"] else 1
             yield f"static {c_type(word_type(dtype(tensor['dtype'])))} {variable}[{count}];"
 
     def _run(self) -> Iterator[str]:
-        inputs, outputs = self._numbered("input"), self._numbered("output")
-        for variable, tensor in inputs.items():
+        for variable, tensor in self._inputs.items():
             if tensor["bytes"]:
                 zero = self._converted("quantize", tensor, "0.0f") or "0"
-                yield f"for (long i = 0; i < {self._macro(tensor, 'COUNT')}; ++i) {variable}[i] = {zero};"
-        arguments = ["workspace", *inputs, *outputs, *self._numbered("pool")]
+                count = self._macro(tensor["c_name"], "COUNT")
+                yield f"for (long i = 0; i < {count}; ++i) {variable}[i] = {zero};"
+        arguments = ["workspace", *self._inputs, *self._outputs, *self._pools]
         if self._manifest["blob"]:
             arguments.append("blob")
         yield f"{self._name}_reset(workspace);"
@@ -96,11 +93,11 @@ class _Example:
             f"{self._name}_run({', '.join(arguments)}) != {self._prefix}_STATUS_OK",
             f"{self._name}_run failed",
         )
-        for variable, tensor in outputs.items():
+        for variable, tensor in self._outputs.items():
             real = self._converted("dequantize", tensor, f"{variable}[i]")
             yield from self._show(tensor, real or f"{variable}[i]", is_real=bool(real))
 
-    def _converted(self, helper: str, tensor: ManifestEntry, value: str) -> str | None:
+    def _converted(self, helper: str, tensor: PortEntry, value: str) -> str | None:
         """A call of the header's helper for element `i`, if the tensor is quantised."""
         quantization = tensor["quantization"]
         if not (quantization and dtype(tensor["dtype"]).is_integer):
@@ -116,7 +113,7 @@ class _Example:
                 tensor, tensor["c_name"] + ("(blob)[i]" if self._manifest["blob"] else "[i]")
             )
 
-    def _show(self, tensor: ManifestEntry, element: str, *, is_real: bool = False) -> Iterator[str]:
+    def _show(self, tensor: TensorEntry, element: str, *, is_real: bool = False) -> Iterator[str]:
         word = word_type(dtype(tensor["dtype"]))
         statement = self._console.real if is_real or word.is_float else self._console.integer
         yield self._console.text.format(f"{tensor['c_name']}:")

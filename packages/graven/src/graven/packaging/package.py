@@ -48,7 +48,7 @@ def package(library: Library, target: TargetLike, form: PackageFormat | None) ->
     files = _FILES[form](library, Target.parse(target))
     if f"{library.name}.json".lower() in files:
         raise OptionError(f"{form} needs the file {library.name}.json for itself; choose another --name")
-    manifest = {**library.manifest, "package": str(form)}
+    manifest = library.with_manifest(package=str(form)).manifest
     return _Package(library.name, {**library.files, **files}, manifest, library.parameters)
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
 from graven.costs.benchmark import Costs
@@ -13,11 +12,12 @@ from graven.costs.tables import effort, effort_unit, figure_headings, layer_figu
 from graven.files.outputs import MARK, replacing
 from graven.report.markup import layer_colour, tag
 from graven.report.workspace_map import workspace_map
+from graven_linker import Manifest
 
 _FEWEST_TENSORS = 12
 
 
-def write_report(path: Path, costs: Costs, manifest: Mapping[str, Any]) -> None:
+def write_report(path: Path, costs: Costs, manifest: Manifest) -> None:
     title = f"{costs.name} for {costs.target}"
     head = tag(
         "head",
@@ -46,7 +46,7 @@ def _section(title: str, caption: str, content: Element) -> Element:
     return tag("section", tag("h2", title), tag("p", caption), content)
 
 
-def _memories(costs: Costs, manifest: Mapping[str, Any]) -> Iterator[Element]:
+def _memories(costs: Costs, manifest: Manifest) -> Iterator[Element]:
     numbers = {layer.name: number for number, layer in enumerate(costs.layers, 1)}
     functions = [each["name"] for each in manifest["layers"]]
     scopes = defaultdict(list)
@@ -82,7 +82,7 @@ def _layers(costs: Costs) -> Element:
     return _section("Cost per layer", "A layer includes the operators fused into it.", _table(headings, rows))
 
 
-def _flash(costs: Costs, manifest: Mapping[str, Any]) -> Element:
+def _flash(costs: Costs, manifest: Manifest) -> Element:
     stored = {(each.get("symbol"), each.get("offset")): each for each in reversed(manifest["parameters"])}
     tensors = sorted(stored.values(), key=lambda each: (-each["bytes"], each["id"]))
     listed = max(len(costs.layers), _FEWEST_TENSORS)

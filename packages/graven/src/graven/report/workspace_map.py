@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any
 from xml.etree.ElementTree import Element
 
 from graven.report.markup import layer_colour, tag
+from graven_linker import BufferEntry
 
 _WIDTH, _HEIGHT = 1120, 250
 _LEFT, _TOP, _BOTTOM = 64, 8, 22
@@ -17,14 +17,14 @@ _KINDS = {"tensor": "", "ring": "a ring of rows, ", "state": "state, "}
 
 
 def workspace_map(
-    buffers: Sequence[Mapping[str, Any]], functions: Sequence[str], numbers: Mapping[str, int]
+    buffers: Sequence[BufferEntry], functions: Sequence[str], numbers: Mapping[str, int]
 ) -> Element:
     """Time runs to the right through `functions`, each named after its layer. Addresses rise upwards."""
     size = max(1, *(each["offset"] + each["bytes"] for each in buffers))
     edges, floor = _column_edges(functions), _HEIGHT - _BOTTOM
     per_byte = (floor - _TOP) / size
 
-    def block(buffer: Mapping[str, Any]) -> Iterator[Element]:
+    def block(buffer: BufferEntry) -> Iterator[Element]:
         x = edges[buffer["first_layer"]]
         width = edges[buffer["last_layer"] + 1] - x
         height = max(buffer["bytes"] * per_byte, 1.5)

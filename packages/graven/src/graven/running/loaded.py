@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from graven.running.ports import Array, LibraryPort, conform_step, in_order
 from graven_codegen import Status
+from graven_linker import Manifest
 from graven_toolchain import Argument, Harness, Role, RunError
 
 # Several times quicker than an array's own `ctypes`, but only for memory that can be written.
@@ -23,7 +24,7 @@ _point_at: Callable[[Any], object] = (ctypes.c_char * 0).from_buffer
 class LoadedModel(ABC):
     """Call it with an array for each input, by position or by name. Threads may share it."""
 
-    def __init__(self, manifest: Mapping[str, Any]) -> None:
+    def __init__(self, manifest: Manifest) -> None:
         self.name: str = manifest["name"]
         self.inputs = tuple(map(LibraryPort.read, manifest["inputs"]))
         self.outputs = tuple(map(LibraryPort.read, manifest["outputs"]))
@@ -55,7 +56,7 @@ def run_failure(name: str, status: int) -> RunError:
 class NativeModel(LoadedModel):
     """A shared library in this process. A call releases the GIL."""
 
-    def __init__(self, manifest: Mapping[str, Any], harness: Harness) -> None:
+    def __init__(self, manifest: Manifest, harness: Harness) -> None:
         super().__init__(manifest)
         self._library = ctypes.CDLL(str(harness.toolchain.shared_library(harness.folder)))
         self._entry, self._reset = self._library[harness.entry], self._library[f"{self.name}_reset"]
@@ -112,7 +113,7 @@ def _allocate(argument: Argument) -> Array:
 class EmulatedModel(LoadedModel):
     """A program that is started anew for each call, with the state that the last call left."""
 
-    def __init__(self, manifest: Mapping[str, Any], harness: Harness) -> None:
+    def __init__(self, manifest: Manifest, harness: Harness) -> None:
         super().__init__(manifest)
         harness.program()
         self._harness = harness

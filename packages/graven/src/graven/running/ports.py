@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from graven.errors import InputError
+from graven_linker import PortEntry, QuantizationEntry
 from graven_runtime import dtype
 
 Array: TypeAlias = NDArray[Any]
@@ -25,12 +26,12 @@ class LibraryPort:
     c_name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    quantization: Mapping[str, Any] | None
+    quantization: QuantizationEntry | None
     holds_words: bool = False
     """Its type is one that NumPy lacks, such as bfloat16, so its arrays hold the bits as unsigned words."""
 
     @classmethod
-    def read(cls, entry: Mapping[str, Any]) -> LibraryPort:
+    def read(cls, entry: PortEntry) -> LibraryPort:
         """From its entry in the manifest."""
         element, shape = dtype(entry["dtype"]).numpy, tuple(entry["shape"])
         holds_words = element.name != entry["dtype"]

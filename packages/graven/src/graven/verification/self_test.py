@@ -14,7 +14,7 @@ from graven.errors import VerificationError
 from graven.running.ports import Array
 from graven.verification.differences import Tolerance
 from graven_codegen import banner, c_comment, c_type, define, header_file, join_sections
-from graven_linker import LinkOptions, Storage, embed
+from graven_linker import LinkOptions, PortEntry, Storage, embed
 from graven_runtime import dtype
 
 _MEANING = "Returns 0, or the number (from 1) of the first step that differs, negated if its run failed."
@@ -65,7 +65,7 @@ def with_self_test(
     return replace(artifact, library=artifact.library.with_files({**data.files, **files}))
 
 
-def _error_type(port: Mapping[str, Any]) -> np.dtype[Any]:
+def _error_type(port: PortEntry) -> np.dtype[Any]:
     element = dtype(port["dtype"])
     if element.is_integer or element.is_bool:
         return np.dtype(np.uint64)

@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> Outcome:
     model = request.read()
     artifact = request.compile(model)
     artifact.save(arguments.output)
-    name, flags = artifact.name, " ".join(["-O2", *artifact.manifest["cflags"]])
+    name, flags = artifact.name, " ".join([artifact.manifest["optimization"], *artifact.manifest["cflags"]])
     form = request.package_format
     build = f"Add the folder to your {form} project" if form else f"Build its .c files with {flags}"
     view = [

@@ -5,11 +5,13 @@ example:
 """
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_library, add_package
 from graven.files.parameters import read_parameters
+from graven.files.sources import SourceFile
 from graven.packaging import PackageFormat, package
 from graven_codegen import library_name
 from graven_linker import LinkOptions, embed
@@ -31,7 +33,9 @@ def run(arguments: Namespace) -> Outcome:
     )
     form = PackageFormat.parse(arguments.package)
     name = library_name(arguments.params.stem) if arguments.name is None else arguments.name
-    library = embed(name, read_parameters(arguments.params), arguments.target, options)
+    parameters, source = read_parameters(arguments.params), SourceFile.read(arguments.params)
+    library = embed(name, parameters, arguments.target, replace(options, model_sha256=source.sha256))
+    source.check_unchanged()
     library = package(library, arguments.target, form)
     library.save(arguments.output)
     manifest = library.manifest

@@ -1,0 +1,111 @@
+"""The keys of `N.json` and their types. docs/generated-library.md says what each means."""
+
+from typing import NotRequired, TypedDict
+
+
+class TensorEntry(TypedDict):
+    name: str
+    c_name: str
+    shape: list[int]
+    dtype: str
+    bytes: int
+
+
+class QuantizationEntry(TypedDict):
+    scales: list[float]
+    zero_points: list[int]
+    axis: int | None
+
+
+class PortEntry(TensorEntry):
+    """An input or an output."""
+
+    quantization: QuantizationEntry | None
+
+
+class ParameterPlace(TypedDict, total=False):
+    """A parameter has an `offset` if it is in the blob, and otherwise a `symbol`."""
+
+    symbol: str
+    offset: int
+
+
+class ParameterEntry(TensorEntry, ParameterPlace):
+    id: int
+    alignment: int
+    scope: str | None
+
+
+class PoolEntry(TypedDict):
+    name: str
+    c_name: str
+    bytes: int
+    alignment: int
+
+
+class BlobEntry(TypedDict):
+    file: str
+    format: int
+    bytes: int
+    alignment: int
+    byte_order: str
+    layout_hash: str
+
+
+class MissedKernelEntry(TypedDict):
+    """A faster kernel that declined a layer."""
+
+    kernel: str
+    reason: str
+
+
+class LayerEntry(TypedDict):
+    name: str
+    kernel: str
+    shape: list[int]
+    macs: int
+    parameter_bytes: int
+    live_bytes: int
+    missed: NotRequired[list[MissedKernelEntry]]
+
+
+class BufferEntry(TypedDict):
+    name: str
+    kind: str
+    scope: str | None
+    offset: int
+    bytes: int
+    first_layer: int
+    last_layer: int
+
+
+class ManifestAdditions(TypedDict, total=False):
+    """The keys that the layers above the linker add, and the one that saving adds."""
+
+    layers: list[LayerEntry]
+    buffers: list[BufferEntry]
+    external_data_sha256: dict[str, str]
+    package: str
+    files: dict[str, str]
+
+
+class Manifest(ManifestAdditions):
+    format: int
+    generator: str
+    graven_version: str
+    model_sha256: str | None
+    name: str
+    target: str
+    optimization: str
+    cflags: list[str]
+    interface: str
+    storage: str
+    workspace_bytes: int
+    workspace_alignment: int
+    state_bytes: int
+    parameter_bytes: int
+    inputs: list[PortEntry]
+    outputs: list[PortEntry]
+    pools: list[PoolEntry]
+    blob: BlobEntry | None
+    parameters: list[ParameterEntry]
