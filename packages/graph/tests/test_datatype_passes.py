@@ -135,6 +135,14 @@ def test_a_mean_is_taken_in_the_accumulator():
         compute_in(graph, of)
 
 
+def test_an_epsilon_does_not_become_zero():
+    x = ops.placeholder("x", (2,), "float32")
+    (result,) = compute_in(Graph((x,), (x / (x + 1e-12),)), ir.FLOAT16).evaluate([[0, 2]])
+    assert result.tolist() == [0, 1]
+    with pytest.raises(GraphError, match="factor 1e-12, which is zero in float16"):
+        compute_in(Graph((x,), (x * 1e-12,)), ir.FLOAT16)
+
+
 def test_the_sums_of_integer_weights_do_not_overflow_before_they_are_scaled():
     hybrid = store_weights_in(dense(np.ones((40, 30), np.float32) + normal(40, 30) / 99), ir.INT8)
     (result,) = compute_in(hybrid, resolve_type("float8_e4m3fn")).evaluate([np.ones((40, 40))])

@@ -56,6 +56,12 @@ class Schema:
                 other = bound.setdefault(variable, item.dtype) if homogeneous else item.dtype
                 require(other == item.dtype, f"its inputs mix {other} and {item.dtype}")
 
+    def output_type(self, position: int, inputs: Sequence[Item]) -> DataType | None:
+        """The element type of an output, if it must be that of one of the inputs."""
+        variable = self._schema.outputs[min(position, len(self._schema.outputs) - 1)].type_str
+        alike = (item for item, (own, *_) in zip(inputs, self._inputs, strict=False) if own == variable)
+        return next((item.dtype for item in alike if isinstance(item, Value)), None)
+
     def body(
         self, node: Node, attributes: Mapping[str, object], inputs: Sequence[Item]
     ) -> onnx.FunctionProto:

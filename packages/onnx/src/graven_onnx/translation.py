@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeGuard
 
-from graven_graph import Blocker, ModelError, Step, Value, named, require
+import graven_ir as ir
+from graven_graph import Blocker, ModelError, Step, Value, named, ops, require
 from graven_onnx.errors import BlockedError, UnsupportedError, blockers_of, require_supported
 from graven_onnx.items import Item, is_unstorable, plain
 from graven_onnx.refusals import DATA_DEPENDENT, MASKED, RANDOM, why_missing
@@ -103,12 +105,25 @@ def _attributes(node: Node, scope: Scope) -> dict[str, object]:
 def _expand_standard(
     schema: Schema, node: Node, scope: Scope, attributes: Mapping[str, object], inputs: Sequence[Item]
 ) -> list[Item]:
+    """Half-precision floats are widened for the whole body, which so rounds only at its end."""
     parser = scope.job.parser
-    operands: list[Item] = [plain(item) for item in inputs]
+    given: list[Item] = [plain(item) for item in inputs]
+    halves = [item.dtype for item in given if _is_half(item)]
+    operands = [ops.cast(item, ir.FLOAT32) if _is_half(item) else item for item in given]
     defaults = {name: each and parser.attribute(each, name) for name, each in schema.defaults.items()}
     function = replace(parser.function(schema.body(node, attributes, operands)), attributes=defaults)
     inner = replace(scope.called_by(node, function, attributes), hides_names=True)
-    return _expand(function, inner, attributes, operands)
+    results = [plain(item) for item in _expand(function, inner, attributes, operands)]
+    return [
+        ops.cast(item, schema.output_type(position, given) or halves[0])
+        if halves and isinstance(item, Value) and item.dtype == ir.FLOAT32
+        else item
+        for position, item in enumerate(results)
+    ]
+
+
+def _is_half(item: Item) -> TypeGuard[Value]:
+    return isinstance(item, Value) and item.dtype.bits == 16 and not item.dtype.is_integer
 
 
 def _expand(

@@ -20,6 +20,7 @@ from graven_graph.ops.elementwise import (
     clip,
     constant,
     constant_value,
+    leaves_range,
     maximum,
     minimum,
     placeholder,
@@ -48,6 +49,7 @@ from graven_graph.ops.movement import (
     tile,
     transpose,
 )
+from graven_graph.ops.norms import inverse_rms, l2_norm, normalized, range_scale
 from graven_graph.ops.positions import arange, flat_positions
 from graven_graph.ops.reductions import arg_reduce, argsort, log_softmax, mean, reduce, scan, softmax, widened
 
@@ -76,6 +78,9 @@ __all__ = [
     "flat_positions",
     "flip",
     "full",
+    "inverse_rms",
+    "l2_norm",
+    "leaves_range",
     "log_softmax",
     "lookup",
     "loop",
@@ -84,8 +89,10 @@ __all__ = [
     "mean",
     "minimum",
     "move_axis",
+    "normalized",
     "pad",
     "placeholder",
+    "range_scale",
     "reduce",
     "reshape",
     "same_padding",

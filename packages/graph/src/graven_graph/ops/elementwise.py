@@ -55,6 +55,19 @@ def constant_value(value: Value) -> Array:
     return np.asarray(evaluate([value])[0])
 
 
+def leaves_range(product: Value, *factors: Value) -> bool:
+    """Whether a constant float product or quotient is not finite, or has vanished though no factor had.
+
+    A rewrite that would make such a constant must not be made. Subnormal numbers count as vanished, since
+    they have lost bits and some processors read them as zero.
+    """
+    numbers, least = constant_value(product), np.finfo(product.dtype.numpy).tiny
+    vanished = abs(numbers) < least
+    for factor in factors:
+        vanished = vanished & (abs(constant_value(factor)) >= least)
+    return bool(vanished.any() or not np.isfinite(numbers).all())
+
+
 def apply(op: str, *args: Operand, result: DataTypeLike | None = None) -> Value:
     """An operation of the loop IR (`ir.list_operations()`) on each element, with NumPy's broadcasting."""
     same_typed = args[1:] if op == "select" else args

@@ -10,7 +10,7 @@ from graven_graph.ops.elementwise import apply, cast, where
 from graven_graph.ops.movement import axes_of, axis_of, squeeze
 from graven_graph.primitives import ArgReduce, Reduce, Scan, Sort
 from graven_graph.value import Value
-from graven_ir import FLOAT32
+from graven_ir import FLOAT32, INT32, INT64, fits, type_limits
 
 
 def reduce(op: str, x: Value, axes: int | Iterable[int] | None = None, *, keepdims: bool = True) -> Value:
@@ -26,9 +26,24 @@ def widened(x: Value) -> Value:
 
 
 def mean(x: Value, axes: int | Iterable[int] | None = None, *, keepdims: bool = True) -> Value:
+    """That of integers is exact, and rounded towards zero."""
     listed = axes_of(axes, x.rank)
     count = math.prod(x.shape[axis] for axis in listed)
-    return cast(reduce("add", widened(x), listed, keepdims=keepdims) / count, x.dtype)
+    if not x.dtype.is_integer:
+        return cast(reduce("add", widened(x), listed, keepdims=keepdims) / count, x.dtype)
+    result = _integer_mean(x, listed, max(count, 1))
+    return result if keepdims else squeeze(result, listed)
+
+
+def _integer_mean(x: Value, axes: tuple[int, ...], count: int) -> Value:
+    low, high = type_limits(x.dtype)
+    for wide in (INT32, INT64):
+        if fits((low * count, high * count), wide):
+            return cast(reduce("add", cast(x, wide), axes) / count, x.dtype)
+    # No type is wider, so quotients and remainders are summed apart.
+    remainder = reduce("add", x % count, axes)
+    floor = reduce("add", x // count, axes) + remainder // count
+    return where((floor < 0) & (remainder % count).ne(0), floor + 1, floor)
 
 
 def arg_reduce(op: str, x: Value, axis: int, *, keepdims: bool = True) -> Value:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import graven_ir as ir
-from graven_datatype import find_format
+from graven_datatype import Format, find_format
 from graven_graph import ops
 from graven_graph.canonical import canonical
 from graven_graph.emulation import stored_as
@@ -17,11 +17,12 @@ from graven_graph.errors import FormatRangeError, require
 from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.primitives import Broadcast, Constant, Conv, Map
-from graven_graph.value import Value, named
+from graven_graph.value import Array, Value, named
 from graven_node import map_children, replace
 from graven_runtime import DataType
 
 _BOUNDING = frozenset({"min", "max", "lt", "le", "gt", "ge", "select"})
+_SCALING = frozenset({"mul", "div"})
 _FINISHING = frozenset({"add", "sub", "mul", "div"})
 _INFINITE_IN_EFFECT = 1e30
 """Exporters write the largest float32 where they mean an infinity, as in an attention mask."""
@@ -56,7 +57,7 @@ class _Retyping:
         self.twins: dict[Value, Value] = {}
         self.entering: dict[Value, Value] = {}
         self.sums: dict[Value, Value] = {}
-        self.constants: dict[tuple[Value, DataType, bool], Value] = {}
+        self.constants: dict[tuple[Value, DataType, bool, bool], Value] = {}
 
     def __call__(self, value: Value, old: Value) -> Value:
         if self._is_retyped(old):
@@ -112,12 +113,13 @@ class _Retyping:
         return canonical(new)
 
     def _constant(self, constant: Value, reader: Value, of: DataType) -> Value:
-        is_bound = isinstance(reader, Map) and reader.op in _BOUNDING
-        if (constant, of, is_bound) not in self.constants:
-            if not is_bound:
-                _require_range(constant, reader.name, of)
-            self.constants[constant, of, is_bound] = _converted(constant, of)
-        return self.constants[constant, of, is_bound]
+        op = reader.op if isinstance(reader, Map) else None
+        key = constant, of, op in _BOUNDING, op in _SCALING
+        if key not in self.constants:
+            if op not in _BOUNDING:
+                _require_range(constant, reader.name, of, is_factor=op in _SCALING)
+            self.constants[key] = _converted(constant, of)
+        return self.constants[key]
 
     def _narrow(self, value: Value) -> Value:
         if value in self.twins:
@@ -141,21 +143,30 @@ def _with_scale_in_weights(value: Value) -> Conv | None:
     return replace(conv, weights=weights)
 
 
-def _require_range(constant: Value, layer: str, of: DataType) -> None:
+def _require_range(constant: Value, layer: str, of: DataType, *, is_factor: bool) -> None:
     format = find_format(of)
     if format is None:
         return
     numbers, (least, greatest) = ops.constant_value(constant).astype(np.float64), format.finite_range
     beyond = numbers[((numbers < least) | (numbers > greatest)) & (abs(numbers) < _INFINITE_IN_EFFECT)]
     if beyond.size:
-        raise FormatRangeError(
-            f"the layer {layer!r} has the constant {beyond[0]:g}, and {format.name} ends at {least:g} and "
-            f"{greatest:g}; keep that layer in float32 (--keep-float) or choose a wider format"
-        )
+        fault = f"the constant {beyond[0]:g}, and {format.name} ends at {least:g} and {greatest:g}"
+    elif is_factor and _vanishes(numbers, format):
+        fault = f"the factor {numbers.item():g}, which is zero in {format.name}"
+    else:
+        return
+    raise FormatRangeError(
+        f"the layer {layer!r} has {fault}; keep that layer in float32 (--keep-float) or choose a wider format"
+    )
+
+
+def _vanishes(numbers: Array, format: Format) -> bool:
+    """Whether it is a single number, such as an epsilon, that would become zero."""
+    return numbers.size == 1 and numbers.item() != 0 and format.rounded(numbers).item() == 0
 
 
 def _converted(constant: Value, of: DataType) -> Value:
-    """A constant beyond the range, which only a bound or an infinity can be, becomes the end of the range."""
+    """A bound or a stand-in for infinity becomes the end of the range, and an epsilon the least magnitude."""
     if isinstance(constant, Broadcast):
         return Broadcast(_converted(constant.source, of), constant.to)
     format = find_format(of)
@@ -163,4 +174,7 @@ def _converted(constant: Value, of: DataType) -> Value:
         return ops.cast(constant, of)
     numbers = constant.data.astype(np.float64)
     kept = np.where(np.isinf(numbers) & format.has_infinity, numbers, np.clip(numbers, *format.finite_range))
+    if _vanishes(kept, format):
+        powers = format.rounded(2.0 ** np.arange(-1074, 64))
+        kept = np.asarray(np.copysign(powers[powers > 0].min(), kept))
     return Constant(stored_as(kept, of), of, name=constant.name)

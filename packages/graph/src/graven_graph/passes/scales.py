@@ -44,14 +44,22 @@ def _extended(
     conv, bias = affine[operand]
     if value.op in ("add", "sub"):
         offset = amount if value.op == "add" else -amount
-        return conv, offset if bias is None else bias + offset
+        total = offset if bias is None else bias + offset
+        return (conv, total) if _is_finite_per_channel(total) else None
     if not (isinstance(conv.weights, Constant) and conv.weights.dtype == conv.dtype and conv.dtype.is_float):
         return None
-    weights = ops.apply(value.op, conv.weights, ops.reshape(amount, (-1, 1, 1, 1)))
-    scaled = canonical(replace(conv, weights=weights))
-    if not (isinstance(scaled, Conv) and np.isfinite(ops.constant_value(weights)).all()):
+    weights = _scaled(value.op, conv.weights, ops.reshape(amount, (-1, 1, 1, 1)))
+    new_bias = None if bias is None else _scaled(value.op, bias, amount)
+    if weights is None or (bias is not None and new_bias is None):
         return None
-    return scaled, None if bias is None else ops.apply(value.op, bias, amount)
+    scaled = canonical(replace(conv, weights=weights))
+    return (scaled, new_bias) if isinstance(scaled, Conv) else None
+
+
+def _scaled(op: str, constant: Value, amount: Value) -> Value | None:
+    """None if the type cannot hold the result."""
+    result = ops.apply(op, constant, amount)
+    return None if ops.leaves_range(result, constant, amount) else result
 
 
 def _is_finite_per_channel(value: Value) -> bool:

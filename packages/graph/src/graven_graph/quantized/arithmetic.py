@@ -16,6 +16,9 @@ from graven_graph.value import Array, Value
 
 _SUM_BITS = 22
 """Two 8-bit terms, each scaled by this many bits, still fit int32."""
+_WIDEST_RATIO = 2**12
+"""Of two scales. The finer term then has a multiplier of 10 bits, and is off by an eighth of its step."""
+_KEPT_PRECISION = 2.0**-20
 _LARGEST_POOL = 2**22
 
 
@@ -30,11 +33,12 @@ def relu(x: Quantized) -> Quantized | None:
     return replace(x, stored=ops.clip(x.stored, int(x.zero_point), None)) if x.is_activation else clip(x, 0)
 
 
+@np.errstate(all="ignore")
 def scaled(x: Quantized, factor: float) -> Quantized | None:
     """The tensor times a number, which joins its scale."""
     if x.is_clipped or not 0 < factor < np.inf:
         return None
-    return replace(x, scale=np.asarray(x.scale * np.float32(factor)))
+    return replace(x, scale=np.asarray(x.scale * np.float32(factor))).if_in_range()
 
 
 def add(a: Quantized | Value, b: Quantized | Value) -> Quantized | None:
@@ -47,15 +51,18 @@ def subtract(a: Quantized | Value, b: Quantized | Value) -> Quantized | None:
 
 def _sum(a: Quantized | Value, b: Quantized | Value, sign: int) -> Quantized | None:
     if isinstance(a, Quantized) and isinstance(b, Quantized) and a.is_activation and b.is_activation:
-        return _sum_of_activations(a, b, sign)
+        total = _sum_of_activations(a, b, sign)
+        if total is not None:
+            return total
     result = add_constant(a, b, sign) if isinstance(a, Quantized) else None
     return result or (add_constant(b, a) if isinstance(b, Quantized) and sign > 0 else None)
 
 
 def _sum_of_activations(a: Quantized, b: Quantized, sign: int) -> Quantized | None:
     """Both are multiplied onto one fine scale, of which the larger of theirs is an exact multiple."""
-    unit = max(a.scale, b.scale, key=float) / (1 if a.scale == b.scale else 2**_SUM_BITS)
-    if unit < np.finfo(np.float32).tiny:
+    finer, coarser = sorted((a.scale, b.scale), key=float)
+    unit = coarser / (1 if finer == coarser else 2**_SUM_BITS)
+    if unit < np.finfo(np.float32).tiny or finer < coarser / _WIDEST_RATIO:
         return None
     left, right = (round(float(each.scale) / float(unit)) for each in (a, b))
     total = ops.cast(a.stored, ir.INT32) * left + ops.cast(b.stored, ir.INT32) * (sign * right)
@@ -63,28 +70,35 @@ def _sum_of_activations(a: Quantized, b: Quantized, sign: int) -> Quantized | No
     return Quantized(total, np.asarray(unit), np.asarray(zero_point), a.dtype)
 
 
+@np.errstate(all="ignore")
 def add_constant(x: Quantized, constant: Quantized | Value, sign: int = 1) -> Quantized | None:
-    """A constant joins the zero point, if it is small beside the tensor, as a bias is."""
+    """A constant joins the zero point, if it has few elements, as a bias has, and loses nothing there."""
     value = constant.real if isinstance(constant, Quantized) else constant
     fits = value.rank <= x.stored.rank and np.broadcast_shapes(value.shape, x.stored.shape) == x.stored.shape
     if x.is_clipped or not value.is_constant or not fits or value.size > max(x.stored.shape, default=1):
         return None
     if isinstance(constant, Quantized) and not constant.is_clipped:
         # In this order, a bias of the sum's own scale stays the same integers.
-        steps = (ops.constant_value(constant.stored) - constant.zero_point) * (constant.scale / x.scale)
+        centered = ops.constant_value(constant.stored) - constant.zero_point
+        numbers, steps = centered * constant.scale, centered * (constant.scale / x.scale)
     else:
-        steps = ops.constant_value(ops.cast(value, ir.FLOAT64)) / x.scale
+        numbers = ops.constant_value(ops.cast(value, ir.FLOAT64))
+        steps = numbers / x.scale
     zero_point = np.asarray(x.zero_point - sign * steps)
-    if not np.isfinite(zero_point).all():
+    # What the zero point now holds of the constant, once `real` has made it a float32.
+    held = np.float32(sign * (x.zero_point - zero_point)) * x.scale.astype(np.float64)
+    if not np.allclose(held, numbers, rtol=_KEPT_PRECISION, atol=0):
         return None
     shape = (1,) * (x.stored.rank - zero_point.ndim) + zero_point.shape
-    return replace(x, zero_point=collapsed(zero_point.reshape(shape)))
+    return replace(x, zero_point=collapsed(zero_point.reshape(shape))).if_in_range()
 
 
+@np.errstate(all="ignore")
 def multiply(a: Quantized, b: Quantized) -> Quantized | None:
     if not (a.is_activation and b.is_activation):
         return None
-    return Quantized(a.centered * b.centered, np.asarray(a.scale * b.scale), np.zeros(()), a.dtype)
+    scale = np.asarray(a.scale * b.scale)
+    return Quantized(a.centered * b.centered, scale, np.zeros(()), a.dtype).if_in_range()
 
 
 def mean(x: Quantized, axes: int | Iterable[int] | None = None, *, keepdims: bool = True) -> Quantized | None:
@@ -104,7 +118,7 @@ def average_pool(x: Quantized, sweeps: Sequence[Sweep], divisors: Array) -> Quan
     return _average(x, ops.window("add", x.stored, sweeps), terms, divisors)
 
 
-def _average(x: Quantized, total: Value, terms: Array, divisor: Array) -> Quantized:
+def _average(x: Quantized, total: Value, terms: Array, divisor: Array) -> Quantized | None:
     """The divisor joins the scale. The total holds the zero point once for each of its terms."""
-    scale, zero_point = x.scale / divisor.astype(np.float32), x.zero_point * terms
-    return Quantized(total, collapsed(np.asarray(scale)), collapsed(np.asarray(zero_point)), x.dtype)
+    scale, zero_point = np.asarray(x.scale / divisor.astype(np.float32)), np.asarray(x.zero_point * terms)
+    return Quantized(total, collapsed(scale), collapsed(zero_point), x.dtype).if_in_range()

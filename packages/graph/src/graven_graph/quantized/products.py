@@ -67,9 +67,11 @@ def _zero_points(x: Quantized) -> Value:
     return ops.constant(x.zero_point.ravel(), ir.INT16)
 
 
-def _product(total: Value, x: Quantized, weights: Quantized) -> Quantized:
+@np.errstate(all="ignore")
+def _product(total: Value, x: Quantized, weights: Quantized) -> Quantized | None:
     shape = [*[1] * (total.rank - 1), -1] if weights.scale.ndim else []
-    return Quantized(total, np.asarray(x.scale * weights.scale.reshape(shape)), np.zeros(()), x.dtype)
+    scale = np.asarray(x.scale * weights.scale.reshape(shape))
+    return Quantized(total, scale, np.zeros(()), x.dtype).if_in_range()
 
 
 def centered_conv(

@@ -67,11 +67,21 @@ class Quantized:
         """Whether it is int8 with one scale and one zero point, as a layer takes and gives."""
         return self.is_uniform and self.is_narrow and self.stored.dtype == ir.INT8
 
+    def if_in_range(self) -> Quantized | None:
+        """Itself, unless working out its scale or zero point has left the normal numbers of float32."""
+        limits = np.finfo(np.float32)
+        is_scaled = np.all((self.scale >= limits.tiny) & (self.scale <= limits.max))
+        return self if is_scaled and np.all(np.abs(self.zero_point) <= limits.max) else None
+
     @cached_property
     def real(self) -> Value:
         with named(self.stored.name):
             x = ops.cast(self.stored, ir.FLOAT32)
-            x = (x - self.zero_point if self.zero_point.any() else x) * self.scale
+            # Apart from the whole part, a tiny constant that was added keeps its bits.
+            whole = np.rint(self.zero_point)
+            for offset in (whole, self.zero_point - whole):
+                x = x - offset if offset.any() else x
+            x *= self.scale
             bounds = (bound if np.isfinite(bound) else None for bound in (self.low, self.high))
             return ops.cast(ops.clip(x, *bounds), self.dtype)
 
@@ -79,6 +89,7 @@ class Quantized:
     def centered(self) -> Value:
         return centered(self.stored, np.rint(self.zero_point))
 
+    @np.errstate(all="ignore")
     def requantized(self, scale: Array, zero_point: Array, to: DataType) -> Value | None:
         """As integers of another scale and zero point; None where only floats would be right."""
         if isinstance(self.stored, Concat) and not self.is_uniform and not scale.ndim + zero_point.ndim:
@@ -86,13 +97,13 @@ class Quantized:
             parts = [part.requantized(scale, zero_point, to) for part in self._parts(self.stored)]
             found = [part for part in parts if part is not None]
             return ops.concat(found, self.stored.axis) if len(found) == len(parts) else None
-        with np.errstate(all="ignore"):
-            ratio = self.scale / scale
+        ratio = self.scale / scale
         if not np.all((ratio > 2.0**-32) & (ratio < 2.0**10)) or np.any(np.abs(self.zero_point) >= 2**30):
             return None
         fraction = np.abs(self.zero_point - np.rint(self.zero_point))
         if fraction.any() and self.stored.dtype.bits <= 8:
-            return self._finer().requantized(scale, zero_point, to)
+            finer = self._finer().if_in_range()
+            return None if finer is None else finer.requantized(scale, zero_point, to)
         if np.any(fraction * ratio > _NEGLIGIBLE_STEPS) or (self.is_clipped and scale.ndim + zero_point.ndim):
             return None
         limits = np.array(ir.type_limits(to))

@@ -40,14 +40,9 @@ for _name, _op in _OPERATIONS.items():
     _register_operation(_name, _op)
 
 
-def through_floats(op: str, x: Value) -> Value:
-    """A function of reals, which some operators also allow on integers."""
-    return ops.cast(ops.apply(op, ops.cast(x, ir.FLOAT64) if x.dtype.is_integer else x), x.dtype)
-
-
 @operator("Erf")
 def erf(x: Value) -> Value:
-    return through_floats("erf", x)
+    return ops.cast(ops.apply("erf", ops.cast(x, ir.FLOAT64) if x.dtype.is_integer else x), x.dtype)
 
 
 @operator("Reciprocal")
@@ -129,4 +124,5 @@ def total(*operands: Value) -> Value:
 @operator("Mean")
 @in_float32
 def mean(*operands: Value) -> Value:
-    return total(*operands) / len(operands)
+    count, whole = len(operands), total(*operands)
+    return ops.where(ops.apply("isinf", whole), total(*(each / count for each in operands)), whole / count)

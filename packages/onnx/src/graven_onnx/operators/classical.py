@@ -34,12 +34,10 @@ def binarizer(x: Value, *, threshold: float = 0.0) -> Value:
 @operator("Normalizer", domain=ML)
 def normalizer(x: Value, *, norm: Literal["MAX", "L1", "L2"] = "MAX") -> Value:
     x = ops.cast(x, ir.FLOAT32)
-    total = (
-        ops.reduce("max", x, -1)
-        if norm == "MAX"
-        else ops.reduce("add", ops.apply("abs", x) if norm == "L1" else x * x, -1)
-    )
-    return ops.where(total.eq(0), x, x / (ops.apply("sqrt", total) if norm == "L2" else total))
+    if norm != "MAX":
+        return ops.normalized(x, -1, 1 if norm == "L1" else 2)
+    largest = ops.reduce("max", x, -1)
+    return ops.where(largest.eq(0), x, x / largest)
 
 
 @operator("ArrayFeatureExtractor", domain=ML)

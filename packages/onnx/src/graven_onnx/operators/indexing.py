@@ -73,7 +73,10 @@ def scatter_rows(table: Value, rows: Value, updates: Value, reduction: Combiner 
         return _scattered_mean(table, rows, updates)
     listed = ops.reshape(updates, (rows.size, *table.shape[1:]))
     op = {"add": "max", "mul": "min"}.get(reduction, reduction) if table.dtype.is_bool else reduction
-    return ops.scatter(table, ops.reshape(rows, [rows.size]), listed, None if op == "none" else op)
+    accumulates = op in ("add", "mul")
+    wide, listed = (widen(each) if accumulates else each for each in (table, listed))
+    result = ops.scatter(wide, ops.reshape(rows, [rows.size]), listed, None if op == "none" else op)
+    return ops.cast(result, table.dtype)
 
 
 def _scattered_mean(table: Value, rows: Value, updates: Value) -> Value:

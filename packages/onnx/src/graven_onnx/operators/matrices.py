@@ -1,9 +1,11 @@
 """Matrix products and determinants."""
 
+import graven_ir as ir
 from graven_graph import Value, ops, require
 from graven_onnx.operators.positions import positions
-from graven_onnx.operators.precision import in_float32
+from graven_onnx.operators.precision import for_products, in_float32
 from graven_onnx.registry import operator
+from graven_runtime import DataType
 
 
 @operator("MatMul")
@@ -26,12 +28,21 @@ def gemm(
 ) -> Value:
     require(a.rank and b.rank == 2, f"it takes matrices, not {a.type} and {b.type}")
     left = ops.move_axis(a, -1, -2) if trans_a and a.rank > 1 else a
-    y = _scaled(matmul(left, ops.transpose(b) if trans_b else b), alpha)
-    return y if c is None or beta == 0 else y + ops.broadcast_to(_scaled(c, beta), y.shape)
+    right = ops.transpose(b) if trans_b else b
+    # Integer terms that a fraction scales down may exceed their type, though the result does not.
+    is_fractional = a.dtype.is_integer and (alpha % 1 or beta % 1)
+    wide = (ir.INT64 if a.dtype.bits < 64 else ir.FLOAT64) if is_fractional else a.dtype
+    y = _scaled(matmul(ops.cast(left, wide), ops.cast(right, wide)), alpha, a.dtype)
+    if c is not None and beta != 0:
+        y += ops.broadcast_to(_scaled(ops.cast(c, wide), beta, a.dtype), y.shape)
+    return ops.cast(y, a.dtype)
 
 
-def _scaled(x: Value, factor: float) -> Value:
-    return ops.cast(ops.cast(x, float) * factor, x.dtype) if x.dtype.is_integer and factor % 1 else x * factor
+def _scaled(x: Value, factor: float, of: DataType) -> Value:
+    """A term of a result of the type `of`. That of integers is rounded towards zero."""
+    if not (of.is_integer and factor % 1):
+        return x * factor
+    return ops.cast(ops.apply("trunc", ops.cast(x, ir.FLOAT64) * factor), x.dtype)
 
 
 @operator("Det")
@@ -52,8 +63,9 @@ def determinant(x: Value) -> Value:
         return [
             ops.constant(True),
             swapped - factors * pivot_row,
-            product * ops.where(best.eq(k), pivot, -pivot),
+            product * for_products(ops.where(best.eq(k), pivot, -pivot)),
         ]
 
-    ones = ops.full((*x.shape[:-2], 1, 1), 1, x.dtype)
-    return (ops.loop(eliminate, [x, ones], x.shape[-1])[1] if x.size else ones)[..., 0, 0]
+    ones = for_products(ops.full((*x.shape[:-2], 1, 1), 1, x.dtype))
+    product = ops.loop(eliminate, [x, ones], x.shape[-1])[1] if x.size else ones
+    return ops.cast(product[..., 0, 0], x.dtype)

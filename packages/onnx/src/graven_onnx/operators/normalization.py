@@ -6,6 +6,7 @@ from typing import Literal
 import graven_ir as ir
 from graven_graph import Sweep, Value, ops, require
 from graven_onnx.errors import require_supported
+from graven_onnx.items import Ints
 from graven_onnx.operators.precision import in_float32, widen
 from graven_onnx.operators.windows import per_channel
 from graven_onnx.registry import operator
@@ -16,7 +17,7 @@ def _standardized(x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value,
     """With its mean and inverse standard deviation."""
     mean = ops.mean(x, axes)
     deviation = x - mean
-    inverse = 1 / ops.apply("sqrt", ops.mean(deviation * deviation, axes) + epsilon)
+    inverse = ops.inverse_rms(deviation, axes, epsilon)
     return deviation * inverse, mean, inverse
 
 
@@ -41,20 +42,34 @@ def batch_normalization(
     spatial: bool = True,
     training_mode: bool = False,
 ) -> tuple[Value, ...]:
-    wide, running = widen(x), []
+    wide = widen(x)
     parameters = [ops.cast(each, wide.dtype) for each in (scale, bias, mean, var)]
     gain, offset, center, spread = _per_channel(wide, *parameters) if spatial else parameters
-    if training_mode:
-        axes = [axis for axis in range(x.rank) if axis != 1]
-        center = ops.mean(wide, axes)
-        spread = ops.mean((wide - center) * (wide - center), axes)
-        for old, new in zip(parameters[2:], (center, spread), strict=True):
-            running.append(
-                ops.cast(old * momentum + ops.reshape(new, old.shape) * (1 - momentum), mean.dtype)
-            )
-    return ops.cast(
-        (wide - center) * (gain / ops.apply("sqrt", spread + epsilon)) + offset, x.dtype
-    ), *running
+    if not training_mode:
+        y = _scaled(wide - center, gain, ops.apply("sqrt", spread + epsilon))
+        return (ops.cast(y + offset, x.dtype),)
+    axes = [axis for axis in range(x.rank) if axis != 1]
+    y, center, _ = _standardized(wide, axes, epsilon)
+    spread = ops.mean((wide - center) * (wide - center), axes)
+    running = (
+        ops.cast(old * momentum + ops.reshape(new, old.shape) * (1 - momentum), mean.dtype)
+        for old, new in zip(parameters[2:], (center, spread), strict=True)
+    )
+    return ops.cast(y * gain + offset, x.dtype), *running
+
+
+def _scaled(x: Value, gain: Value, divisor: Value) -> Value:
+    """`x / divisor * gain`, as one product if the type can hold that factor."""
+    factor = gain / divisor
+    return x / divisor * gain if factor.is_constant and ops.leaves_range(factor, gain) else x * factor
+
+
+@operator("MeanVarianceNormalization", since=9)
+@in_float32
+def mean_variance_normalization(x: Value, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9) -> Value:
+    listed = ops.axes_of(axes or None, x.rank)
+    deviation = x - ops.mean(x, listed)
+    return deviation / (1 / ops.inverse_rms(deviation, listed, 0) + epsilon)
 
 
 @operator("InstanceNormalization")
@@ -116,17 +131,14 @@ def rms_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: DataType = ir.FLOAT32
 ) -> Value:
     wide = _stashed(x, stash_type)
-    power = ops.mean(wide * wide, range(ops.axis_of(axis, x.rank), x.rank))
-    return ops.cast(
-        wide * (1 / ops.apply("sqrt", power + epsilon)) * ops.cast(scale, wide.dtype), scale.dtype
-    )
+    inverse = ops.inverse_rms(wide, range(ops.axis_of(axis, x.rank), x.rank), epsilon)
+    return ops.cast(wide * inverse * ops.cast(scale, wide.dtype), scale.dtype)
 
 
 @operator("LpNormalization")
 @in_float32
 def lp_normalization(x: Value, *, axis: int = -1, p: Literal[1, 2] = 2) -> Value:
-    total = ops.reduce("add", ops.apply("abs", x) if p == 1 else x * x, axis)
-    return ops.where(total.eq(0), 0, x / (total if p == 1 else ops.apply("sqrt", total)))
+    return ops.normalized(x, axis, p)
 
 
 @operator("LRN")

@@ -13,7 +13,7 @@ from graven_onnx.errors import require_supported
 from graven_onnx.items import Ints
 from graven_onnx.limits import require_small
 from graven_onnx.operators.positions import positions
-from graven_onnx.operators.precision import in_float32
+from graven_onnx.operators.precision import for_products, in_float32
 from graven_onnx.operators.windows import Kernel, channels_first, channels_last
 from graven_onnx.registry import operator
 
@@ -66,7 +66,8 @@ def average_pool(
 
 def _norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
     require(p > 0, "p must be positive")
-    return ops.apply("pow", total(ops.apply("pow", ops.apply("abs", x), p)), 1 / p)
+    powers = ops.apply("pow", for_products(ops.apply("abs", x)), p)
+    return ops.cast(ops.apply("pow", total(powers), 1 / p), x.dtype)
 
 
 @operator("LpPool", since=2)

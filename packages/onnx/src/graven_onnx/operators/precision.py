@@ -1,4 +1,4 @@
-"""Floats narrower than 32 bits."""
+"""The wider types in which operators of several steps compute."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -12,6 +12,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def widen(x: Value) -> Value:
     return ops.cast(x, ir.FLOAT32) if x.dtype.bits < 32 and not ir.is_integral(x.dtype) else x
+
+
+def for_products(x: Value) -> Value:
+    """Floats as float64, since a running product or power can leave float32's range and come back."""
+    return x if ir.is_integral(x.dtype) else ops.cast(x, ir.FLOAT64)
 
 
 def in_float32(function: F) -> F:

@@ -8,13 +8,19 @@ import numpy as np
 import graven_ir as ir
 from graven_graph import Value, ops, require
 from graven_onnx.items import Ints
-from graven_onnx.operators.arithmetic import through_floats
 from graven_onnx.operators.indexing import gather_elements
 from graven_onnx.operators.positions import along_any_axis
-from graven_onnx.operators.precision import in_float32
+from graven_onnx.operators.precision import for_products, in_float32
 from graven_onnx.registry import operator
 
 Reduction: TypeAlias = Callable[[Value, Ints], Value]
+
+
+def _log_sum(x: Value, axes: Ints) -> Value:
+    real = ops.cast(x, ir.FLOAT64) if x.dtype.is_integer else x
+    scale = ops.range_scale(real, axes, lifts=False)
+    logarithm = ops.apply("log", ops.reduce("add", real * scale, axes)) - ops.apply("log", scale)
+    return ops.cast(logarithm, x.dtype)
 
 
 def _log_sum_exp(x: Value, axes: Ints) -> Value:
@@ -28,13 +34,13 @@ def _log_sum_exp(x: Value, axes: Ints) -> Value:
 
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceL1": lambda x, axes: ops.reduce("add", ops.apply("abs", x), axes),
-    "ReduceL2": lambda x, axes: through_floats("sqrt", ops.reduce("add", x * x, axes)),
-    "ReduceLogSum": lambda x, axes: through_floats("log", ops.reduce("add", x, axes)),
+    "ReduceL2": ops.l2_norm,
+    "ReduceLogSum": _log_sum,
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": lambda x, axes: ops.reduce("max", x, axes),
     "ReduceMean": ops.mean,
     "ReduceMin": lambda x, axes: ops.reduce("min", x, axes),
-    "ReduceProd": lambda x, axes: ops.reduce("mul", x, axes),
+    "ReduceProd": lambda x, axes: ops.cast(ops.reduce("mul", for_products(x), axes), x.dtype),
     "ReduceSum": lambda x, axes: ops.reduce("add", x, axes),
     "ReduceSumSquare": lambda x, axes: ops.reduce("add", x * x, axes),
 }
@@ -62,7 +68,8 @@ def _register_cumulative(name: str, op: str, identity: int) -> None:
     @in_float32
     def cumulative(x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
         def along(axis: int) -> Value:
-            y = ops.scan(op, ops.flip(x, axis) if reverse else x, axis)
+            terms = for_products(x) if op == "mul" else x
+            y = ops.cast(ops.scan(op, ops.flip(terms, axis) if reverse else terms, axis), x.dtype)
             shift = np.eye(x.rank, dtype=int)[axis] * exclusive
             y = ops.pad(y, shift.tolist(), (-shift).tolist(), identity)
             return ops.flip(y, axis) if reverse else y

@@ -141,7 +141,9 @@ def resize(
     region = (
         known(roi, "input 'roi'").tolist() if crops and roi is not None else sorted([0, 1] * len(numbers))
     )
-    y = x if mode == "nearest" else ops.cast(x, ir.FLOAT32) if x.dtype.is_integer else widen(x)
+    y = x if mode == "nearest" else widen(x)
+    if mode != "nearest" and x.dtype.is_integer:
+        y = ops.cast(x, ir.FLOAT32 if x.dtype.bits < 32 else ir.FLOAT64)
     outside = np.zeros((), bool)
     for axis in _axes(x, numbers, region, scales, sizes, keep_aspect_ratio_policy):
         if axis.scale == 1 and not crops:

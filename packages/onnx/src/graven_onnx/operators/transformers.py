@@ -12,18 +12,20 @@ from graven_onnx.items import Ints
 from graven_onnx.operators.activations import gelu, swish
 from graven_onnx.operators.normalization import layer_normalization
 from graven_onnx.operators.positions import positions
-from graven_onnx.operators.precision import in_float32
+from graven_onnx.operators.precision import in_float32, widen
 from graven_onnx.operators.quantized.conversions import dequantize
 from graven_onnx.operators.quantized.dynamic import matmul_integer_to_float
 from graven_onnx.registry import MICROSOFT, operator
 
 
 @operator("BiasGelu", domain=MICROSOFT)
+@in_float32
 def bias_gelu(x: Value, bias: Value) -> Value:
     return gelu(x + bias)
 
 
 @operator("FastGelu", domain=MICROSOFT)
+@in_float32
 def fast_gelu(x: Value, bias: Value | None) -> Value:
     return gelu(x if bias is None else x + bias, approximate="tanh")
 
@@ -37,8 +39,9 @@ def quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
 def skip_layer_normalization(
     x: Value, skip: Value, gamma: Value, beta: Value | None, bias: Value | None, *, epsilon: float = 1e-12
 ) -> tuple[Value, ...]:
-    total = x + skip if bias is None else x + bias + skip
-    return *layer_normalization(total, gamma, beta, epsilon=epsilon), total
+    total = (widen(x) if bias is None else widen(x) + widen(bias)) + widen(skip)
+    y, *statistics = layer_normalization(total, gamma, beta, epsilon=epsilon)
+    return ops.cast(y, x.dtype), *statistics, ops.cast(total, x.dtype)
 
 
 def _embedded(
@@ -53,13 +56,15 @@ def _embedded(
 ) -> tuple[Value, ...]:
     """Takes each token's rows of the three tables. Also gives the number of tokens in each sequence."""
     require(ids.rank == 2, f"{ids.type} is no batch of sequences")
-    total = words + places if segments is None else words + places + segments
+    total = widen(words) + widen(places)
+    total = total if segments is None else total + widen(segments)
     lengths = (
         ops.full(ids.shape[:1], 0, ir.INT32)
         if mask is None
         else ops.reduce("add", ops.cast(mask.eq(1), ir.INT32), 1, keepdims=False)
     )
-    return layer_normalization(total, gamma, beta, epsilon=epsilon)[0], lengths, total
+    y = layer_normalization(total, gamma, beta, epsilon=epsilon)[0]
+    return ops.cast(y, words.dtype), lengths, ops.cast(total, words.dtype)
 
 
 @operator("EmbedLayerNormalization", domain=MICROSOFT)

@@ -18,7 +18,8 @@ from graven_onnx.registry import MICROSOFT, operator
 def dynamic_quantize(x: Value) -> tuple[Value, Value, Value]:
     low = ops.clip(ops.reduce("min", x, keepdims=False), None, 0)
     high = ops.clip(ops.reduce("max", x, keepdims=False), 0, None)
-    scale = ops.where(high.eq(low), 1, (high - low) / 255)
+    # Both sides are halved, so that the widest range does not overflow.
+    scale = ops.where(high.eq(low), 1, (high * 0.5 - low * 0.5) / 127.5)
     zero_point = ops.cast(ops.apply("rint", -low / scale), ir.UINT8)
     return quantize(x, scale, zero_point), scale, zero_point
 
@@ -34,10 +35,8 @@ def matmul_integer_to_float(
     bias: Value | None,
 ) -> Value:
     require(a.dtype.bits == b.dtype.bits == 8, f"it takes 8-bit integers, not {a.dtype} and {b.dtype}")
-    y = ops.cast(
-        ops.cast(matmul_integer(a, b, a_zero, b_zero), ir.FLOAT32) * ops.widened(a_scale * b_scale),
-        b_scale.dtype,
-    )
+    sums = ops.cast(matmul_integer(a, b, a_zero, b_zero), ir.FLOAT32)
+    y = ops.cast(sums * (ops.widened(a_scale) * ops.widened(b_scale)), b_scale.dtype)
     return y if bias is None else y + bias
 
 

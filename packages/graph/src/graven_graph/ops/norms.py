@@ -1,0 +1,71 @@
+"""Norms whose squares neither overflow nor vanish where the result fits its type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+
+import graven_ir as ir
+from graven_graph.ops.elementwise import apply, cast, constant, where
+from graven_graph.ops.movement import axes_of
+from graven_graph.ops.reductions import mean, reduce
+from graven_graph.value import Value
+
+_HEADROOM_BITS = 34
+"""For a sum of 2**31 squares, and a few bits to spare."""
+_EXACT_ROOTS = 2**40
+"""Below this, a root that is worked out in doubles is less than one off."""
+
+
+def range_scale(x: Value, axes: Iterable[int], *, lifts: bool = True) -> Value:
+    """A power of two for each slice along the axes, that brings floats to where they can be squared.
+
+    It is 1 for magnitudes from about 1e-14 to 1e14, which so keep the bits of the plain formula. Smaller
+    ones are scaled only if it `lifts`.
+    """
+    top = int(np.finfo(x.dtype.numpy).maxexp)
+    safe = (top - _HEADROOM_BITS) // 2
+    largest, one = reduce("max", apply("abs", x), axes), constant(1, x.dtype)
+    small = where(largest < 2.0**-safe, 2.0 ** (2 * safe), one) if lifts else one
+    return where(largest > 2.0**safe, 2.0 ** (safe - top), small)
+
+
+def l2_norm(x: Value, axes: int | Iterable[int] | None = None) -> Value:
+    """The root of the sum of squares, with the axes kept. That of integers is rounded down."""
+    listed = axes_of(axes, x.rank)
+    if x.dtype.is_integer:
+        return _integer_l2_norm(x, listed)
+    scale = range_scale(x, listed)
+    return _plain_norm(x * scale, listed, 2) / scale
+
+
+def _integer_l2_norm(x: Value, axes: tuple[int, ...]) -> Value:
+    """Doubles give an estimate. What its square lacks is small, so wrapping integers find that exactly."""
+    root = cast(_plain_norm(cast(x, ir.FLOAT64), axes, 2), ir.UINT64)
+    wide = cast(x, ir.UINT64)
+    lack = cast(reduce("add", wide * wide, axes) - root * root, ir.INT64)
+    exact = where(lack < 0, root - 1, where(lack > 2 * cast(root, ir.INT64), root + 1, root))
+    return cast(where(root < _EXACT_ROOTS, exact, root), x.dtype)
+
+
+def normalized(x: Value, axes: int | Iterable[int], p: Literal[1, 2] = 2) -> Value:
+    """Floats divided by their norm along the axes. Zeros stay zeros."""
+    listed = axes_of(axes, x.rank)
+    scaled = x * range_scale(x, listed)
+    norm = _plain_norm(scaled, listed, p)
+    return where(norm.eq(0), x, scaled / norm)
+
+
+def _plain_norm(x: Value, axes: tuple[int, ...], p: int) -> Value:
+    return reduce("add", apply("abs", x), axes) if p == 1 else apply("sqrt", reduce("add", x * x, axes))
+
+
+def inverse_rms(x: Value, axes: int | Iterable[int], epsilon: float) -> Value:
+    """`1 / sqrt(mean(x * x) + epsilon)` of floats, with the axes kept."""
+    listed = axes_of(axes, x.rank)
+    # Beside an epsilon, squares that vanish do not matter.
+    scale = range_scale(x, listed, lifts=not epsilon)
+    scaled = x * scale
+    return scale / apply("sqrt", mean(scaled * scaled, listed) + epsilon * scale * scale)
