@@ -131,9 +131,12 @@ def tvm_interop(session: nox.Session) -> None:
 
 @nox.session(default=False, requires=["wheels"], reuse_venv=False)
 def conformance(session: nox.Session) -> None:
-    """Put all of ONNX's node test cases through compiled C."""
-    install_everything(session)
-    session.run("python", "tools/onnx_conformance.py", *session.posargs)
+    """Put all of ONNX's node cases through portable C, and all operator cases through each vector build."""
+    install_everything(session, "integration")
+    session.run("python", "tools/onnx_conformance.py")
+    options = ("--numprocesses=logical", *session.posargs)
+    tests = "tests_integration/kernels/test_vector_targets.py"
+    session.run("pytest", tests, *options, env={"GRAVEN_EXHAUSTIVE": "1"})
 
 
 @nox.session(default=False, requires=["wheels"], reuse_venv=False)

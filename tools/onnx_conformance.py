@@ -8,7 +8,7 @@ import sys
 import tempfile
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
@@ -17,10 +17,15 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
+from graven import Artifact
+from graven_compiler import compile_graph
 from graven_graph import BlockedModelError, Graph, ImportOptions, ModelError
 from graven_onnx import import_model
-from graven_toolchain import BuildOptions, MissingTool
-from testkit.graphs.compiled import harness_for, side_by_side
+from graven_target import Target, TargetLike
+from graven_toolchain import BuildOptions, Harness, MissingTool
+from testkit.graphs.compiled import side_by_side
+
+Building = Callable[[Artifact], Harness]
 
 CORE_TYPES = {"bool", "float16", "float32", "float64"} | {
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
@@ -133,7 +138,10 @@ def _as_array(data: object) -> np.ndarray:
 
 
 def run_cases(
-    cases: Sequence[Case], target: str = "portable", options: BuildOptions | None = None, batch: int = 24
+    cases: Sequence[Case],
+    harness: Building = Artifact.harness,
+    target: TargetLike = "portable",
+    batch: int = 24,
 ) -> Iterator[Outcome]:
     """Several cases share one library, as independent parts of its graph, which saves most of the time."""
     for first in range(0, len(cases), batch):
@@ -151,7 +159,7 @@ def run_cases(
             except Exception as error:
                 yield Outcome(case, Verdict.CRASHED, repr(error))
         if imported:
-            yield from _run_together(imported, target, options)
+            yield from _run_together(imported, harness, Target.parse(target))
 
 
 def import_case(case: Case) -> Graph:
@@ -165,12 +173,11 @@ def arguments_of(case: Case, graph: Graph) -> list[np.ndarray]:
     return [case.inputs[each.name].view(each.dtype.numpy) for each in graph.inputs]
 
 
-def _run_together(
-    parts: list[tuple[Case, Graph]], target: str, options: BuildOptions | None
-) -> Iterator[Outcome]:
+def _run_together(parts: list[tuple[Case, Graph]], harness: Building, target: Target) -> Iterator[Outcome]:
     try:
-        harness = harness_for(side_by_side([graph for _, graph in parts]), target, build=options)
-        (step,) = harness.run([[array for part in parts for array in arguments_of(*part)]])
+        library = compile_graph(side_by_side([graph for _, graph in parts]), "model", target)
+        inputs = [array for part in parts for array in arguments_of(*part)]
+        (step,) = harness(Artifact(library, target)).run([inputs], odd_addresses=True)
         if step.status:
             raise RuntimeError(f"the run returned {step.status}")
     except MissingTool:
@@ -179,7 +186,7 @@ def _run_together(
         if len(parts) == 1:
             yield Outcome(parts[0][0], Verdict.CRASHED, repr(error))
         for half in (parts[::2], parts[1::2]) if len(parts) > 1 else ():
-            yield from _run_together(half, target, options)
+            yield from _run_together(half, harness, target)
         return
     outputs = iter(step.outputs)
     for case, graph in parts:
@@ -231,7 +238,9 @@ def main() -> int:
     cases = [case for case in static_cases() if re.search(arguments.pattern, case.name)]
     options = BuildOptions(sanitize=arguments.sanitize)
     outcomes = []
-    for outcome in run_cases(cases, arguments.target, options, arguments.batch):
+    for outcome in run_cases(
+        cases, lambda artifact: artifact.harness(options), arguments.target, arguments.batch
+    ):
         outcomes.append(outcome)
         if outcome.verdict is not Verdict.PASSED:
             print(f"{outcome.verdict.value}: {outcome.case.name}: {outcome.detail[:300]}", flush=True)

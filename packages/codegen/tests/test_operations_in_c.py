@@ -9,6 +9,7 @@ import pytest
 import graven_ir as ir
 from graven_codegen import print_c
 from graven_runtime import dtype
+from testkit.prerequisites import require_program
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float32", "float64"]
@@ -49,12 +50,17 @@ def expressions(a, b):
             ["neg", "abs", "not", "clz"],
         )
     results = [ir.call(op, a, b) for op in binary] + [ir.call(op, a) for op in unary]
+    # A mask is widened to the size of what it selects.
+    results += [ir.select(test, a.cast("int64"), b.cast("int64")) for test in (a.ne(b), a.cast("bool"))]
     return [*results, ir.select(a.ne(b), a, b), *(a.cast(to) for to in [*INTEGERS, *FLOATS, "bool"])]
 
 
-@pytest.mark.parametrize("lanes", [1, 4])
+@pytest.mark.parametrize(
+    ("lanes", "compiler", "char"), [(1, "cc", "signed"), (4, "cc", "signed"), (4, "clang", "unsigned")]
+)
 @pytest.mark.parametrize("name", [*INTEGERS, *FLOATS, "bool"])
-def test_c_agrees_with_numpy(name, lanes, tmp_path):
+def test_c_agrees_with_numpy(name, lanes, compiler, char, tmp_path):
+    require_program(compiler)
     of = dtype(name)
     pairs = np.array(list(itertools.product(hard_values(of), repeat=2)), of.numpy).T.copy()
     count = pairs.shape[1]
@@ -71,7 +77,9 @@ def test_c_agrees_with_numpy(name, lanes, tmp_path):
     (tmp_path / "main.c").write_text(print_c(builder.finish()) + MAIN)
     strict = ["-pedantic"] * (lanes == 1)
     subprocess.run(
-        ["cc", *FLAGS, *strict, SANITIZERS, "main.c", "-o", "main", "-lm"], cwd=tmp_path, check=True
+        [compiler, f"-f{char}-char", *FLAGS, *strict, SANITIZERS, "main.c", "-o", "main", "-lm"],
+        cwd=tmp_path,
+        check=True,
     )
     output = subprocess.run(
         tmp_path / "main", input=pairs.tobytes(), stdout=subprocess.PIPE, check=True

@@ -1,5 +1,6 @@
 """Sets of seeded layers, and the comparison of tuned kernels with the generic lowering on them."""
 
+from tempfile import TemporaryDirectory
 from unittest import mock
 
 import graven
@@ -9,6 +10,7 @@ from graven_compiler.kernels.selection import kernels_for
 from graven_target import Target
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
+from testkit.alignment_traps import with_alignment_traps
 from testkit.graphs.random_layers import RandomLayers
 
 KINDS = ("plain", "depthwise", "pointwise", "grouped", "depthwise", "plain", "pool")
@@ -53,7 +55,9 @@ def assert_equal_to_generic(layers, target, options=None):
     graph, steps, board = layers.graph, layers.steps(), Target.parse(target)
     tuned, generic = compile_graph(graph, "model", board, options), generic_library(graph)
     assert {layer["kernel"].partition(".")[0] for layer in generic.manifest["layers"]} == {"generic"}
-    actual = graven.Artifact(tuned, board).harness(BuildOptions(flags=STRICT)).run(steps, odd_addresses=True)
+    with TemporaryDirectory() as folder:
+        harness = graven.Artifact(tuned, board).harness(BuildOptions(flags=STRICT))
+        actual = with_alignment_traps(harness, folder).run(steps, odd_addresses=True)
     expected = graven.Artifact(generic, board).harness(BuildOptions(optimization="-O0")).run(steps)
     assert_agree([step.outputs for step in actual], [step.outputs for step in expected], tolerance=0)
     return tuned.manifest

@@ -1,6 +1,7 @@
 """Loop IR to C, with headers and calling interfaces."""
 
 from graven_codegen import half_forms, scalar_forms, vector_forms  # noqa: F401 (imported to register their forms)
+from graven_codegen.assumptions import DOUBLE_CONSTANTS_GUARD, target_guard
 from graven_codegen.c_types import CodegenError, c_literal, c_type, qualified
 from graven_codegen.entry_builders import ResetBuilder, RunBuilder
 from graven_codegen.entry_points import BLOB_ERRORS, Argument, EntryPoints, Pool, Status, word_type
@@ -19,11 +20,12 @@ from graven_codegen.header_layout import (
 from graven_codegen.identifiers import Namespace, c_comment, c_identifier, c_string
 from graven_codegen.library_names import check_library_name, library_name
 from graven_codegen.packed_interface import packed_files
-from graven_codegen.source import print_c, target_guard
+from graven_codegen.source import print_c
 from graven_codegen.tvmgen_interface import tvmgen_files
 
 __all__ = [
     "BLOB_ERRORS",
+    "DOUBLE_CONSTANTS_GUARD",
     "GENERIC_LEVEL",
     "TUNED_LEVEL",
     "Argument",

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import graven_ir as ir
+from graven_codegen.assumptions import Assumptions, target_guard
 from graven_codegen.c_types import CodegenError
 from graven_codegen.forms import Binding, Form, Spelling, spellings_of
 from graven_codegen.function_printer import FunctionPrinter
 from graven_codegen.header_layout import join_sections
-from graven_codegen.identifiers import c_comment, c_string
+from graven_codegen.identifiers import c_comment
 from graven_codegen.prelude import Prelude
 from graven_node import Node, children, post_order, structural_equal, structural_hash
 from graven_runtime import DataType
@@ -32,23 +33,14 @@ def print_c(
     source = _Source(target)
     for function in roots:
         source.name_of(function)
-    sections = [c_comment(comment) if comment else "", target_guard(target)]
+    sections = [c_comment(comment) if comment else "", target_guard(target), *source.assumptions.guards]
     return join_sections([*sections, *source.prelude.sections(includes), *source.definitions])
-
-
-def target_guard(target: Target) -> str:
-    """Preprocessor lines that stop a build for another instruction set or byte order."""
-    if target.features.guard is None:
-        return ""
-    message = f"this file was generated for the target '{target}'"
-    if flags := target.features.cflags:
-        message += f": build it with {' '.join(flags)}"
-    return f"#if !({target.features.guard})\n#error {c_string(message)}\n#endif"
 
 
 class _Source:
     def __init__(self, target: Target) -> None:
         self.prelude = Prelude()
+        self.assumptions = Assumptions(target.features)
         self.definitions: list[str] = []
         self._target = target
         self._names: dict[ir.Function, str] = {}
@@ -73,8 +65,9 @@ class _Source:
         def within(part: Node) -> Sequence[Node]:
             return () if isinstance(part, ir.Function) else children(part)
 
-        named = (ir.Symbol, ir.Extern, ir.Function)
-        visible = [part.name for part in post_order(children(function), within) if isinstance(part, named)]
+        parts = list(post_order(children(function), within))
+        self.assumptions.note(function, parts)
+        visible = [part.name for part in parts if isinstance(part, ir.Symbol | ir.Extern | ir.Function)]
         text = FunctionPrinter(self, visible).print(function, name)
         self.definitions.append(text)
         return name

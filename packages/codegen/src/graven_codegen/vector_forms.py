@@ -32,6 +32,17 @@ def _converted(text: str, to: str) -> str:
     return f"__builtin_convertvector({text}, {to})"
 
 
+def _mask(test: str, compared: DataType) -> Form:
+    """A comparison as a vector of booleans, whose lanes are 0 or -1.
+
+    Clang compares bytes into lanes of plain `char`, which would widen to 255 where that is unsigned.
+    """
+    words = _words(compared)
+    if words.bits == 32:
+        return Form(f"($T)({test})")
+    return Form(_converted(f"({c_type(words)})({test})", "$T"), types=(words,))
+
+
 @_vector("add", "sub", "mul", "neg")
 def _arithmetic(call: Call) -> Form:
     if call.dtype.is_int and call.may_wrap:
@@ -67,7 +78,7 @@ def _comparison(call: Call) -> Form | None:
     if source.is_bool and call.op not in ("eq", "ne"):
         return None
     test = "$0 != $0" if call.op == "isnan" else f"$0 {OPERATORS[call.op]} $1"
-    return Form(f"($T)({test})" if _words(source).bits == 32 else _converted(test, "$T"))
+    return _mask(test, source)
 
 
 @_vector("select", "min", "max")
@@ -99,7 +110,7 @@ def _conversion(call: Call) -> Form | None:
 
 def _lanes_converted(call: Call) -> Form:
     if call.dtype.is_bool:
-        return Form(_converted("$0 != 0", "$T"))
+        return _mask("$0 != 0", call.args[0].dtype)
     return Form(_converted("$0 & 1" if call.args[0].dtype.is_bool else "$0", "$T"))
 
 

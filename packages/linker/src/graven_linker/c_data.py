@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from graven_codegen import banner, c_literal, c_string, define, join_sections, segment_macro
+from graven_codegen import (
+    DOUBLE_CONSTANTS_GUARD,
+    banner,
+    c_literal,
+    c_string,
+    define,
+    join_sections,
+    segment_macro,
+)
+from graven_ir import FLOAT64
 from graven_linker.declarations import array_declarator, initialised_member
 from graven_linker.layout import Linked, StoredArray
 from graven_linker.options import Storage
@@ -28,6 +37,8 @@ def data_source(linked: Linked, header: str) -> Iterator[bytes]:
     opening = [banner(f"The parameters of {linked.name}"), f'#include "{header}"', _placement_macro(linked)]
     if as_strings:
         opening += [byte_order_guard(linked), _LONG_STRINGS]
+    elif any(array.parameter.word == FLOAT64 and not array.in_blob for array in linked.arrays):
+        opening.append(DOUBLE_CONSTANTS_GUARD)
     yield join_sections(opening).encode()
     for array in linked.arrays:
         if array.in_blob:

@@ -1,0 +1,136 @@
+"""What generated C assumes of its compiler, as lines that stop a build whose flags break that.
+
+A file gets only the guards that its own code needs, so integer code builds under any float flags.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import graven_ir as ir
+from graven_codegen.identifiers import c_string
+from graven_node import Node, post_order
+from graven_target import Features, Target
+
+# Clang has a macro for neither reassociation nor reciprocals. Where it knows `float_control`, it refuses
+# `except` under those flags. On 32-bit Arm it does not, so there they are turned off instead.
+_EXACT_FLOATS = """\
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(__RECIPROCAL_MATH__) || \\
+    defined(__NO_SIGNED_ZEROS__) || defined(_M_FP_FAST) || \\
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "this file needs exact float arithmetic: build it with -fno-fast-math, after any other flags"
+#elif defined(__clang__) && __clang_major__ >= 13
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(except, on, push) /* This file needs exact float arithmetic: add -fno-fast-math. */
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#pragma clang fp reassociate(off)
+#if __clang_major__ >= 18
+#pragma clang fp reciprocal(off)
+#endif
+#endif"""
+
+_NO_EXCESS_PRECISION = """\
+#include <float.h>
+#if defined(FLT_EVAL_METHOD) && (FLT_EVAL_METHOD == 1 || FLT_EVAL_METHOD == 2 || defined(__i386__) && \\
+                                 FLT_EVAL_METHOD < 0)
+#error "this file rounds floats, which excess precision would change: on x86, add -msse2 -mfpmath=sse"
+#endif"""
+
+DOUBLE_CONSTANTS_GUARD = """\
+/* A constant such as 0.1 must be a double of 64 bits: build without -fsingle-precision-constant. */
+extern char gv_needs_double_precision_constants[sizeof 0.1 == 8 ? 1 : -1];"""
+"""No macro tells of that flag, so an array of negative size stops the build."""
+
+_UNALIGNED_ACCESS = """\
+#if !defined(__ARM_FEATURE_UNALIGNED)
+#error "this file reads words at any address: build it with -munaligned-access, and leave UNALIGN_TRP clear"
+#endif"""
+
+_GUARDS = (_EXACT_FLOATS, _NO_EXCESS_PRECISION, DOUBLE_CONSTANTS_GUARD, _UNALIGNED_ACCESS)
+_MOVES = frozenset(["select", "splat", "vector", "lane"])
+_SUMS = frozenset(["add", "mul", "multiply_add"])
+_ROUNDINGS = frozenset(["rint", "round", "floor", "ceil", "trunc"])
+
+
+def target_guard(target: Target) -> str:
+    """Preprocessor lines that stop a build for another instruction set or byte order."""
+    if target.features.guard is None:
+        return ""
+    message = f"this file was generated for the target '{target}'"
+    if flags := target.features.cflags:
+        message += f": build it with {' '.join(flags)}"
+    return f"#if !({target.features.guard})\n#error {c_string(message)}\n#endif"
+
+
+class Assumptions:
+    """Collects the guards that the printed functions need.
+
+    Some integer kernels sum small whole numbers in floats, which is exact in any order. So sums and products
+    need exact arithmetic only in a file where other floats than whole numbers can arise.
+    """
+
+    def __init__(self, features: Features) -> None:
+        self._features = features
+        self._needed: set[str] = set()
+        self._sums_floats = self._has_fractions = False
+
+    def note(self, function: ir.Function, parts: Iterable[Node]) -> None:
+        """`parts` are the function's own nodes, without those of the functions that it calls."""
+        if function.linkage is ir.Linkage.EXPORTED:
+            self._has_fractions |= any(param.dtype.is_float for param in function.params)
+        for part in parts:
+            if not isinstance(part, ir.Expr | ir.Buffer | ir.Assembly):
+                continue
+            if self._features.has_mve and _may_be_unaligned(part):
+                self._needed.add(_UNALIGNED_ACCESS)
+            if not isinstance(part, ir.Assembly):
+                self._note_floats(part)
+
+    def _note_floats(self, part: ir.Expr | ir.Buffer) -> None:
+        if part.dtype.scalar == ir.FLOAT64:
+            self._needed.add(DOUBLE_CONSTANTS_GUARD)
+        match part:
+            case ir.Buffer(const=True) | ir.Call(op="bitcast"):
+                self._has_fractions |= part.dtype.is_float
+            case ir.FloatImm(value=value):
+                self._has_fractions |= not float(value).is_integer()
+                if not math.isfinite(value) or repr(value) == "-0.0":
+                    self._needed.add(_EXACT_FLOATS)
+            case ir.Call(op=op) if op in _SUMS or (op == "cast" and not part.args[0].dtype.is_float):
+                self._sums_floats |= part.dtype.is_float
+            case ir.Call(op=op) if op not in _MOVES and _touches_floats(part):
+                self._needed.add(_EXACT_FLOATS)
+                if _rounds(part):
+                    self._needed.add(_NO_EXCESS_PRECISION)
+            case ir.Extern() if _touches_floats(part) or _includes_math(part):
+                self._needed.add(_EXACT_FLOATS)
+
+    @property
+    def guards(self) -> list[str]:
+        needed = self._needed | {_EXACT_FLOATS} if self._sums_floats and self._has_fractions else self._needed
+        return [guard for guard in _GUARDS if guard in needed]
+
+
+def _touches_floats(call: ir.Call | ir.Extern) -> bool:
+    return any(each.dtype.is_float for each in (call, *call.args))
+
+
+def _includes_math(call: ir.Extern) -> bool:
+    """A datatype's routines take and give words, but may compute in floats."""
+    pieces = post_order([call.support] if call.support else [], lambda piece: piece.requires)
+    return any("math.h" in piece.headers for piece in pieces)
+
+
+def _rounds(call: ir.Call) -> bool:
+    """Whether one more bit of a float could change the result by a whole step."""
+    return call.op in _ROUNDINGS or (call.op == "cast" and call.dtype.is_integer)
+
+
+def _may_be_unaligned(part: Node) -> bool:
+    """Whether it is Helium code, which loads and stores whole words and vectors at any address."""
+    if isinstance(part, ir.Assembly):
+        return "memory" in part.clobbers
+    return isinstance(part, ir.Expr) and part.dtype.lanes > 1

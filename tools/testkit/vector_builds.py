@@ -1,0 +1,48 @@
+"""The builds whose C differs by compiler: each vector target, under gcc and clang, with each sign of char."""
+
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+from graven_target import Target
+from graven_toolchain import BuildOptions, Harness
+from testkit.alignment_traps import with_alignment_traps
+
+# The gcc for each target. For Linux on Arm, `clang` stands for the one in zig.
+_TARGETS = {
+    "x86-64-v3": ("x86-64-v3", "gcc"),
+    "avx512": ("c -mcpu=cascadelake", "gcc"),
+    "aarch64": ("aarch64", "aarch64-linux-gnu-gcc"),
+    "dotprod": ("c -mcpu=cortex-a76", "aarch64-linux-gnu-gcc"),
+    "cortex-m55": ("cortex-m55", "gcc"),
+}
+
+
+class VectorBuild(NamedTuple):
+    name: str
+    target: Target
+    options: BuildOptions
+
+    def __str__(self):
+        return self.name
+
+    @property
+    def can_run_here(self) -> bool:
+        """QEMU emulates all but AVX-512."""
+        sets = self.target.features.vector_sets
+        return "avx512f" not in sets or sets <= Target.parse("native").features.vector_sets
+
+    def harness(self, artifact, folder: Path) -> Harness:
+        return with_alignment_traps(artifact.harness(self.options), folder)
+
+
+VECTOR_BUILDS = [
+    VectorBuild(
+        f"{name}-{family}-{sign}",
+        Target.parse(target),
+        BuildOptions(compiler=gcc if family == "gcc" else "clang", flags=[f"-f{sign}-char"]),
+    )
+    for (name, (target, gcc)), family, sign in itertools.product(
+        _TARGETS.items(), ("gcc", "clang"), ("signed", "unsigned")
+    )
+]
