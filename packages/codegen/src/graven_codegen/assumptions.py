@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 import graven_ir as ir
 from graven_codegen.identifiers import c_string
+from graven_codegen.wrapping import wrapped
 from graven_node import Node, post_order
 from graven_target import Features, Target
 
@@ -62,7 +63,7 @@ def target_guard(target: Target) -> str:
     message = f"this file was generated for the target '{target}'"
     if flags := target.features.cflags:
         message += f": build it with {' '.join(flags)}"
-    return f"#if !({target.features.guard})\n#error {c_string(message)}\n#endif"
+    return wrapped(f"#if !({target.features.guard})\n#error {c_string(message)}\n#endif")
 
 
 class Assumptions:

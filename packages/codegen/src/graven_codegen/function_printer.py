@@ -9,6 +9,7 @@ from graven_codegen.c_types import CodegenError, qualified
 from graven_codegen.expression_printer import ExpressionPrinter, Unit
 from graven_codegen.identifiers import Namespace, c_comment, c_string
 from graven_codegen.liveness import without_unused
+from graven_codegen.wrapping import wrapped
 from graven_node import Node
 
 _SPECIFIERS = {ir.Linkage.EXPORTED: "", ir.Linkage.PRIVATE: "GV_PRIVATE ", ir.Linkage.INLINE: "GV_INLINE "}
@@ -31,7 +32,7 @@ class FunctionPrinter:
         result = self._unit.prelude.type_name(function.result)
         lines.append(f"{_SPECIFIERS[function.linkage]}{result} {name}({params}) {{")
         lines += [f"  (void){self._names[param]};" for param in function.params if param not in used]
-        return "\n".join([*lines, *self._block(body), "}"])
+        return wrapped("\n".join([*lines, *self._block(body), "}"]))
 
     def _declare(self, variable: ir.Var | ir.Buffer) -> str:
         name = self._names[variable] = self._namespace.claim(variable.name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from graven_codegen.identifiers import c_comment
+from graven_codegen.wrapping import wrapped
 
 
 def join_sections(sections: Iterable[str]) -> str:
@@ -24,7 +25,7 @@ def header_file(file_name: str, subject: str, sections: Iterable[str]) -> str:
             f"{banner(subject)}\n#ifndef {guard}\n#define {guard}",
             "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>",
             '#ifdef __cplusplus\nextern "C" {\n#endif',
-            *sections,
+            *map(wrapped, sections),
             "#ifdef __cplusplus\n}\n#endif",
             "#endif",
         ]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from graven_codegen.c_types import c_type, vector_typedef
 from graven_codegen.identifiers import Namespace
+from graven_codegen.wrapping import wrapped
 from graven_ir import Support
 from graven_node import post_order
 from graven_runtime import DataType
@@ -86,4 +87,4 @@ class Prelude:
         if self._support:
             yield _MAY_BE_UNUSED.format("\n\n".join(self._support))
         for (result, params, body), name in self._inline.items():
-            yield f"GV_INLINE {result} {name}({params}) {{\n{textwrap.indent(body, '  ')}\n}}"
+            yield wrapped(f"GV_INLINE {result} {name}({params}) {{\n{textwrap.indent(body, '  ')}\n}}")

@@ -12,6 +12,7 @@ from graven_codegen.function_printer import FunctionPrinter
 from graven_codegen.header_layout import join_sections
 from graven_codegen.identifiers import c_comment
 from graven_codegen.prelude import Prelude
+from graven_codegen.wrapping import wrapped
 from graven_node import Node, children, post_order, structural_equal, structural_hash
 from graven_runtime import DataType
 from graven_target import Target
@@ -33,7 +34,11 @@ def print_c(
     source = _Source(target)
     for function in roots:
         source.name_of(function)
-    sections = [c_comment(comment) if comment else "", target_guard(target), *source.assumptions.guards]
+    sections = [
+        wrapped(c_comment(comment)) if comment else "",
+        target_guard(target),
+        *source.assumptions.guards,
+    ]
     return join_sections([*sections, *source.prelude.sections(includes), *source.definitions])
 
 
