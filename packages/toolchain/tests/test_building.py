@@ -141,6 +141,47 @@ def test_trimming_removes_only_its_own_oldest_entries(tmp_path, monkeypatch):
     assert [path.exists() for path in (older, recent, foreign)] == [False, True, True]
 
 
+INCBIN_OUTSIDE = r'__asm__(".section .rodata\n.globl data\ndata: .incbin \"../data.bin\"\n.text");'
+
+
+def test_data_outside_the_folder_is_part_of_the_key(tmp_path):
+    source = INCBIN_OUTSIDE + "extern const char data[];\nint main(void) { return data[0]; }"
+    folder = write(tmp_path / "c", {"main.c": source})
+    for value in (5, 6):
+        (tmp_path / "data.bin").write_bytes(bytes([value]))
+        assert subprocess.run([Toolchain().program(folder).path]).returncode == value
+
+
+def test_what_a_linker_script_includes_is_part_of_the_key(tmp_path):
+    folder = write(tmp_path / "c", {"main.c": "extern char mark[];\nint main(void) { return (int)mark; }"})
+    (tmp_path / "outer.ld").write_text("INCLUDE inner.ld")
+    options = BuildOptions(linker_script=tmp_path / "outer.ld", flags=[f"-L{tmp_path}"])
+    for value in (5, 6):
+        (tmp_path / "inner.ld").write_text(f"mark = {value};")
+        assert Toolchain("cortex-m3", options).program(folder).run(check=False).status == value
+
+
+DAMAGE = {
+    "emptied": lambda file: file.write_bytes(b""),
+    "zeroed": lambda file: file.write_bytes(bytes(file.stat().st_size)),
+    "deleted": lambda file: file.unlink(),
+    "not executable": lambda file: file.chmod(0o644),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
+def test_a_damaged_cache_heals(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("GRAVEN_CACHE", str(tmp_path / "cache"))
+    folder = write(tmp_path / "c", {"main.c": "int main(void) { return 7; }"})
+    Toolchain().program(folder)
+    for file in sorted(cache_folder().glob("builds/*/*")):
+        damage(file)
+        program = Toolchain().program(folder)
+        assert subprocess.run([program.path]).returncode == 7, file.name
+    built = program.path.stat().st_mtime_ns
+    assert Toolchain().program(folder).path.stat().st_mtime_ns == built
+
+
 def test_an_unwritable_cache_is_refused(tmp_path, monkeypatch):
     write(tmp_path, {"a.c": "int a;"})
     monkeypatch.setenv("GRAVEN_CACHE", str(tmp_path / "a.c"))

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 from graven_target import Target, TargetLike
@@ -18,7 +19,7 @@ from .errors import BuildError, MissingTool, ToolchainError
 from .options import BuildOptions
 from .processes import excerpt, execute
 from .programs import Program
-from .sources import CXX_SUFFIXES, Sources, included_files
+from .sources import CXX_SUFFIXES, Sources, embedded_files, included_files, included_scripts
 from .systems import builds_for_host, runs_on_host
 
 DATA = Path(__file__).with_name("data")
@@ -112,10 +113,11 @@ class Toolchain:
             _run_tool([*command, *outputs], f"compiling {sources.folder / file}", sources.folder)
             sources.check_unchanged()
             headers = included_files(os.fsdecode(rule.read_bytes()))
+            headers += embedded_files(sources.folder / file, command, sources.folder)
             (entry / "headers.json").write_text(json.dumps(digests(headers)))
 
-        # Which headers lie outside the folder is known only after compiling. If one has changed since,
-        # the new contents lead to the next key.
+        # Which headers and data lie outside the folder is known only after compiling. If one has changed
+        # since, the new contents lead to the next key.
         key: object = (self.compiler.identity, command, sources.contents, more_key)
         while True:
             entry = cached(key, produce)
@@ -129,6 +131,10 @@ class Toolchain:
         driver = (*self.compiler.link, *self.options.extra_flags)
         after = (*flags, *self.options.link_flags, "-lm")
         named_files = [Path(flag) for flag in after if os.path.isfile(flag)]  # noqa: PTH113 (a flag may be too long)
+        searched = [Path(flag.removeprefix("-L")) for flag in (*driver, *after) if flag.startswith("-L")]
+        folders = [self.compiler.link_folder or Path(), *searched]
+        for script in (path for flag, path in pairwise(after) if flag == "-T" and Path(path).is_file()):
+            named_files += included_scripts(Path(script), folders)
         key = (self.compiler.identity, driver, after, tuple(map(file_digest, [*objects, *named_files])))
 
         def produce(entry: Path) -> None:

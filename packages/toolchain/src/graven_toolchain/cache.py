@@ -20,6 +20,7 @@ _ABANDONED_SECONDS = 86400
 _TRIM_INTERVAL_SECONDS = 60
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _PARTIAL = "partial-"
+_RECORD = "record.txt"
 
 
 def cache_folder() -> Path:
@@ -37,13 +38,15 @@ def file_digest(path: Path) -> str:
 def cached(key: object, produce: Callable[[Path], None]) -> Path:
     """The folder for `key`, which `produce` fills the first time.
 
-    An entry appears by one rename and never changes, so concurrent builds need no lock.
+    An entry appears by one rename, so concurrent builds need no lock. It records its files, and one that no
+    longer matches, after a crash or a cleaner's visit, is made again.
     """
     builds = cache_folder() / "builds"
     entry = builds / f"{structural_hash(key):032x}"
     with contextlib.suppress(OSError):
         os.utime(entry)
-        return entry
+        if (entry / _RECORD).read_bytes() == _record_of(entry):
+            return entry
     try:
         builds.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=builds))
@@ -53,16 +56,35 @@ def cached(key: object, produce: Callable[[Path], None]) -> Path:
         ) from None
     try:
         produce(partial)
-        try:
-            partial.rename(entry)
-        except OSError:
-            # Unless another process was quicker, with the same result.
-            if not entry.is_dir():
-                raise
+        (partial / _RECORD).write_bytes(_record_of(partial))
+        _publish(partial, entry)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
     _trim_now_and_then(builds)
     return entry
+
+
+def _record_of(entry: Path) -> bytes:
+    """The name, contents and right to run of each result."""
+    results = sorted(file for file in entry.iterdir() if file.name != _RECORD)
+    lines = (f"{file_digest(file)} {os.access(file, os.X_OK)} {file.name}\n" for file in results)
+    return os.fsencode("".join(lines))
+
+
+def _publish(partial: Path, entry: Path) -> None:
+    if entry.is_file():
+        entry.unlink(missing_ok=True)
+    try:
+        partial.rename(entry)
+    except OSError:
+        if not entry.is_dir():
+            raise
+        # It is damaged, or another process was quicker. That one may be reading, so no result goes missing.
+        results = {file.name for file in partial.iterdir()}
+        for stray in (file for file in entry.iterdir() if file.name not in results):
+            stray.unlink(missing_ok=True)
+        for name in results:
+            (partial / name).replace(entry / name)
 
 
 def trim_cache(max_bytes: int = MAX_BYTES) -> None:

@@ -11,6 +11,9 @@ from .errors import BuildError
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
 _SUFFIXES = (".c", ".S", *CXX_SUFFIXES)
+# The text after each quote, up to the next. Inside a C string the closing quote has a backslash before it.
+_QUOTED = re.compile(r'(?<=")([^"\\\n]+)\\?"')
+_INCLUDE = re.compile(rb'\bINCLUDE\s+("[^"]+"|[^\s;]+)')
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,25 @@ def included_files(makefile_rule: str) -> list[str]:
     """The headers in a rule that `-MMD` wrote, whose first two words are the object and the source."""
     words = re.findall(r"(?:\\ |\S)+", makefile_rule.replace("\\\n", " "))
     return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words[2:]]
+
+
+def embedded_files(source: Path, flags: Sequence[str], folder: Path) -> list[str]:
+    """The files that a source with `.incbin` may read: all that it, or a flag, names in quotes."""
+    text = source.read_bytes()
+    if b"incbin" not in text:
+        return []
+    names = _QUOTED.findall(" ".join([os.fsdecode(text), *flags]))
+    return sorted(name for name in set(names) if os.path.isfile(folder / name))  # noqa: PTH113 (may be too long)
+
+
+def included_scripts(script: Path, folders: Sequence[Path]) -> list[Path]:
+    """A linker script, and all that it reaches through `INCLUDE` in any of the folders."""
+    found = [script]
+    for each in found:
+        names = map(os.fsdecode, _INCLUDE.findall(each.read_bytes()))
+        paths = [folder / name.strip('"') for name in names for folder in folders]
+        found += [path for path in dict.fromkeys(paths) if path.is_file() and path not in found]
+    return found
 
 
 def _tree(folder: Path) -> list[Path]:
