@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -20,11 +21,13 @@ from graven_target import Target
 from graven_toolchain import BuildOptions, Program, Toolchain, board_for
 from graven_toolchain.building import DATA
 from testkit.prerequisites import require_program
+from testkit.public_models import model_path
 from testkit.tflite.builder import Builder
 from testkit.tflite.references import run_tflm
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 STRICT = "-Wall -Wextra -pedantic -Werror"
+LIST_COMMANDS = "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON"
 AWKWARD = "my modèls (v2) & more"
 
 
@@ -47,9 +50,25 @@ def run(*command, cwd=None, check=True, **variables):
 
 
 def build(source, folder, *settings, **variables):
-    run(require_program("cmake"), "-S", source, "-B", folder, *settings, **variables)
+    run(require_program("cmake"), "-S", source, "-B", folder, LIST_COMMANDS, *settings, **variables)
     run("cmake", "--build", folder)
     return folder
+
+
+def commands_in(folder):
+    """The line by which CMake compiles each source, by the source's name."""
+    listed = json.loads((folder / "compile_commands.json").read_text())
+    return {Path(each["file"]).name: each["command"] for each in listed}
+
+
+def level_of(command):
+    """The compiler obeys the last."""
+    return ["-O0", *re.findall(r"(?<!\S)-O\w*", command)][-1]
+
+
+def kconfig_defaults(path):
+    symbols = kconfiglib.Kconfig(str(path)).unique_defined_syms
+    return [f"-DCONFIG_{symbol.name}={symbol.str_value}" for symbol in symbols]
 
 
 def assert_prints(printed, expected):
@@ -101,6 +120,41 @@ def test_cmake_leaves_the_core_to_the_project_and_stops_on_a_wrong_one(network, 
     assert (result.returncode == 0, "build it with -mcpu=cortex-m4" in result.stderr) == (fits, not fits)
 
 
+@pytest.mark.parametrize(
+    ("optimize", "setting", "levels"),
+    [
+        ("speed", "-DCMAKE_BUILD_TYPE=", ("-O2", "-O0")),
+        ("ram", "-DCMAKE_BUILD_TYPE=MinSizeRel", ("-O2", "-Os")),
+        ("size", "-DCMAKE_BUILD_TYPE=Release", ("-Os", "-O3")),
+        ("speed", "-DCMAKE_C_FLAGS=-g -Og", ("-Og", "-Og")),
+    ],
+)
+def test_cmake_optimises_the_model_alone_unless_told_a_level(network, tmp_path, optimize, setting, levels):
+    folder = graven.compile(network[0], package="cmake", optimize=optimize).save(tmp_path / "net")
+    run(require_program("cmake"), "-S", folder, "-B", tmp_path, LIST_COMMANDS, setting)
+    commands = commands_in(tmp_path)
+    assert (level_of(commands["net.c"]), level_of(commands["main.c"])) == levels
+
+
+def test_cmake_adds_the_flags_that_clang_needs_and_yields_to_the_project(network, tmp_path):
+    graven.compile(network[0], "cortex-m4", package="cmake").save(tmp_path / "net")
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.13)\nproject(app C)\nadd_compile_options(-O1)\n"
+        'set(CMAKE_C_FLAGS "-mno-unaligned-access")\nadd_subdirectory(net)\n'
+    )
+    run(require_program("cmake"), "-S", tmp_path, "-B", tmp_path / "build", LIST_COMMANDS)
+    command = commands_in(tmp_path / "build")["net.c"]
+    assert level_of(command) == "-O1"
+    assert " -fomit-frame-pointer " in command and " -munaligned-access " not in command
+
+
+@pytest.mark.parametrize(("flags", "level"), [("-g", "-O2"), ("-O1", "-O1")])
+def test_make_optimises_the_model_unless_told_a_level(network, tmp_path, flags, level):
+    graven.compile(network[0], storage="incbin").save(tmp_path)
+    command = run(require_program("make"), "-n", "-f", "net.mk", "net.o", f"CFLAGS={flags}", cwd=tmp_path)
+    assert level_of(command) == level
+
+
 def test_two_cmake_packages_in_a_project_of_cxx(tmp_path):
     for name, values in {"a": np.int16([-300, 7]), "b": np.float32([0.25])}.items():
         np.save(tmp_path / f"{name}.npy", values)
@@ -149,14 +203,27 @@ def test_arduino(network, tmp_path, storage):
     assert_prints(toolchain.link([tmp_path / "build/firmware.o"]).run().stdout.decode(), expected)
 
 
+def test_arduinos_own_level_costs_a_model_little():
+    def instructions(*flags):
+        harness = artifact.harness(BuildOptions(flags=flags))
+        return harness.measure([np.zeros(port.shape, port.dtype) for port in artifact.inputs]).instructions
+
+    artifact = graven.compile(model_path("kws_int8.tflite"), "cortex-m4", name="kws", package="arduino")
+    at_o2, at_os = (instructions(level, "-DKWS_KEEP_OPTIMIZATION") for level in ("-O2", "-Os"))
+    assert instructions("-Os") < min(1.025 * at_o2, at_os)
+
+
 def test_a_16_bit_int_stops_the_build(network, tmp_path):
     folder = graven.compile(network[0], package="arduino").save(tmp_path / "net")
     command = [require_program("clang"), "--target=avr", "-ffreestanding", "-fsyntax-only", folder / "net.c"]
     assert "needs an int of 32 bits" in run(*command, check=False).stderr
 
 
-@pytest.mark.parametrize(("target", "storage"), [("portable", "typed"), ("native", "incbin")])
-def test_platformio(network, tmp_path, target, storage):
+@pytest.mark.parametrize(
+    ("target", "storage", "setting", "level"),
+    [("portable", "typed", "", "-O2"), ("native", "incbin", "build_unflags = -O2", "-Os")],
+)
+def test_platformio(network, tmp_path, target, storage, setting, level):
     from platformio.package.manifest.parser import ManifestParserFactory
     from platformio.package.manifest.schema import ManifestSchema
 
@@ -166,7 +233,7 @@ def test_platformio(network, tmp_path, target, storage):
     ManifestSchema().load_manifest(ManifestParserFactory.new_from_dir(str(folder)).as_dict())
 
     (project / "platformio.ini").write_text(
-        f"[platformio]\nsrc_dir = main\n[env:test]\nplatform = {STAND_INS / 'platformio'}\n"
+        f"[platformio]\nsrc_dir = main\n[env:test]\nplatform = {STAND_INS / 'platformio'}\n{setting}\n"
     )
     (project / "main").mkdir()
     (project / "main/main.c").write_text((folder / "examples/plain/main.c").read_text())
@@ -177,14 +244,16 @@ def test_platformio(network, tmp_path, target, storage):
     }
     # What `pio run` starts once it has downloaded its tools.
     engine = Path(find_spec("platformio").origin).with_name("builder") / "main.py"
-    run(
-        *(sys.executable, "-m", "SCons", "--sconstruct", engine),
+    log = run(
+        *(sys.executable, "-m", "SCons", "--sconstruct", engine, "PIOVERBOSE=1"),
         *(f"{key}={urlsafe_b64encode(str(value).encode()).decode()}" for key, value in settings.items()),
         cwd=project,
         PLATFORMIO_CORE_DIR=str(tmp_path / "core"),
         PLATFORMIO_SETTING_ENABLE_TELEMETRY="no",
     )
     assert_prints(run(project / ".pio/build/test/program"), expected)
+    levels = [level_of(re.search(rf".* -c .*/{source}\.c\b.*", log)[0]) for source in ("net", "main")]
+    assert levels == [level, "-Os"]
 
 
 def test_zephyr(network, tmp_path):
@@ -194,23 +263,28 @@ def test_zephyr(network, tmp_path):
     )
     module = yaml.safe_load((folder / "zephyr/module.yml").read_text())
     assert module["name"] == "graven_no"
-    symbols = kconfiglib.Kconfig(str(folder / module["build"]["kconfig"])).unique_defined_syms
     built = build(
         folder / module["samples"][0] / "run_once",
         tmp_path / "build",
         f"-DMODULE_CMAKE_FOLDER={module['build']['cmake']}",
-        *(f"-DCONFIG_{symbol.name}={symbol.str_value}" for symbol in symbols),
+        *kconfig_defaults(folder / module["build"]["kconfig"]),
         ZEPHYR_BASE=str(STAND_INS / "zephyr"),
     )
     assert_prints(run(built / "app"), expected)
+    assert [level_of(commands_in(built)[source]) for source in ("no.c", "main.c")] == ["-O2", "-Os"]
 
 
-def test_esp_idf(network, tmp_path):
+@pytest.mark.parametrize(("settings", "level"), [([], "-O2"), (["-DCONFIG_GRAVEN_NET_OPTIMIZATION="], "-Og")])
+def test_esp_idf(network, tmp_path, settings, level):
     model, expected = network
     folder = graven.compile(model, package="esp-idf", storage="incbin").save(tmp_path / AWKWARD / "net-1.0")
     assert yaml.safe_load((folder / "idf_component.yml").read_text())["version"] == "1.0.0"
-    built = build(folder / "examples/run_once", tmp_path / "build", IDF_PATH=str(STAND_INS / "esp-idf"))
+    settings = [*kconfig_defaults(folder / "Kconfig"), *settings]
+    built = build(
+        folder / "examples/run_once", tmp_path / "build", *settings, IDF_PATH=str(STAND_INS / "esp-idf")
+    )
     assert_prints(run(built / "app"), expected)
+    assert [level_of(commands_in(built)[source]) for source in ("net.c", "main.c")] == [level, "-Og"]
 
 
 def test_another_format_replaces_the_first_and_leaves_the_library_alone(network, tmp_path):
@@ -224,7 +298,9 @@ def test_another_format_replaces_the_first_and_leaves_the_library_alone(network,
     for form in ("cmake", "arduino", "platformio", "zephyr", "esp-idf"):
         graven.compile(network[0], package=form).save(tmp_path)
         assert json.loads((tmp_path / "net.json").read_text())["package"] == form
-        assert {path for path, _ in plain.items() - contents().items()} == {Path("net.json")}
+        changed = {str(path) for path, _ in plain.items() - contents().items()}
+        assert changed == ({"net.json", "net.c"} if form == "arduino" else {"net.json"})
+        assert contents()[Path("net.c")].endswith(plain[Path("net.c")])
     graven.compile(network[0]).save(tmp_path)
     assert contents() == plain
 

@@ -49,10 +49,13 @@ class Build:
         """A target's options follow `CMAKE_C_FLAGS` and the build type's flags, and the last flag wins."""
         choices = {self.optimization: "(^| )-O"} | {flag: TUNING_FLAGS[flag] for flag in self.tuning}
         yield "# These replace the build type's choice, and give way to any flag that you pass yourself."
+        options = f"{target}_options"
+        yield f"get_property({options} TARGET {target} PROPERTY COMPILE_OPTIONS)"
         for flag, choice in choices.items():
             yield f'if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang" AND NOT CMAKE_C_FLAGS MATCHES "{choice}")'
-            yield f"  target_compile_options({target} BEFORE PRIVATE {flag})"
+            yield f"  list(INSERT {options} 0 {flag})"
             yield "endif()"
+        yield f'set_property(TARGET {target} PROPERTY COMPILE_OPTIONS "${{{options}}}")'
 
     def cmake_data_rule(self) -> list[str]:
         """Lines, for a file in the library's folder, by which the data is found and watched."""

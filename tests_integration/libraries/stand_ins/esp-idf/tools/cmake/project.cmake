@@ -11,7 +11,7 @@ endfunction()
 
 macro(project name)
   _project(${name} C)
-  add_compile_options(-Wall -Wextra -Werror "-fmacro-prefix-map=/=/IDF/")
+  add_compile_options(-Og -Wall -Wextra -Werror "-fmacro-prefix-map=/=/IDF/")
   get_filename_component(component "${EXTRA_COMPONENT_DIRS}" NAME)
   set(COMPONENT_LIB __idf_${component})
   add_subdirectory("${EXTRA_COMPONENT_DIRS}" component)

@@ -1,5 +1,5 @@
 enable_language(C)
-add_compile_options(-Wall -Werror "-fmacro-prefix-map=/=WEST_TOPDIR/")
+add_compile_options(-Os -Wall -Werror "-fmacro-prefix-map=/=WEST_TOPDIR/")
 add_executable(app)
 
 function(zephyr_include_directories)
