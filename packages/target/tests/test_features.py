@@ -58,6 +58,7 @@ def test_machines(tag, architecture, pointer_bits, byte_order):
         ("-mcpu=cortex-m55 -mattr=-fp", {"dsp", "mve"}),
         ("-mcpu=cortex-m55 -mfloat-abi=soft", {"dsp"}),
         ("-march=armv7e-m", {"dsp"}),
+        ("-mcpu=cortex-m4 -march=armv7e-m+nofp", {"dsp"}),
         ("-march=armv8.1-m.main+mve", {"dsp", "mve"}),
     ],
 )

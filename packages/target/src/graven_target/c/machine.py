@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import TargetError, unknown_name
 from ..features import Architecture, Features
 from .boards import board_modifiers
-from .microcontrollers import CORES, FLOAT_ABIS, PROFILES, microcontroller_features
+from .microcontrollers import CORES, FLOAT_ABIS, PROFILES, UNITS, microcontroller_features
 from .processors import PROCESSORS, RISCV_ISA, processor_features
 from .triples import TRIPLES
 
@@ -32,6 +32,10 @@ def _instruction_set(options: Mapping[str, Any]) -> Features:
     is_microcontroller = name in CORES or name in PROFILES
     if is_microcontroller:
         modifiers = board_modifiers(options.get("model", ""), modifiers)
+        # A unit that either option removes is not there.
+        removals = {f"no{unit}" for unit in UNITS}
+        if "mcpu" in options:
+            modifiers += [each for each in options.get("march", "").split("+") if each in removals]
     modifiers += [_as_modifier(attribute) for attribute in options.get("mattr", ())]
     float_abi = options.get("mfloat-abi")
     if float_abi is not None and float_abi not in FLOAT_ABIS:
