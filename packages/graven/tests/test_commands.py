@@ -180,3 +180,9 @@ def test_progress_goes_to_a_terminal_and_leaves_the_json_alone(dense, tmp_path):
                 shown += terminal.read(4096)
         assert run.stdout.read().startswith(b'{\n  "format": 1')
     assert b"compiling dense for portable" in shown
+
+
+def test_compare_writes_infinity_as_the_other_commands_do(dense, tmp_path):
+    np.save(tmp_path / "x.npy", np.full((2, 1, 3), 1e6, "float32"))
+    report = graven_json("compare", dense, "--input", tmp_path / "x.npy", "--compute", "float16")
+    assert [each["max_error"] for each in report["formats"]] == [0, "Infinity"]

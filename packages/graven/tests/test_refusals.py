@@ -3,6 +3,7 @@ import gzip
 import io
 import os
 import pickle
+import shlex
 import subprocess
 import sys
 import zipfile
@@ -174,3 +175,23 @@ def test_a_mishap_while_writing_leaves_the_earlier_outputs(mishap, cause, dense,
     monkeypatch.setattr(np.lib.format, "write_array", write_part)
     assert cause in refusal(*words)
     assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "compile MODEL -o ''",
+        "compile MODEL --output=",
+        "compile '' -o out",
+        "embed MODEL -o ''",
+        "embed '' -o out",
+        "run MODEL --output ''",
+        "verify MODEL --self-test ''",
+        "inspect MODEL --report ''",
+        "bench MODEL --report ''",
+    ],
+)
+def test_an_empty_path_is_not_the_current_folder(dense, tmp_path, monkeypatch, words):
+    monkeypatch.chdir(tmp_path)
+    assert "the path is empty" in refusal(*shlex.split(words.replace("MODEL", dense.name)))
+    assert list(tmp_path.iterdir()) == [dense]

@@ -12,11 +12,11 @@ from typing import Any
 
 from graven_linker.drafts import draft_folder
 from graven_linker.errors import OutputError
-from graven_linker.files import Contents, json_text, write_files
+from graven_linker.files import Contents, write_files
 from graven_linker.manifest_types import Manifest
 from graven_linker.origin import GENERATOR
 from graven_linker.parameter import Parameter
-from graven_runtime import Tensor, save_params
+from graven_runtime import Tensor, json_text, save_params
 from graven_target import Target
 
 _VERSION = 7

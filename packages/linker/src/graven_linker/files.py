@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import TypeAlias
@@ -39,7 +38,3 @@ def write_files(folder: Path, files: Mapping[str, Contents]) -> dict[str, str]:
                 digest.update(piece)
         digests[name] = digest.hexdigest()
     return digests
-
-
-def json_text(value: Mapping[str, object]) -> str:
-    return json.dumps(value, indent=2) + "\n"

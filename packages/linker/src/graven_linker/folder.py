@@ -14,9 +14,10 @@ from pathlib import Path
 
 from graven_linker.drafts import draft_folder, make_folder, remove_empty
 from graven_linker.errors import OutputError
-from graven_linker.files import Contents, json_text, stays_inside, write_files
+from graven_linker.files import Contents, stays_inside, write_files
 from graven_linker.manifest_types import Manifest
 from graven_linker.origin import GENERATOR
+from graven_runtime import json_text
 
 
 def save_folder(folder: Path, name: str, files: Mapping[str, Contents], manifest: Manifest) -> None:

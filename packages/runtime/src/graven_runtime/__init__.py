@@ -22,6 +22,7 @@ from .params import (
     tensor_to_bytes,
 )
 from .plugins import PluginError, load_plugins
+from .strict_json import json_text
 from .tensors import Tensor, TensorError
 
 __all__ = [
@@ -54,6 +55,7 @@ __all__ = [
     "device",
     "dtype",
     "get_global",
+    "json_text",
     "list_globals",
     "list_types",
     "little_endian_bytes",

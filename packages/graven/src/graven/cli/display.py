@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import logging
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,6 +15,8 @@ from rich.measure import Measurement
 from rich.table import Table
 from rich.text import Text
 
+from graven_runtime import json_text
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -28,18 +28,7 @@ class Outcome:
 
 
 def print_json(data: Mapping[str, Any]) -> None:
-    print(json.dumps(_strict(data), indent=2))
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no number for NaN or infinity, so they become the strings that `float` reads."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _strict(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_strict, value))
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
+    print(json_text(data), end="")
 
 
 def show(view: Iterable[RenderableType]) -> None:

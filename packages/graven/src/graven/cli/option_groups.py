@@ -84,7 +84,7 @@ def add_format_details(add: Callable[..., object]) -> None:
 
 
 def add_inputs(parser: ArgumentParser, *, stackable: bool = True) -> None:
-    """For `graven.array_files.read_steps`."""
+    """For `graven.files.arrays.read_steps`."""
     explanation = "X.npy or INPUT=X.npy for each input, or one .npz with the inputs' names"
     parser.add_argument("--input", action="append", default=[], metavar="FILE", help=explanation)
     if stackable:

@@ -6,7 +6,6 @@ example:
   graven compare kws.tflite --input samples.npy --weights float16,int8 --compute posit16
 """
 
-import math
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -57,11 +56,7 @@ def run(arguments: Namespace) -> Outcome:
     headings = [heading for heading, cell in rows[0].items() if cell is not None]
     view = table(headings, [[row[heading] for heading in headings] for row in rows])
     notes = [f"\n{each.use} in {each.dtype}: {each.refusal}" for each in results if each.refusal]
-    # JSON has no infinity.
-    data = [
-        {key: None if value == math.inf else value for key, value in asdict(each).items()} for each in results
-    ]
-    return Outcome({"formats": data}, [view, *notes])
+    return Outcome({"formats": list(map(asdict, results))}, [view, *notes])
 
 
 def _listed(texts: Sequence[str], everything: Sequence[str]) -> list[str]:
