@@ -11,7 +11,10 @@ from testkit.public_models import public_models
 from testkit.tflite.compiled import run_compiled
 from testkit.tflite.references import RUNTIMES, is_hybrid, varied_steps, with_inner_outputs
 
-MODELS = [pytest.param(model, id=model.file) for model in public_models() if model.file.endswith(".tflite")]
+MODELS = [model for model in public_models() if model.file.endswith(".tflite")]
+# Their hundreds of layers take long to build, so they are built once.
+LARGE = [model for model in MODELS if model.file.startswith("gtcrn")]
+SMALL = [pytest.param(model, id=model.file) for model in MODELS if model not in LARGE]
 SANITIZED = BuildOptions(sanitize=True, optimization="-O1")
 
 
@@ -25,19 +28,27 @@ def reference(model, inner_tensors):
     return content, steps, RUNTIMES[model.reference](content, steps)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", SMALL)
 @pytest.mark.parametrize("target", ["native", "i686", "ppc32"])
 def test_outputs_and_logits(model, target, tmp_path):
     content, steps, expected = reference(model, 1)
     if target == "ppc32" and len(steps) < 10:  # Emulated floats are slow.
         steps, expected = steps[:2], expected[:2]
     assert_agree(
-        run_compiled(content, steps, tmp_path, target), expected, 0.05 if is_hybrid(content) else 1e-4
+        run_compiled(content, steps, tmp_path, target, rounding=model.reference),
+        expected,
+        0.05 if is_hybrid(content) else 1e-4,
     )
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", SMALL)
 def test_inner_tensors_under_sanitizers(model, tmp_path):
     content, steps, expected = reference(model, 8)
-    actual = run_compiled(content, steps, tmp_path, build=SANITIZED)
+    actual = run_compiled(content, steps, tmp_path, build=SANITIZED, rounding=model.reference)
     assert_agree(actual, expected, 0.05 if is_hybrid(content) else 1e-4)
+
+
+@pytest.mark.parametrize("model", LARGE, ids=lambda model: model.file)
+def test_inner_tensors_of_large_models(model, tmp_path):
+    content, steps, expected = reference(model, 8)
+    assert_agree(run_compiled(content, steps, tmp_path, "native", rounding=model.reference), expected)

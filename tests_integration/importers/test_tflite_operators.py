@@ -12,6 +12,8 @@ from testkit.agreement import assert_agree
 from testkit.tflite.builder import Builder
 from testkit.tflite.cases import CASES
 from testkit.tflite.compiled import compile_tflite, run_compiled
+from testkit.tflite.extremes import EXTREMES
+from testkit.tflite.meaning import errors_in_steps
 from testkit.tflite.references import RUNTIMES, varied_steps
 
 BATCH = 12
@@ -46,6 +48,15 @@ def test_cases_agree_with_their_runtime_under_sanitizers(cases, tmp_path):
     steps = varied_steps(content, 5)
     actual = run_compiled(content, steps, tmp_path, build=SANITIZED, rounding=runtime)
     assert_agree(actual, RUNTIMES[runtime](content, steps), 1e-5)
+
+
+@pytest.mark.parametrize("target", ["portable", "native"])
+def test_extremes_have_their_meaning_in_c(target, tmp_path):
+    builder = Builder()
+    outputs, inputs = zip(*(build(builder) for build in EXTREMES), strict=True)
+    content, steps = builder.finish(*outputs), [[array for arrays in inputs for array in arrays]]
+    actual = run_compiled(content, steps, tmp_path, target, build=SANITIZED)
+    assert max(errors_in_steps(content, steps, actual)) <= 1
 
 
 TABLE = (3, 4)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from graven_graph import GraphError, Value, require
 from graven_runtime import load_plugins
 from graven_target import PLUGIN_GROUP
+from graven_tflite.requantization import on_scale_of
 from graven_tflite.tensors import Tensor
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Operator:
     name: str
     function: Callable[..., Results]
     types: tuple[str, ...] | None
+    keeps_scale: bool = False
 
     @cached_property
     def _signature(self) -> inspect.Signature:
@@ -50,11 +52,16 @@ class Operator:
             raise GraphError(f"its inputs or options are incomplete or too many: {error}") from None
         for name, given in bound.arguments.items():
             self._require_present(parameters[name], given)
-        if self.types is not None and (data := bound.arguments.get("x", next(iter(inputs), None))):
+        data = bound.arguments.get("x", next(iter(inputs), None))
+        if self.types is not None and data:
             found = data.declaration.type_name
             require(found in self.types, f"it takes {', '.join(self.types)}, not {found}")
-        results = self.function(*bound.args, **bound.kwargs)
-        return [results] if isinstance(results, Value) else list(results)
+        returned = self.function(*bound.args, **bound.kwargs)
+        results = [returned] if isinstance(returned, Value) else list(returned)
+        if self.keeps_scale and data and len(results) == len(call.outputs):
+            pairs = zip(call.outputs, results, strict=True)
+            return [on_scale_of(output, replace(data, value=result)) for output, result in pairs]
+        return results
 
     @staticmethod
     def _require_present(parameter: inspect.Parameter, given: Any) -> None:
@@ -69,17 +76,20 @@ class Operator:
 _OPERATORS: dict[str, Operator] = {}
 
 
-def operator(*names: str, types: Sequence[str] | None = None) -> Callable[[Function], Function]:
+def operator(
+    *names: str, types: Sequence[str] | None = None, keeps_scale: bool = False
+) -> Callable[[Function], Function]:
     """Defines operators by their builtin names or custom codes, replacing any earlier definition.
 
     The function takes the `Call`, then a `Tensor` for each input, then any of the builtin options as
     keyword-only parameters with the schema's names. It returns a `Value` for each output.
-    `types` restricts the input called `x`, or else the first.
+    `types` restricts the input called `x`, or else the first. With `keeps_scale` the results have the
+    quantisation of that input, and are rescaled where an output declares another.
     """
 
     def register(function: Function) -> Function:
         for name in names:
-            _OPERATORS[name] = Operator(name, function, None if types is None else tuple(types))
+            _OPERATORS[name] = Operator(name, function, None if types is None else tuple(types), keeps_scale)
         return function
 
     return register

@@ -21,9 +21,12 @@ from graven_graph import (
     saturate,
 )
 from graven_tflite.fixed_point import shift_right, times
-from graven_tflite.tensors import Declared
+from graven_tflite.tables import tabulated
+from graven_tflite.tensors import Declared, Tensor
 
 _STORED_TYPES = (ir.INT8, ir.UINT8, ir.INT16, ir.INT32)
+_SATURATED = 2**31 - 2**16
+"""The largest magnitude that leaves room in an int32 for a zero point."""
 _BOUNDS: dict[str, tuple[float | None, float | None]] = {
     "NONE": (None, None),
     "RELU": (0, None),
@@ -75,15 +78,72 @@ def to_output(centered: Value, output: Declared, activation: str = "NONE") -> Va
     return saturate(centered + output.zero_point, output.dtype, low, high)
 
 
-def scaled(x: Value, real: ArrayLike) -> Value:
-    """An int32 or int64 times a real number, as int32. For int64 the runtimes keep 15 bits of the factor."""
-    if x.dtype != ir.INT64:
+def from_real(x: Value, output: Declared) -> Value:
+    """Stores float numbers, rounded to the nearest step."""
+    require(output.dtype.is_integer and 8 <= output.dtype.bits <= 32, f"it cannot give {output.dtype}")
+    steps = ops.apply("round", x / output.along_axis(output.quantization.scales))
+    # The cast to int16 saturates, which leaves room for the zero point.
+    bounded = ops.cast(steps, ir.INT16) if output.dtype.bits == 8 else ops.clip(steps, -(2.0**30), 2.0**30)
+    whole = ops.cast(bounded, ir.INT32)
+    return saturate(whole + output.along_axis(output.quantization.zero_points), output.dtype)
+
+
+def on_scale_of(output: Declared, x: Tensor) -> Value:
+    """The numbers that `x` stands for, stored with the scale and zero point of `output`."""
+    if not x.needs_rescaling_for(output):
+        return x.value
+    if x.dtype.bits != 8:
+        return to_output(scaled(x.centered, x.scale / output.scale, x.reach), output)
+    # In single precision, as LiteRT's CONCATENATION.
+    ratio = float32(x.scale * float32(1 / output.scale))
+
+    def stored(q: Value) -> Value:
+        steps = ops.apply("round", ops.cast(q, ir.FLOAT32) * ratio - float32(x.zero_point * ratio))
+        return to_output(ops.cast(ops.clip(steps, -_SATURATED, _SATURATED), ir.INT32), output)
+
+    return tabulated(x.value, stored)
+
+
+def scaled(x: Value, real: ArrayLike, largest: int = 0) -> Value:
+    """Integers times a real number, rounded twice, as int32.
+
+    A factor of 1 or more shifts `x` left first. `largest` bounds its magnitude, where that could overflow.
+    """
+    multiplier, exponent = fixed_point(real)
+    if x.dtype == ir.INT32 and fits_int32(largest << int(exponent.max(initial=0))):
         return rescale(x, real, Rounding.TWICE)
+    return scaled_in_int64(x, multiplier, exponent)
+
+
+def fits_int32(magnitude: int) -> bool:
+    return magnitude < 2**31
+
+
+def scaled_in_int64(x: Value, multiplier: ArrayLike, exponent: ArrayLike) -> Value:
+    """`x * multiplier * 2**(exponent - 31)`, saturated. It has the bits of `scaled` where int32 will do."""
+    factor = ops.cast(ops.table("multiplier", multiplier, ir.INT32), ir.INT64)
+    left, right = (np.maximum(sign * np.asarray(exponent, np.int64), 0) for sign in (1, -1))
+    shifted = ops.cast(x, ir.INT64)
+    if left.any():
+        limit = 1 << (62 - left)
+        shifted = ops.maximum(ops.minimum(shifted, limit), -limit) << left
+    # The whole product has up to 93 bits, so the low 31 bits of `shifted` are multiplied on their own.
+    high, low = shifted >> 31, shifted & (2**31 - 1)
+    product = high * factor + ((low * factor + 2**30) >> 31)
+    rounded = ops.apply("rounding_shift", product, ops.constant(right))
+    return ops.cast(ops.clip(rounded, -_SATURATED, _SATURATED), ir.INT32)
+
+
+def scaled_coarsely(x: Value, real: ArrayLike, largest: int) -> Value:
+    """An int64 times a real number, as int32. For such sums the runtimes keep 15 bits of the factor."""
     multiplier, exponent = fixed_point(real)
     require(np.all(exponent < 15), "a ratio of scales is too large")
     short = ops.constant(np.minimum((multiplier.astype(np.int64) + (1 << 15)) >> 16, 2**15 - 1), ir.INT16)
     halves = (x * ops.cast(short, ir.INT64)) >> ops.cast(ops.constant(14 - exponent, ir.INT8), ir.INT64)
-    return ops.cast((halves + 1) >> 1, ir.INT32)
+    rounded = (halves + 1) >> 1
+    if largest * np.max(real) > _SATURATED:
+        rounded = ops.clip(rounded, -_SATURATED, _SATURATED)
+    return ops.cast(rounded, ir.INT32)
 
 
 def scaled_by(x: Value, multiplier: Operand, exponent: Value | int) -> Value:

@@ -24,6 +24,7 @@ LATER_OPTION_TABLES = _names(tflite.BuiltinOptions2)
 ENUMERATED_OPTIONS = {
     "padding": _names(tflite.Padding),
     "fused_activation_function": _names(tflite.ActivationFunctionType),
+    "quantized_bias_type": TYPE_NAMES,
     "mode": _names(tflite.MirrorPadMode),
     "weights_format": _names(tflite.FullyConnectedOptionsWeightsFormat),
 }

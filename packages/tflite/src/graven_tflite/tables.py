@@ -17,6 +17,8 @@ Mapping16: TypeAlias = tuple[float, int]
 """The scale and the zero point of 16-bit numbers."""
 
 _SEGMENTS = 512
+_MOST_INTERPOLATION_ERROR = 512
+"""In steps of an int16 result: 1/128 of its range."""
 
 
 def tabulated(x: Value, function: Callable[[Value], Value]) -> Value:
@@ -33,13 +35,32 @@ def through_reals(x: Tensor, output: Declared, function: RealFunction) -> Value:
     if x.is_float:
         return function(x.value)
     if x.dtype == ir.INT16:
-        return interpolated(x.value, function, (x.scale, x.zero_point), (output.scale, output.zero_point))
+        return _on_int16(x, output, function)
+    return ops.lookup(ops.constant(_every_result(x, output, function), x.dtype), x.value)
+
+
+def _every_result(x: Tensor, output: Declared, function: RealFunction) -> Array:
+    """The stored result for each stored input, in rising order."""
     least, most = ir.type_limits(x.dtype)
     with np.errstate(all="ignore"):
         reals = np.float32(x.scale) * (np.arange(least, most + 1) - x.zero_point).astype(np.float32)
         steps = _round(_sampled(function, reals) * (1 / np.float32(output.scale)))
-    table = np.clip(np.nan_to_num(steps + output.zero_point, nan=least), least, most)
-    return ops.lookup(ops.constant(table, x.dtype), x.value)
+    return np.asarray(np.clip(np.nan_to_num(steps + output.zero_point, nan=least), least, most))
+
+
+def _on_int16(x: Tensor, output: Declared, function: RealFunction) -> Value:
+    """LiteRT's interpolation, and an exact table where the function bends too much, as log does near 0."""
+    mappings = (x.scale, x.zero_point), (output.scale, output.zero_point)
+    inputs, exact = np.arange(-32768, 32768), _every_result(x, output, function)
+    estimates = ops.constant_value(interpolated(ops.constant(inputs, ir.INT16), function, *mappings))
+    (wrong,) = np.nonzero(np.abs(estimates - exact) > _MOST_INTERPOLATION_ERROR)
+    result = interpolated(x.value, function, *mappings)
+    if not wrong.size:
+        return result
+    table = ops.constant(exact[wrong[0] : wrong[-1] + 1], ir.INT16)
+    index = widen(x.value) - int(inputs[wrong[0]])
+    within = ops.clip(index, 0, table.size - 1)
+    return ops.where(index.eq(within), ops.take(table, within, checked=False), result)
 
 
 def interpolated(
@@ -62,7 +83,7 @@ def interpolated(
         starts = _round(exact[:-1])
         errors = _round((exact[1:] + starts) / 2) - middles
         entries = np.append(starts - _round(errors / 2), _round(_sampled(function, last[None]) * per_unit))
-    table = ops.constant(np.clip(np.nan_to_num(entries, nan=-32768), -32768, 32767), ir.INT16)
+    table = ops.constant(np.clip(np.nan_to_num(entries + result[1], nan=-32768), -32768, 32767), ir.INT16)
     base, following = _neighbours(table, (widen(x) >> 7) + _SEGMENTS // 2)
     slope = widen(ops.cast(following - base, ir.INT16))
     return ops.cast(base + ((slope * (widen(x) & 127) + 64) >> 7), ir.INT16)

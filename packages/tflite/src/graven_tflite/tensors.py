@@ -86,6 +86,28 @@ class Declared:
         """The stored number that means zero."""
         return int(self.quantization.zero_points[0]) if self.declaration.quantization else 0
 
+    @property
+    def reach(self) -> int:
+        """The largest distance of a stored number from its zero point."""
+        zero_points = self.quantization.zero_points if self.declaration.quantization else np.zeros(1, int)
+        least, most = ir.type_limits(self.dtype)
+        return max(most - int(zero_points.min()), int(zero_points.max()) - least)
+
+    def has_quantization(self, scale: float, zero_point: int) -> bool:
+        """For kernels that take their output's quantisation for granted. Converters round the scale."""
+        tolerance = 1e-3 if self.dtype.bits == 8 else 1e-4
+        return self.zero_point == zero_point and math.isclose(self.scale, scale, rel_tol=tolerance)
+
+    def needs_rescaling_for(self, output: Declared) -> bool:
+        """Whether the same stored numbers would mean other real ones in `output`.
+
+        Scales for each channel of an output are taken to have moved with their channels.
+        """
+        if not (self.is_quantized and output.is_quantized) or output.quantization.scales.size > 1:
+            return False
+        own, other = self.quantization, output.quantization
+        return bool((own.scales != other.scales).any() or (own.zero_points != other.zero_points).any())
+
     def along_axis(self, numbers: Array) -> Array:
         """Scales or zero points, shaped to broadcast against the tensor."""
         trailing = self.rank - 1 - self.quantization.axis
@@ -148,6 +170,13 @@ class Tensor(Declared):
     def integer(self) -> int:
         require(self.value.size == 1, f"tensor {self.name!r} must hold one number")
         return self.integers[0]
+
+
+def require_symmetric(*factors: Tensor) -> None:
+    """Products of 16-bit numbers fit int32 only without a zero point, which the format rules out."""
+    for x in factors:
+        is_symmetric = x.dtype != ir.INT16 or not x.zero_point
+        require(is_symmetric, f"tensor {x.name!r} is int16, so its zero point must be 0")
 
 
 def stored_constant(declaration: Declaration, data: Array) -> Value:

@@ -172,5 +172,4 @@ def _element_type(tensor: Declaration) -> DataType:
 
 
 def _cleared(variable: Declared) -> Value:
-    """The runtimes clear a variable to its zero point if it is int8, and otherwise to 0."""
-    return ops.full(variable.shape, variable.zero_point if variable.dtype == ir.INT8 else 0, variable.dtype)
+    return ops.full(variable.shape, variable.zero_point, variable.dtype)

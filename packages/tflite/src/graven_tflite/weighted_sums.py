@@ -3,25 +3,71 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 import graven_ir as ir
 from graven_graph import Array, Sweep, Value, integer_conv, ops, require
 from graven_runtime import DataType
+from graven_tflite.requantization import fits_int32, scaled, scaled_coarsely
 from graven_tflite.tensors import Tensor
 
 
 def sweep(padding: str, extent: int, taps: int, stride: int, dilation: int = 1) -> Sweep:
-    before, after = ops.same_padding(extent, taps, stride, dilation) if padding == "SAME" else (0, 0)
-    return Sweep(taps, stride, dilation, before, after)
+    if padding == "SAME":
+        return Sweep(taps, stride, dilation, *ops.same_padding(extent, taps, stride, dilation))
+    span = (taps - 1) * dilation + 1
+    require(span <= extent, f"its window of {span} is longer than the {extent} positions of its input")
+    return Sweep(taps, stride, dilation)
 
 
-def accumulator_for(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> DataType:
-    """16-bit inputs are summed in 64 bits, unless a 32-bit bias on narrower weights asks for less."""
-    asks_for_less = bias is not None and bias.dtype == ir.INT32 and weights.dtype != ir.INT16
-    return ir.INT64 if x.dtype == ir.INT16 and not asks_for_less else ir.INT32
+@dataclass(frozen=True)
+class Accumulator:
+    """How a layer sums: in the type that the runtime uses, or in int64 where that could overflow."""
+
+    in_runtime: DataType
+    largest: int = 0
+    """Bounds the magnitude of an integer sum."""
+
+    @property
+    def dtype(self) -> DataType:
+        return self.in_runtime if fits_int32(self.largest) else ir.INT64
+
+    def scaled(self, total: Value, real: ArrayLike) -> Value:
+        """The sums times a real number, rounded as the runtime rounds sums of its type."""
+        return (scaled_coarsely if self.in_runtime == ir.INT64 else scaled)(total, real, self.largest)
+
+
+def accumulator_for(
+    x: Tensor, weights: Tensor, bias: Tensor | None, *, outputs_axis: int = 0, bias_type: str = "float32"
+) -> Accumulator:
+    """The runtimes sum 16-bit inputs in 64 bits, unless the weights are narrower and the bias is int32.
+
+    `bias_type` is the option `quantized_bias_type`, which speaks for a bias that is left out.
+    """
+    if x.is_float:
+        return Accumulator(ir.FLOAT32)
+    require(weights.is_quantized, f"integer inputs need quantised weights, not {weights.dtype}")
+    asks_for_int32 = (bias.dtype == ir.INT32 if bias else bias_type == "int32") and weights.dtype != ir.INT16
+    in_runtime = ir.INT64 if x.dtype == ir.INT16 and not asks_for_int32 else ir.INT32
+    offset = 0
+    if bias and bias.dtype.is_integer and bias.value.is_constant:
+        offset = int(np.abs(bias.array.astype(np.float64)).max(initial=0))
+    depth = weights.value.size // max(weights.shape[outputs_axis], 1)
+    largest = x.reach * weights.reach * depth + offset
+    if not fits_int32(largest) and weights.value.is_constant:
+        largest = x.reach * _largest_filter(weights, outputs_axis) + offset
+    return Accumulator(in_runtime, largest)
+
+
+def _largest_filter(weights: Tensor, outputs_axis: int) -> int:
+    """The largest sum of magnitudes among the weights of one output."""
+    magnitudes = np.abs(weights.array - weights.along_axis(weights.quantization.zero_points.astype(np.int32)))
+    others = tuple(axis for axis in range(weights.rank) if axis != outputs_axis)
+    return int(magnitudes.sum(others, np.int64).max(initial=0))
 
 
 def channel_scales(weights: Tensor, axis: int = 0) -> Array:
@@ -52,6 +98,7 @@ def convolve(
     weights: Tensor,
     bias: Tensor | None,
     sweeps: Sequence[Sweep],
+    result: DataType,
     *,
     groups: int = 1,
     outputs_axis: int = 0,
@@ -62,25 +109,39 @@ def convolve(
         return add_bias(
             ops.conv(x.value, ops.transpose(weights.real_weights, order), sweeps, groups=groups), bias
         )
-    require(weights.is_quantized, f"integer inputs need quantised weights, not {weights.dtype}")
     channel_scales(weights, outputs_axis)
-    accumulator = accumulator_for(x, weights, bias)
-    offsets = _offsets(bias, weights.shape[outputs_axis], accumulator)
+    offsets = _offsets(bias, weights.shape[outputs_axis], result)
     taps, zero_points = ops.transpose(weights.value, order), weights.quantization.zero_points
     return integer_conv(
-        x.value, x.zero_point, taps, zero_points, offsets, sweeps, groups=groups, result=accumulator
+        x.value, x.zero_point, taps, zero_points, offsets, sweeps, groups=groups, result=result
     )
 
 
-def dense(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Value:
-    """The sums [1, 1, rows, units] for weights [units, depth]. `x` is cut into rows of that depth."""
-    require(weights.rank == 2 and weights.shape[1], f"the weights {weights.value.type} are not a matrix")
-    units, depth = weights.shape
-    rows = replace(x, value=ops.reshape(x.value, (1, 1, x.value.size // depth, depth)))
-    if x.is_float:
-        return add_bias(
-            ops.conv(rows.value, ops.reshape(weights.real_weights, (units, 1, 1, depth)), [Sweep()] * 2), bias
-        )
-    return convolve(
-        rows, replace(weights, value=ops.reshape(weights.value, (units, 1, 1, depth))), bias, [Sweep()] * 2
-    )
+@dataclass(frozen=True)
+class Dense:
+    """`x`, cut into rows, times weights [units, depth]. Results have the shape [1, 1, rows, units]."""
+
+    x: Tensor
+    weights: Tensor
+    bias: Tensor | None = None
+    bias_type: str = "float32"
+
+    def __post_init__(self) -> None:
+        is_matrix = self.weights.rank == 2 and self.weights.shape[1]
+        require(is_matrix, f"the weights {self.weights.value.type} are not a matrix")
+
+    @cached_property
+    def _accumulator(self) -> Accumulator:
+        return accumulator_for(self.x, self.weights, self.bias, bias_type=self.bias_type)
+
+    def sums(self) -> Value:
+        (units, depth), pointwise = self.weights.shape, [Sweep()] * 2
+        rows = ops.reshape(self.x.value, (1, 1, self.x.value.size // depth, depth))
+        if self.x.is_float:
+            filters = ops.reshape(self.weights.real_weights, (units, 1, 1, depth))
+            return add_bias(ops.conv(rows, filters, pointwise), self.bias)
+        weights = replace(self.weights, value=ops.reshape(self.weights.value, (units, 1, 1, depth)))
+        return convolve(replace(self.x, value=rows), weights, self.bias, pointwise, self._accumulator.dtype)
+
+    def scaled(self, real: ArrayLike) -> Value:
+        return self._accumulator.scaled(self.sums(), real)

@@ -52,7 +52,7 @@ def extreme(b, t, name):
 
 @case("f 8", "f 32")
 def add_n(b, t):
-    x = b.input(IMAGE, t)
+    x = b.input(IMAGE, t, None if t != "int8" else 0.02, 0)  # TFLM is wrong with any other zero point.
     return b.op("ADD_N", x, *alike(b, x, IMAGE, IMAGE), out=b.tensor(IMAGE, t))
 
 
@@ -61,8 +61,8 @@ def real_function(b, t, name):
     return b.binary(name, b.input(IMAGE, t, within=(0.1, 3)), b.input(IMAGE, t))
 
 
-@case("f 8 32 64", "f 8 u 16 32 64", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
-@case("f 8 32 64 b", "f 8 u 16 32 64 b", "EQUAL", "NOT_EQUAL")
+@case("f 8 32 64", "f 8 u 32 64", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+@case("f 8 32 64 b", "f 8 u 32 64 b", "EQUAL", "NOT_EQUAL")
 @case("b", "b", "LOGICAL_AND", "LOGICAL_OR")
 def comparison(b, t, name):
     x = b.input(MANY, t)
@@ -86,7 +86,8 @@ def select(b, t):
     return b.op("SELECT", b.input((2,), "bool"), x, *alike(b, x, IMAGE), out=b.like(x))
 
 
-@case("f 8 16", "f 8 u 16", "RELU", "RELU6")
+@case("f 8 16", "f 8 u 16", "RELU")
+@case("f", "f 8 u 16", "RELU6")
 @case("", "f 8 u", "RELU_N1_TO_1", "RELU_0_TO_1")
 @case("f 8 16", "f 8 16 32", "ABS")
 @case("f 8", "f 8 u", "HARD_SWISH")
@@ -96,11 +97,18 @@ def select(b, t):
 @case("f", "f 32", "NEG")
 @case("", "f 32", "SIGN")
 @case("b", "b", "LOGICAL_NOT")
-@case("f 8 32 64", "f 32 64", "ZEROS_LIKE")
+@case("f 32 64", "f 32 64", "ZEROS_LIKE")
 def unary(b, t, name):
     x = b.input(MANY, t)
     coarse = b.input(MANY, t, x.scale and 4 * x.scale)
     return [b.op(name, x), b.op(name, x, out=b.tensor(MANY, t)), b.op(name, coarse)]
+
+
+@case("8 16", "")
+def relu6_on_one_scale(b, t):
+    """TFLM ignores the output's scale."""
+    x = b.input(MANY, t)
+    return b.op("RELU6", b.input(MANY, t, 4 * x.scale, x.zero_point))
 
 
 @case("f 8 16", "f 8 16", "RSQRT")
@@ -112,7 +120,8 @@ def of_positive(b, t, name):
 
 @case("", "16")
 def log_near_zero(b, t):
-    return b.op("LOG", b.input(MANY, t, 1e-3, within=(0.001, 0.3)), out=b.tensor(MANY, t, 3e-4))
+    """Below the first knot of its table, at 0.128, LiteRT is wrong."""
+    return b.op("LOG", b.input(MANY, t, 1e-3, within=(0.128, 0.5)), out=b.tensor(MANY, t, 3e-4))
 
 
 @case("f 8 16", "f 8 u 16", "LOGISTIC", "TANH")

@@ -46,6 +46,16 @@ def slices_with_masks(b, t):
     ]
 
 
+@case("", "f")
+def slices_with_ends_as_distances(b, t):
+    x = b.input((8,), t)
+    forms = [(-3, 3, 1, 0), (-6, 4, 2, 0), (-2, -3, -1, 0), (5, -3, -1, 1), (5, 2, 1, 1), (-20, 2, 1, 0)]
+    return [
+        b.op("STRIDED_SLICE", x, [at], [far], [step], out=(far // step,), begin_mask=mask, offset=True)
+        for at, far, step, mask in forms
+    ]
+
+
 @case("f 8 16 32", "f 8 32")
 def dynamic_update_slice(b, t):
     x = b.input((4, 3, 5), t)

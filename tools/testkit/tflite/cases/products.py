@@ -1,6 +1,7 @@
 """Convolutions and matrix products."""
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from testkit.tflite.cases.registry import IMAGE, case
 
@@ -52,6 +53,26 @@ def narrow_bias(b, t):
         b.dense(x, 5, bias="int32"),
         b.dense(x, 5, bias="int32", per_channel=True),
     ]
+
+
+@case("16", "16", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+@case("16", "", "CONV_2D")
+def bias_type_without_a_bias(b, t, name):
+    x, outputs = b.input((1, 4, 4, 8), t), []
+    for bias_type in ("INT32", "INT64"):
+        if name == "TRANSPOSE_CONV":
+            weights, shape = b.weights((4, 3, 3, 8), "int8", 20, axis=0), [1, 8, 8, 4]
+            outputs.append(b.op(name, shape, weights, x, out=b.tensor(shape, t), stride_h=2, stride_w=2))
+        else:
+            outputs.append(b.conv(x, 8, 3, bias=False) if name == "CONV_2D" else b.dense(x, 16, bias=False))
+        b.graph.operators[-1].builtinOptions.quantizedBiasType = getattr(schema.TensorType, bias_type)
+    return outputs
+
+
+@case("16", "16")
+def sums_that_could_pass_int32(b, t):
+    """They do not on these inputs, so the runtimes' 32 bits are right."""
+    return b.conv(b.input((1, 3, 3, 160), t), 4, 3, padding="VALID", bias="int32")
 
 
 @case("", "16")
@@ -136,7 +157,8 @@ def transpose_conv(b, t):
 @case("16", "")
 def transpose_conv_with_16_bit_bias(b, t):
     x, shape = b.input((1, 3, 3, 2), t), [1, 6, 6, 4]
-    weights, bias = b.weights((4, 3, 3, 2), "int8", 9, axis=0), b.constant([100, -2000, 30000, 4], t)
+    weights = b.weights((4, 3, 3, 2), "int8", 9, axis=0)
+    bias = b.constant([100, -2000, 30000, 4], t, x.scale * weights.scale)
     return b.op("TRANSPOSE_CONV", shape, weights, x, bias, out=b.tensor(shape, t), stride_h=2, stride_w=2)
 
 

@@ -62,7 +62,10 @@ def full_lstm(b, t):
 
 
 def svdf_layer(b, t, state_type):
-    x, state = b.input((2, 7), t), b.tensor((2, 6 * 3), state_type, variable=True)
+    """The runtimes are right only if the state never saturates, and the output's range does the RELU."""
+    x = b.input((2, 7), t)
+    state_scale = {"int8": (0.1, 9), "int16": (4e-4,)}.get(state_type, ())
+    state = b.tensor((2, 6 * 3), state_type, *state_scale, variable=True)
     time_weights = b.weights((6, 3), state_type, 12)
     bias = (
         b.constant(b.random.uniform(-1, 1, 3), t)
@@ -76,7 +79,7 @@ def svdf_layer(b, t, state_type):
         time_weights,
         bias,
         state,
-        out=b.tensor((2, 3), t),
+        out=b.tensor((2, 3), t, x.scale, -128),
         rank=2,
         fused_activation_function="RELU",
     )

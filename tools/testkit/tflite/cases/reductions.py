@@ -40,7 +40,7 @@ def position(b, t, name):
 
 @case("f 8", "f 32 64")
 def cumsum(b, t):
-    x = b.input(IMAGE, t)
+    x = b.input(IMAGE, t, None if t != "int8" else 0.02, 0)  # TFLM is wrong with any other zero point.
     forms = [(1, False, False), (-1, True, False), (2, True, True), (0, False, True)]
     return [b.op("CUMSUM", x, axis, out=b.tensor(IMAGE, t), exclusive=e, reverse=r) for axis, e, r in forms]
 

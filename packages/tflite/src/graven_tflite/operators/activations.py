@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import graven_ir as ir
 from graven_graph import Value, centered, fixed_point, ops, require, saturate
 from graven_tflite import fixed_point as fixed
 from graven_tflite.registry import REAL, operator
-from graven_tflite.requantization import activate, activation_range, scaled, scaled_by, to_output
+from graven_tflite.requantization import activate, activation_range, from_real, scaled, scaled_by, to_output
 from graven_tflite.tables import logistic_16, tabulated, tanh_16, through_reals
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
@@ -19,11 +20,12 @@ def relu(call: Call, x: Tensor) -> Value:
     kind, output = call.operator, call.output
     if x.is_float:
         return activate(x.value, kind)
-    keeps_scale = (x.scale, x.zero_point) == (output.scale, output.zero_point)
-    if keeps_scale or (kind == "RELU6" and not call.follows_litert):
+    if not x.needs_rescaling_for(output):
         return ops.clip(x.value, *activation_range(x, kind))
     ratio = x.scale / output.scale
-    return tabulated(x.value, lambda q: to_output(scaled(centered(q, x.zero_point), ratio), output, kind))
+    return tabulated(
+        x.value, lambda q: to_output(scaled(centered(q, x.zero_point), ratio, x.reach), output, kind)
+    )
 
 
 @operator("LEAKY_RELU", types=REAL)
@@ -35,7 +37,8 @@ def leaky_relu(call: Call, x: Tensor, *, alpha: float = 0.0) -> Value:
     def stored(q: Value) -> Value:
         n = centered(q, x.zero_point)
         below = scaled_by(n, -multiplier if alpha < 0 else multiplier, exponent)
-        return to_output(ops.where(n < 0, below, scaled(n, x.scale / call.output.scale)), call.output)
+        above = scaled(n, x.scale / call.output.scale, x.reach)
+        return to_output(ops.where(n < 0, below, above), call.output)
 
     return tabulated(x.value, stored)
 
@@ -45,8 +48,8 @@ def prelu(call: Call, x: Tensor, alpha: Tensor) -> Value:
     if x.is_float:
         return ops.where(x.value >= 0, x.value, x.value * alpha.value)
     output = call.output
-    above = scaled(x.centered, x.scale / output.scale)
-    below = scaled(x.centered * alpha.centered, x.scale * alpha.scale / output.scale)
+    above = scaled(x.centered, x.scale / output.scale, x.reach)
+    below = scaled(x.centered * alpha.centered, x.scale * alpha.scale / output.scale, x.reach * alpha.reach)
     return to_output(ops.where(x.centered < 0, below, above), output)
 
 
@@ -67,12 +70,17 @@ def gelu(call: Call, x: Tensor, *, approximate: bool = False) -> Value:
 
 @operator("HARD_SWISH", types=("float32", "int8", "uint8"))
 def hard_swish(call: Call, x: Tensor) -> Value:
+    def of_real(r: Value) -> Value:
+        return r * ops.clip(r + 3, 0, 6) / 6
+
     if x.is_float:
-        return x.value * ops.clip(x.value + 3, 0, 6) / 6
+        return of_real(x.value)
     fine_scale = x.scale / 128
     to_gate, gate_exponent = _short_multiplier(fine_scale / (3 / 32768))
     to_result, result_exponent = _short_multiplier(fine_scale / call.output.scale)
-    require(result_exponent <= 0 and gate_exponent < 16, "its scales are too far apart")
+    if result_exponent > 0 or gate_exponent >= 16:
+        # The scales are too far apart for the runtimes' 16-bit arithmetic.
+        return through_reals(x, call.output, of_real)
 
     def stored(q: Value) -> Value:
         fine = ops.cast(centered(q, x.zero_point) << 7, ir.INT16)
@@ -94,10 +102,14 @@ def _short_multiplier(real: float) -> tuple[int, int]:
 @operator("LOGISTIC", "TANH", types=REAL)
 def s_curve(call: Call, x: Tensor) -> Value:
     is_tanh = call.operator == "TANH"
+    function = partial(ops.apply, "tanh" if is_tanh else "sigmoid")
     if x.dtype == ir.INT16:
+        if not call.output.has_quantization(2**-15, 0):
+            return from_real(function(x.real), call.output)
         return (tanh_16 if is_tanh else logistic_16)(_in_table_units(x))
-    if x.is_float or call.follows_litert:
-        return through_reals(x, call.output, lambda r: ops.apply("tanh" if is_tanh else "sigmoid", r))
+    usual = (2**-7, 0) if is_tanh else (2**-8, -128)
+    if x.dtype != ir.INT8 or call.follows_litert or not call.output.has_quantization(*usual):
+        return through_reals(x, call.output, function)
     integer_bits = 4
     factor = min(x.scale * 2 ** (31 - integer_bits), 2**30 - 1)
     radius = (15 << 31 - integer_bits) >> max(int(fixed_point(factor)[1]), 0)
@@ -118,4 +130,4 @@ def _in_table_units(x: Tensor) -> Value:
     require(multiplier < 2**15, "its input's scale is too large")
     while multiplier <= 32767 / 2 and shift < 30:
         multiplier, shift = multiplier * 2, shift + 1
-    return (fixed.widen(x.value) * int(multiplier) + (1 << shift >> 1)) >> shift
+    return (x.centered * int(multiplier) + (1 << shift >> 1)) >> shift

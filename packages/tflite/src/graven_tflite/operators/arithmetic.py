@@ -9,8 +9,16 @@ from graven_graph import Value, fixed_point, ops
 from graven_tflite import fixed_point as fixed
 from graven_tflite.linear_sums import as_linear_sum
 from graven_tflite.registry import FLOAT, NUMBERS, operator
-from graven_tflite.requantization import activate, activation_range, scaled, scaled_by, to_output
-from graven_tflite.tensors import Tensor
+from graven_tflite.requantization import (
+    activate,
+    activation_range,
+    from_real,
+    on_scale_of,
+    scaled,
+    scaled_by,
+    to_output,
+)
+from graven_tflite.tensors import Tensor, require_symmetric
 from graven_tflite.translation import Call
 
 _HEADROOM = 20
@@ -38,9 +46,11 @@ def add_or_subtract(
     if a.dtype == ir.INT16 and pot_scale_int16 and call.follows_litert and (terms := _shifted(call, a, b)):
         return to_output(ops.apply(op, *terms), output, fused_activation_function)
 
+    headroom = 15 if a.dtype == ir.INT16 else _HEADROOM
+
     def exact(left: Tensor, right: Tensor) -> Value:
-        terms, scale = _on_one_scale(15 if a.dtype == ir.INT16 else _HEADROOM, left, right)
-        return scaled(ops.apply(op, *terms), scale / output.scale)
+        terms, scale = _on_one_scale(headroom, left, right)
+        return scaled(ops.apply(op, *terms), scale / output.scale, max(a.reach, b.reach) << headroom)
 
     total = exact(a, b)
     if a.dtype.bits == b.dtype.bits == output.dtype.bits == 8 and total.size >= _FEWEST_FOR_A_SEARCH:
@@ -63,19 +73,21 @@ def _shifted(call: Call, *terms: Tensor) -> list[Value]:
 def add_n(call: Call, x: Tensor, *others: Tensor) -> Value:
     if not x.is_quantized:
         return reduce(Value.__add__, (other.value for other in others), x.value)
-    # TFLM starts its sum at the zero point's negative.
-    total = reduce(Value.__add__, (other.centered for other in others), x.centered - x.zero_point)
-    return to_output(
-        scaled(total << _HEADROOM - 1, 2 * x.scale / (2**_HEADROOM * call.output.scale)), call.output
-    )
+    # Each term comes to at most half of `reach << headroom`.
+    largest = sum(term.reach for term in (x, *others))
+    headroom = min(_HEADROOM, 32 - largest.bit_length())
+    terms, scale = _on_one_scale(headroom, x, *others)
+    total = scaled(reduce(Value.__add__, terms), scale / call.output.scale, largest << (headroom - 1))
+    return to_output(total, call.output)
 
 
 @operator("MUL", types=NUMBERS)
 def multiply(call: Call, a: Tensor, b: Tensor, *, fused_activation_function: str = "NONE") -> Value:
     if not a.is_quantized:
         return activate(a.value * b.value, fused_activation_function)
-    ratio = a.scale * b.scale / call.output.scale
-    return to_output(scaled(a.centered * b.centered, ratio), call.output, fused_activation_function)
+    require_symmetric(a, b)
+    product = scaled(a.centered * b.centered, a.scale * b.scale / call.output.scale, a.reach * b.reach)
+    return to_output(product, call.output, fused_activation_function)
 
 
 @operator("DIV", types=NUMBERS)
@@ -86,7 +98,8 @@ def divide(call: Call, a: Tensor, b: Tensor, *, fused_activation_function: str =
     dividend = ops.where(b.centered < 0, -a.centered, a.centered)
     inverse, shift = fixed.reciprocal(ops.apply("abs", b.centered), 31)
     headroom = ops.apply("clz", dividend ^ (dividend >> 31)) - 1
-    power = exponent - shift - headroom
+    # The quotient has 29 bits or more before this shift, so it saturates every output without a left one.
+    power = ops.minimum(exponent - shift - headroom, 0)
     quotient = scaled_by(fixed.times(dividend << headroom, inverse), multiplier, power)
     # Asked to shift by more than 31 bits, the runtimes round a zero up.
     quotient = ops.where(dividend.eq(0) & (power < -31), 1, quotient)
@@ -98,27 +111,27 @@ def squared_difference(call: Call, a: Tensor, b: Tensor) -> Value:
     if not a.is_quantized:
         difference = a.value - b.value
         return difference * difference
-    (first, second), scale = _on_one_scale(0 if a.dtype == ir.INT16 else 7, a, b)
-    difference = first - second
-    return to_output(scaled(difference * difference, scale**2 / call.output.scale), call.output)
+    require_symmetric(a, b)
+    headroom = 0 if a.dtype == ir.INT16 else 7
+    (first, second), scale = _on_one_scale(headroom, a, b)
+    difference, largest = first - second, max(a.reach, b.reach) << headroom
+    return to_output(scaled(difference * difference, scale**2 / call.output.scale, largest**2), call.output)
 
 
 @operator("MAXIMUM", "MINIMUM", types=NUMBERS)
 def extreme(call: Call, a: Tensor, b: Tensor) -> Value:
-    return ops.apply(call.operator[:3].lower(), b.value, a.value)
+    return ops.apply(call.operator[:3].lower(), on_scale_of(call.output, b), on_scale_of(call.output, a))
 
 
-@operator("FLOOR_DIV", types=NUMBERS)
-def floor_div(_: Call, a: Tensor, b: Tensor) -> Value:
-    if not a.is_float:
-        return a.value // b.value
+@operator("FLOOR_DIV", "FLOOR_MOD", types=NUMBERS)
+def floored(call: Call, a: Tensor, b: Tensor) -> Value:
+    is_quotient = call.operator == "FLOOR_DIV"
+    if not (a.is_float or a.is_quantized):
+        return a.value // b.value if is_quotient else a.value % b.value
+    remainder = _floor_remainder(a.real, b.real)
     # A quotient just below a whole number can round up to it; the remainder is exact.
-    return ops.apply("round", (a.value - _floor_remainder(a.value, b.value)) / b.value)
-
-
-@operator("FLOOR_MOD", types=NUMBERS)
-def floor_mod(_: Call, a: Tensor, b: Tensor) -> Value:
-    return _floor_remainder(a.value, b.value) if a.is_float else a.value % b.value
+    result = ops.apply("round", (a.real - remainder) / b.real) if is_quotient else remainder
+    return result if a.is_float else from_real(result, call.output)
 
 
 def _floor_remainder(a: Value, b: Value) -> Value:

@@ -10,7 +10,7 @@ from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 
 
-@operator("SPACE_TO_DEPTH")
+@operator("SPACE_TO_DEPTH", keeps_scale=True)
 def space_to_depth(_: Call, x: Tensor, *, block_size: int) -> Value:
     require(x.rank == 4 and block_size > 0, "it needs an image and a positive block size")
     batch, rows, columns = x.shape[0], x.shape[1] // block_size, x.shape[2] // block_size
@@ -18,7 +18,7 @@ def space_to_depth(_: Call, x: Tensor, *, block_size: int) -> Value:
     return ops.reshape(ops.move_axis(blocks, 2, 3), (batch, rows, columns, x.shape[3] * block_size**2))
 
 
-@operator("DEPTH_TO_SPACE")
+@operator("DEPTH_TO_SPACE", keeps_scale=True)
 def depth_to_space(_: Call, x: Tensor, *, block_size: int) -> Value:
     require(x.rank == 4 and block_size > 0, "it needs an image and a positive block size")
     batch, rows, columns, channels = *x.shape[:3], x.shape[3] // block_size**2
@@ -28,10 +28,10 @@ def depth_to_space(_: Call, x: Tensor, *, block_size: int) -> Value:
     )
 
 
-@operator("SPACE_TO_BATCH_ND")
-def space_to_batch(call: Call, x: Tensor, block: Tensor, paddings: Tensor) -> Value:
+@operator("SPACE_TO_BATCH_ND", keeps_scale=True)
+def space_to_batch(_: Call, x: Tensor, block: Tensor, paddings: Tensor) -> Value:
     sizes, before, after = _block_and_margins(x, block, paddings)
-    padded, count = ops.pad(x.value, before, after, call.output.zero_point), len(sizes)
+    padded, count = ops.pad(x.value, before, after, x.zero_point), len(sizes)
     grid = [extent // size for extent, size in zip(padded.shape[1:], sizes, strict=False)]
     cut = [extent for pair in zip(grid, sizes, strict=True) for extent in pair]
     rest = x.shape[1 + count :]
@@ -40,7 +40,7 @@ def space_to_batch(call: Call, x: Tensor, block: Tensor, paddings: Tensor) -> Va
     return ops.reshape(moved, (x.shape[0] * math.prod(sizes), *grid, *rest))
 
 
-@operator("BATCH_TO_SPACE_ND")
+@operator("BATCH_TO_SPACE_ND", keeps_scale=True)
 def batch_to_space(_: Call, x: Tensor, block: Tensor, crops: Tensor) -> Value:
     sizes, before, after = _block_and_margins(x, block, crops)
     count, batch = len(sizes), x.shape[0] // math.prod(sizes)

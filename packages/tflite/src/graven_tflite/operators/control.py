@@ -8,8 +8,31 @@ from functools import partial
 from graven_graph import GraphError, Input, Value, number_of, ops, require
 from graven_tflite.limits import MAX_UNROLLED_TRIPS
 from graven_tflite.registry import operator
-from graven_tflite.tensors import Tensor
+from graven_tflite.requantization import on_scale_of
+from graven_tflite.structure import Declaration
+from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.translation import Call
+
+
+def _rescaled(
+    values: Sequence[Value], old: Sequence[Declaration | None], new: Sequence[Declaration | None]
+) -> list[Value]:
+    """Values that pass from one subgraph's tensors into another's, which may have other scales."""
+    require(len(values) == len(old) == len(new), "it and its subgraph differ in their inputs or outputs")
+    return [
+        on_scale_of(Declared(target), Tensor(source, value)) if source and target and target.dtype else value
+        for value, source, target in zip(values, old, new, strict=True)
+    ]
+
+
+def _run(call: Call, index: int, args: Sequence[Value]) -> list[Value]:
+    """Calls a subgraph. A loop's body gives the operator's inputs again, and other subgraphs its outputs."""
+    subgraph, instruction = call.translation.calls.subgraphs[index], call.instruction
+    given = instruction.inputs[len(instruction.inputs) - len(args) :]
+    results = call.translation.call(index, _rescaled(args, given, subgraph.inputs))
+    if index == call.options.get("cond_subgraph_index"):
+        return results
+    return _rescaled(results, subgraph.outputs, given if call.operator == "WHILE" else instruction.outputs)
 
 
 def _threaded(call: Call, index: int, keys: Sequence[Hashable], args: Sequence[Value]) -> list[Value]:
@@ -17,7 +40,7 @@ def _threaded(call: Call, index: int, keys: Sequence[Hashable], args: Sequence[V
     variables, count = call.translation.variables, len(args) - len(keys)
     with variables.aside():
         variables.assigned.update(zip(keys, args[count:], strict=True))
-        return [*call.translation.call(index, args[:count]), *map(variables.read, keys)]
+        return [*_run(call, index, args[:count]), *map(variables.read, keys)]
 
 
 def _assigned_by(call: Call, indices: Sequence[int], args: Sequence[Value]) -> list[Hashable]:
@@ -26,7 +49,7 @@ def _assigned_by(call: Call, indices: Sequence[int], args: Sequence[Value]) -> l
     for index in filter(call.translation.calls.changes_state, indices):
         with variables.aside():
             variables.assigned = {}
-            call.translation.call(index, args)
+            _run(call, index, args)
             keys.update(variables.assigned)
     return list(keys)
 
@@ -56,24 +79,28 @@ def if_(
 def while_(
     call: Call, *inputs: Tensor, cond_subgraph_index: int, body_subgraph_index: int
 ) -> Sequence[Value]:
-    translation, indices = call.translation, (cond_subgraph_index, body_subgraph_index)
     args = [each.value for each in inputs]
+    results = _repeated(call, cond_subgraph_index, body_subgraph_index, args)
+    return _rescaled(results, call.instruction.inputs, call.instruction.outputs)
+
+
+def _repeated(call: Call, condition: int, body: int, args: Sequence[Value]) -> Sequence[Value]:
     for form in (_looped, _unrolled):
-        if results := translation.attempt(partial(form, call, *indices, args)):
+        if results := call.translation.attempt(partial(form, call, condition, body, args)):
             return results
-        translation.calls.repeat(*indices)
-    return _looped(call, *indices, args)
+        call.translation.calls.repeat(condition, body)
+    return _looped(call, condition, body, args)
 
 
 def _unrolled(call: Call, condition: int, body: int, args: Sequence[Value]) -> Sequence[Value]:
     """With a constant counter, a body may use it in shapes, as the converter does to write into a list."""
     for _ in range(MAX_UNROLLED_TRIPS + 1):
-        flags = list(map(number_of, call.translation.call(condition, args)))
+        flags = list(map(number_of, _run(call, condition, args)))
         if flags == [False]:
             return args
         require(flags == [True], "its number of trips depends on the data")
         call.translation.calls.repeat(condition, body)
-        args = call.translation.call(body, args)
+        args = _run(call, body, args)
     raise GraphError("it has too many trips to unroll")
 
 
@@ -107,4 +134,4 @@ def _looped(call: Call, condition: int, body: int, inputs: Sequence[Value]) -> S
 
 @operator("STABLEHLO_COMPOSITE")
 def composite(call: Call, *inputs: Tensor, decomposition_subgraph_index: int) -> list[Value]:
-    return call.translation.call(decomposition_subgraph_index, [each.value for each in inputs])
+    return _run(call, decomposition_subgraph_index, [each.value for each in inputs])

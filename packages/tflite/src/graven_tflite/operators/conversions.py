@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import graven_ir as ir
-from graven_graph import Value, ops, require, saturate
+from graven_graph import Value, ops
 from graven_tflite.registry import operator
-from graven_tflite.requantization import scaled, to_output
+from graven_tflite.requantization import from_real, scaled, to_output
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 
@@ -13,15 +12,11 @@ from graven_tflite.translation import Call
 @operator("QUANTIZE", types=("float32", "int8", "uint8", "int16", "int32"))
 def quantize(call: Call, x: Tensor) -> Value:
     output = call.output
-    if not x.is_float:
-        is_offset = x.scale == output.scale
-        return to_output(x.centered if is_offset else scaled(x.centered, x.scale / output.scale), output)
-    require(output.dtype.is_integer and 8 <= output.dtype.bits <= 32, f"it cannot give {output.dtype}")
-    steps = ops.apply("round", x.value / output.along_axis(output.quantization.scales))
-    # The cast to int16 saturates, which leaves room for the zero point.
-    bounded = ops.cast(steps, ir.INT16) if output.dtype.bits == 8 else ops.clip(steps, -(2.0**30), 2.0**30)
-    whole = ops.cast(bounded, ir.INT32)
-    return saturate(whole + output.along_axis(output.quantization.zero_points), output.dtype)
+    if x.is_float:
+        return from_real(x.value, output)
+    if x.scale == output.scale:
+        return to_output(x.centered, output)
+    return to_output(scaled(x.centered, x.scale / output.scale, x.reach), output)
 
 
 @operator("DEQUANTIZE", types=("float16", "int4", "int8", "uint8", "int16"))

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_graph import Value, as_signed, ops, require
+from graven_graph import Value, as_signed, centered, ops, require
 from graven_tflite.registry import FLOAT, REAL, operator
-from graven_tflite.requantization import activate, scaled, to_output
+from graven_tflite.requantization import activate, to_output
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 from graven_tflite.weighted_sums import accumulator_for, add_bias, channel_scales, convolve, sweep
@@ -24,6 +24,7 @@ def conv_2d(
     dilation_h_factor: int,
     dilation_w_factor: int,
     fused_activation_function: str,
+    quantized_bias_type: str = "float32",
 ) -> Value:
     require(x.rank == weights.rank == 4, "its input and weights must have 4 axes")
     sweeps = [
@@ -32,8 +33,12 @@ def conv_2d(
     ]
     outputs_axis = 3 if call.operator == "DEPTHWISE_CONV_2D" else 0
     groups = x.shape[3] // max(weights.shape[3 - outputs_axis], 1)
-    total = convolve(x, weights, bias, sweeps, groups=groups, outputs_axis=outputs_axis)
-    return _finish(call, total, x, weights, outputs_axis, fused_activation_function)
+    accumulator = accumulator_for(x, weights, bias, outputs_axis=outputs_axis, bias_type=quantized_bias_type)
+    total = convolve(x, weights, bias, sweeps, accumulator.dtype, groups=groups, outputs_axis=outputs_axis)
+    if x.is_float:
+        return activate(total, fused_activation_function)
+    ratios = x.scale * channel_scales(weights, outputs_axis) / call.output.scale
+    return to_output(accumulator.scaled(total, ratios), call.output, fused_activation_function)
 
 
 @operator("TRANSPOSE_CONV", types=REAL)
@@ -48,6 +53,7 @@ def transpose_conv(
     stride_h: int,
     stride_w: int,
     fused_activation_function: str,
+    quantized_bias_type: str = "float32",
 ) -> Value:
     extents = (shape.integers if shape.value.is_constant else call.output.shape)[1:-1]
     require(x.rank == weights.rank == len(extents) + 2 == 4, "its input, weights and output must have 4 axes")
@@ -55,23 +61,19 @@ def transpose_conv(
     sweeps = [sweep(padding, *axis) for axis in axes]
     if x.is_float:
         total = ops.conv_transpose(x.value, weights.real_weights, sweeps, extents)
-    else:
-        taps = ops.cast(weights.centered, ir.INT16) if weights.zero_point else weights.value
-        pixels, zero_point = x.value, x.zero_point
-        if x.dtype == ir.UINT8:
-            pixels, zero_point = as_signed(pixels), zero_point - 128
-        result = accumulator_for(x, weights, bias)
-        total = ops.conv_transpose(pixels, taps, sweeps, extents, zero_point=zero_point, result=result)
-    return _finish(call, add_bias(total, bias), x, weights, 0, fused_activation_function)
-
-
-def _finish(
-    call: Call, total: Value, x: Tensor, weights: Tensor, outputs_axis: int, activation: str
-) -> Value:
-    if x.is_float:
-        return activate(total, activation)
-    product = x.scale * channel_scales(weights, outputs_axis)
-    return to_output(scaled(total, product / call.output.scale), call.output, activation)
+        return activate(add_bias(total, bias), fused_activation_function)
+    # TFLM's kernel does not read this option, and sums in 64 bits.
+    bias_type = quantized_bias_type if call.follows_litert else "int64"
+    accumulator = accumulator_for(x, weights, bias, bias_type=bias_type)
+    taps, offsets = weights.value, weights.along_axis(weights.quantization.zero_points)
+    if offsets.any():
+        taps = ops.cast(centered(taps, offsets), ir.INT16)
+    pixels, zero_point = x.value, x.zero_point
+    if x.dtype == ir.UINT8:
+        pixels, zero_point = as_signed(pixels), zero_point - 128
+    total = ops.conv_transpose(pixels, taps, sweeps, extents, zero_point=zero_point, result=accumulator.dtype)
+    steps = accumulator.scaled(add_bias(total, bias), x.scale * channel_scales(weights) / call.output.scale)
+    return to_output(steps, call.output, fused_activation_function)
 
 
 @operator("CONV_3D", types=FLOAT)

@@ -52,9 +52,11 @@ def absolute(call: Call, x: Tensor) -> Value:
     if not x.is_quantized:
         return ops.apply("abs", x.value)
     ratio = x.scale / call.output.scale
-    return tabulated(
-        x.value, lambda q: to_output(scaled(ops.apply("abs", centered(q, x.zero_point)), ratio), call.output)
-    )
+
+    def stored(q: Value) -> Value:
+        return to_output(scaled(ops.apply("abs", centered(q, x.zero_point)), ratio, x.reach), call.output)
+
+    return tabulated(x.value, stored)
 
 
 @operator("RSQRT", types=REAL)

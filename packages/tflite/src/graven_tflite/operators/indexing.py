@@ -8,6 +8,7 @@ from dataclasses import replace
 import graven_ir as ir
 from graven_graph import MAX_RANK, Value, ops, require
 from graven_tflite.registry import NUMBERS, operator
+from graven_tflite.requantization import on_scale_of, scaled, to_output
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 
@@ -20,7 +21,7 @@ def _elements(vector: Tensor) -> list[Tensor]:
     return [replace(vector, value=vector.value[index]) for index in range(vector.shape[0])]
 
 
-@operator("SLICE")
+@operator("SLICE", keeps_scale=True)
 def slice_(_: Call, x: Tensor, begin: Tensor, size: Tensor) -> Value:
     require(begin.shape == size.shape == (x.rank,), f"{x.value.type} needs a start and a size for each axis")
     result = x.value
@@ -35,7 +36,7 @@ def slice_(_: Call, x: Tensor, begin: Tensor, size: Tensor) -> Value:
     return result
 
 
-@operator("STRIDED_SLICE")
+@operator("STRIDED_SLICE", keeps_scale=True)
 def strided_slice(
     _: Call,
     x: Tensor,
@@ -64,18 +65,27 @@ def strided_slice(
             result = ops.take(result, ops.where(index < 0, index + extent, index), axis)
         else:
             first = None if begin_mask >> bit & 1 else start.integer
-            last = None if end_mask >> bit & 1 else stop.integer + ((first or 0) if offset else 0)
+            last = None if end_mask >> bit & 1 else stop.integer
+            if offset and last is not None:
+                last = _counted_from(first, last, step, result.shape[ops.axis_of(axis, result.rank)])
             result, axis = ops.slice_axis(result, axis, first, last, step), axis + 1
     return result
 
 
+def _counted_from(start: int | None, distance: int, step: int, extent: int) -> int | None:
+    """The end of a slice that is given as a distance from its start. None is past the first element."""
+    require(step, "a stride is zero")
+    end = range(extent)[start::step].start + distance
+    return None if end < 0 and step < 0 else end
+
+
 @operator("DYNAMIC_UPDATE_SLICE")
-def dynamic_update_slice(_: Call, x: Tensor, update: Tensor, starts: Tensor) -> Value:
+def dynamic_update_slice(call: Call, x: Tensor, update: Tensor, starts: Tensor) -> Value:
     fits = update.rank == x.rank and all(map(int.__le__, update.shape, x.shape))
     require(fits and starts.shape == (x.rank,), f"cannot write {update.value.type} into {x.value.type}")
-    if not update.value.size:
-        return x.value
-    spread: Value = update.value
+    original, spread = (on_scale_of(call.output, each) for each in (x, update))
+    if not spread.size:
+        return original
     is_inside: Value = ops.constant(True)
     for axis, (start, count, extent) in enumerate(zip(_elements(starts), update.shape, x.shape, strict=True)):
         if count < extent:
@@ -83,10 +93,10 @@ def dynamic_update_slice(_: Call, x: Tensor, update: Tensor, starts: Tensor) -> 
             index = ops.arange(extent) - ops.cast(ops.clip(start.value, 0, extent - count), ir.INT32)
             spread = ops.take(spread, ops.clip(index, 0, count - 1), axis, checked=False)
             is_inside &= ops.reshape((index >= 0) & (index < count), (extent, *[1] * (x.rank - 1 - axis)))
-    return ops.where(is_inside, spread, x.value)
+    return ops.where(is_inside, spread, original)
 
 
-@operator("GATHER")
+@operator("GATHER", keeps_scale=True)
 def gather(_: Call, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: int = 0) -> Value:
     axis, shared = ops.axis_of(axis, x.rank), batch_dims + indices.rank * (batch_dims < 0)
     if not shared:
@@ -111,23 +121,27 @@ def _addressed(shape: tuple[int, ...], indices: Tensor) -> tuple[tuple[int, ...]
     return (math.prod(shape[:depth]), *shape[depth:]), ops.broadcast_to(flat, indices.shape[:-1])
 
 
-@operator("GATHER_ND")
+@operator("GATHER_ND", keeps_scale=True)
 def gather_nd(_: Call, x: Tensor, indices: Tensor) -> Value:
     merged, rows = _addressed(x.shape, indices)
     return ops.take(ops.reshape(x.value, merged), rows)
 
 
 @operator("SCATTER_ND", types=NUMBERS)
-def scatter_nd(_: Call, indices: Tensor, x: Tensor, shape: Tensor) -> Value:
-    zeros = ops.full(shape.integers, 0, x.dtype)
+def scatter_nd(call: Call, indices: Tensor, x: Tensor, shape: Tensor) -> Value:
+    terms = x.centered if x.is_quantized else x.value
+    zeros = ops.full(shape.integers, 0, terms.dtype)
     merged, rows = _addressed(zeros.shape, indices)
-    updates = ops.reshape(x.value, (rows.size, *merged[1:]))
+    updates = ops.reshape(terms, (rows.size, *merged[1:]))
     sums = ops.scatter(ops.reshape(zeros, merged), ops.reshape(rows, [rows.size]), updates, "add")
+    if x.is_quantized:
+        sums = to_output(scaled(sums, x.scale / call.output.scale, rows.size * x.reach), call.output)
     return ops.reshape(sums, zeros.shape)
 
 
 @operator("EMBEDDING_LOOKUP")
 def embedding_lookup(call: Call, indices: Tensor, x: Tensor) -> Value:
-    return ops.take(
-        x.real_weights if call.output.is_float else ops.cast(x.value, call.output.dtype), indices.value
-    )
+    if call.output.is_float:
+        return ops.take(x.real_weights, indices.value)
+    rows = ops.take(ops.cast(x.value, call.output.dtype), indices.value)
+    return on_scale_of(call.output, replace(x, value=rows))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graven_graph import Value, ops
 from graven_tflite.registry import NUMBERS, operator
-from graven_tflite.requantization import scaled
+from graven_tflite.requantization import on_scale_of, scaled
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 
@@ -21,10 +21,12 @@ _COMPARISONS = {
 @operator(*_COMPARISONS, types=(*NUMBERS, "bool"))
 def compare(call: Call, a: Tensor, b: Tensor) -> Value:
     op = _COMPARISONS[call.operator]
-    # LiteRT orders 16-bit numbers as they are stored.
-    if not a.is_quantized or (a.dtype.bits > 8 and op not in ("eq", "ne")):
+    if not (a.needs_rescaling_for(b) or b.needs_rescaling_for(a)):
         return ops.apply(op, a.value, b.value)
-    return ops.apply(op, *(scaled(x.centered << 8, x.scale) for x in (a, b)))
+    # The runtimes compare in units of 1/256, which would merge the neighbouring values of a finer input.
+    finest = min((x.scale for x in (a, b) if not x.value.is_constant), default=min(a.scale, b.scale))
+    unit = 1 / 256 if finest >= 1 / 256 else finest / 16
+    return ops.apply(op, *(scaled(x.centered << 8, x.scale / unit / 256, x.reach << 8) for x in (a, b)))
 
 
 @operator("LOGICAL_AND", "LOGICAL_OR", types=("bool",))
@@ -51,6 +53,5 @@ def right_shift(_: Call, a: Tensor, b: Tensor) -> Value:
 def select(call: Call, condition: Tensor, x: Tensor, otherwise: Tensor) -> Value:
     # The first version lines a vector of conditions up with the first axis.
     trailing = x.rank - condition.rank if call.operator == "SELECT" else 0
-    return ops.where(
-        ops.reshape(condition.value, condition.shape + (1,) * trailing), x.value, otherwise.value
-    )
+    chosen = ops.reshape(condition.value, condition.shape + (1,) * trailing)
+    return ops.where(chosen, on_scale_of(call.output, x), on_scale_of(call.output, otherwise))

@@ -9,11 +9,11 @@ import graven_ir as ir
 from graven_graph import GraphError, Value, ops, require
 from graven_tflite import fixed_point as fixed
 from graven_tflite.registry import operator
-from graven_tflite.requantization import activate, float32, scaled, to_output
+from graven_tflite.requantization import activate, float32, on_scale_of, scaled, to_output
 from graven_tflite.tables import logistic_16, tanh_16
-from graven_tflite.tensors import Declared, Tensor
+from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
-from graven_tflite.weighted_sums import add_bias, dense
+from graven_tflite.weighted_sums import Dense, add_bias
 
 _GATE_EXPONENT = -12
 """An integer gate is int16 with the scale `2**-12` before its activation, and `2**-15` after."""
@@ -49,7 +49,7 @@ class _Cell:
 class _FloatCell(_Cell):
     def step(self, x: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Value, Value]:
         def total(gate: _Gate, seen: Value) -> Value:
-            result = dense(x, gate.input_weights) + dense(hidden, gate.recurrent_weights)
+            result = Dense(x, gate.input_weights).sums() + Dense(hidden, gate.recurrent_weights).sums()
             if gate.peephole:
                 result += gate.peephole.real_weights * seen
             if gate.norm:
@@ -67,7 +67,7 @@ class _FloatCell(_Cell):
         kept = _clipped(kept, options.get("cell_clip", 0))
         result = ops.apply("sigmoid", total(self.output, kept)) * activate(kept, activation)
         if self.projection:
-            projected = dense(replace(hidden, value=result), self.projection, self.projection_bias)
+            projected = Dense(replace(hidden, value=result), self.projection, self.projection_bias).sums()
             result = _clipped(projected, options.get("proj_clip", 0))
         return result, kept
 
@@ -79,6 +79,8 @@ class _IntegerCell(_Cell):
         gates = [gate for gate in (self.input, self.forget, self.candidate, self.output) if gate]
         is_plain = not self.projection and not any(gate.peephole or gate.norm for gate in gates)
         require(is_plain, "an integer LSTM cannot have peepholes, a projection or layer normalisation")
+        activation = self.call.options.get("fused_activation_function")
+        require(activation == "TANH", f"the activation of an integer LSTM must be TANH, not {activation}")
         exponent = fixed.power_of_two(memory.scale)
         least = -15 if self._is_litert else _FINEST_CELL_EXPONENT
         if memory.dtype != ir.INT16 or exponent is None or not least <= exponent <= _COARSEST_CELL_EXPONENT:
@@ -94,10 +96,8 @@ class _IntegerCell(_Cell):
         limit = min(max(self.call.options.get("cell_clip", 0) / memory.scale, 0), 32767)
         kept = _clipped(fixed.to_int16(old + new), int(limit) if limit > 0 else 0)
         shown = self._logistic(self._total(self.output, x, hidden)) * self._tanh(kept, exponent)
-        intermediates = self.call.instruction.intermediates
-        result = Declared(intermediates[4]) if self._is_litert and len(intermediates) > 4 else hidden
-        ratio = 2**-30 / result.scale
-        return to_output(scaled(shown, float32(ratio) if self._is_litert else ratio), result), kept
+        ratio = 2**-30 / hidden.scale
+        return to_output(scaled(shown, float32(ratio) if self._is_litert else ratio), hidden), kept
 
     @property
     def _is_litert(self) -> bool:
@@ -106,10 +106,8 @@ class _IntegerCell(_Cell):
     def _total(self, gate: _Gate, x: Tensor, hidden: Tensor) -> Value:
         def term(source: Tensor, weights: Tensor, bias: Tensor | None = None) -> Value:
             product = source.scale * weights.scale
-            return scaled(
-                dense(source, weights, bias),
-                (float32(product) if self._is_litert else product) * 2**-_GATE_EXPONENT,
-            )
+            ratio = (float32(product) if self._is_litert else product) * 2**-_GATE_EXPONENT
+            return Dense(source, weights, bias).scaled(ratio)
 
         direct = fixed.widen(fixed.to_int16(term(x, gate.input_weights, gate.bias)))
         recurrent = term(hidden, gate.recurrent_weights)
@@ -176,5 +174,5 @@ def sequence_lstm(
     last_hidden, last_memory, results = ops.loop(advance, first, steps)
     call.assign(hidden, last_hidden)
     call.assign(memory, last_memory)
-    outputs = ops.squeeze(results, (1, 2))
+    outputs = on_scale_of(call.output, replace(hidden, value=ops.squeeze(results, (1, 2))))
     return outputs if time_major else ops.move_axis(outputs, 0, 1)

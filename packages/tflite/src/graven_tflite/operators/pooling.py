@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
 import graven_ir as ir
-from graven_graph import Value, ops, require, saturate
+from graven_graph import Sweep, Value, ops, require, saturate
 from graven_tflite.registry import FLOAT, REAL, operator
-from graven_tflite.requantization import activate, activation_range
-from graven_tflite.tensors import Tensor
+from graven_tflite.requantization import activate, activation_range, fits_int32, on_scale_of, scaled
+from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.translation import Call
 from graven_tflite.weighted_sums import sweep
 
@@ -30,14 +36,11 @@ def pool_2d(
         sweep(padding, x.shape[2], filter_width, stride_w),
     ]
     if call.operator == "MAX_POOL_2D":
-        pooled = ops.window("max", x.value, sweeps)
+        pooled = on_scale_of(call.output, replace(x, value=ops.window("max", x.value, sweeps)))
     elif call.operator == "L2_POOL_2D":
-        squares = ops.window("add", x.value * x.value, sweeps)
-        pooled = ops.apply("sqrt", squares / ops.window_sizes(sweeps, x.shape[1:3], x.dtype))
+        pooled = ops.apply("sqrt", _float_average(x.value * x.value, sweeps))
     else:
-        total = ops.window("add", x.value, sweeps)
-        count = ops.window_sizes(sweeps, x.shape[1:3], total.dtype)
-        pooled = total / count if x.is_float else _divide_rounding(total, count)
+        pooled = _float_average(x.value, sweeps) if x.is_float else _integer_average(x, sweeps, call.output)
     if x.is_float:
         return activate(pooled, fused_activation_function)
     bounds = activation_range(call.output, fused_activation_function)
@@ -48,6 +51,18 @@ def pool_2d(
     )
 
 
-def _divide_rounding(total: Value, count: Value) -> Value:
-    """Ties go away from zero."""
+def _float_average(x: Value, sweeps: Sequence[Sweep]) -> Value:
+    return ops.window("add", x, sweeps) / ops.window_sizes(sweeps, x.shape[1:3], x.dtype)
+
+
+def _integer_average(x: Tensor, sweeps: Sequence[Sweep], output: Declared) -> Value:
+    """On the output's scale, with its zero point, and not yet saturated."""
+    largest = math.prod(min(each.taps, extent) for each, extent in zip(sweeps, x.shape[1:3], strict=True))
+    largest <<= x.dtype.bits
+    total = ops.window("add", x.value if fits_int32(largest) else ops.cast(x.value, ir.INT64), sweeps)
+    count = ops.window_sizes(sweeps, x.shape[1:3], total.dtype)
+    if x.needs_rescaling_for(output):
+        ratios = x.scale / output.scale / np.maximum(ops.constant_value(count), 1)
+        return scaled(total - count * x.zero_point, ratios, largest) + output.zero_point
+    # Ties go away from zero.
     return ops.where(total > 0, total + (count >> 1), total - (count >> 1)) / count

@@ -7,10 +7,12 @@ import math
 import graven_ir as ir
 from graven_graph import Value, fixed_point, ops, require
 from graven_tflite.registry import NUMBERS, operator
-from graven_tflite.requantization import scaled, to_output
+from graven_tflite.requantization import fits_int32, scaled, scaled_in_int64, to_output
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 
+_BEYOND_INT8 = 256
+"""So many steps from its zero point, an int8 output is saturated."""
 _COMBINERS = {
     "REDUCE_MAX": "max",
     "REDUCE_MIN": "min",
@@ -20,7 +22,7 @@ _COMBINERS = {
 }
 
 
-@operator("REDUCE_MAX", "REDUCE_MIN", types=NUMBERS)
+@operator("REDUCE_MAX", "REDUCE_MIN", types=NUMBERS, keeps_scale=True)
 @operator("REDUCE_ANY", "REDUCE_ALL", types=("bool",))
 @operator("REDUCE_PROD", types=("float32", "int32", "int64"))
 def reduce(call: Call, x: Tensor, axes: Tensor, *, keep_dims: bool = False) -> Value:
@@ -33,13 +35,18 @@ def sum_or_mean(call: Call, x: Tensor, axes: Tensor, *, keep_dims: bool = False)
     count = math.prod(x.shape[axis] for axis in listed)
     divisor = max(count, 1) if call.operator == "MEAN" else 1
     if not x.is_quantized:
-        return ops.reduce("add", x.value, listed, keepdims=keep_dims) / divisor
-    total = ops.reduce("add", ops.cast(x.value, ir.INT32), listed, keepdims=keep_dims)
-    total -= ops.constant(x.zero_point, ir.INT32) * count
+        if divisor == 1:
+            return ops.reduce("add", x.value, listed, keepdims=keep_dims)
+        return ops.mean(x.value, listed, keepdims=keep_dims)
     # The division joins the multiplier, which is left with fewer than its usual 31 bits.
     multiplier, exponent = map(int, fixed_point(x.scale / call.output.scale))
     shift = min(divisor.bit_length() - 1, 31 + exponent)
     multiplier, exponent = (multiplier << shift) // divisor, exponent - shift
+    accumulator = ir.INT32 if fits_int32(count * x.reach << max(exponent, 0)) else ir.INT64
+    total = ops.reduce("add", ops.cast(x.value, accumulator), listed, keepdims=keep_dims)
+    total -= ops.constant(x.zero_point, accumulator) * count
+    if accumulator == ir.INT64:
+        return to_output(scaled_in_int64(total, multiplier, exponent), call.output)
     return to_output(
         ops.apply("rescale_twice", total << max(exponent, 0), multiplier, max(-exponent, 0)), call.output
     )
@@ -62,11 +69,16 @@ def cumsum(call: Call, x: Tensor, axis: Tensor, *, exclusive: bool = False, reve
     sums = ops.slice_axis(sums, along, None, None, step)
     if not x.is_quantized:
         return sums
-    # TFLM starts its sum at the zero point's negative.
-    return to_output(scaled((sums - x.zero_point) << 19, x.scale / (2**19 * call.output.scale)), call.output)
+    # With spare bits below the sum, as in TFLM, the first of the two roundings hardly ever shows.
+    ratio, largest = x.scale / call.output.scale, x.shape[along] * x.reach
+    if largest * ratio > _BEYOND_INT8:
+        largest = math.ceil(_BEYOND_INT8 / ratio)
+        sums = ops.clip(sums, -largest, largest)
+    headroom = min(max(31 - largest.bit_length(), 0), 19)
+    return to_output(scaled(sums << headroom, ratio / 2**headroom, largest << headroom), call.output)
 
 
-@operator("TOPK_V2", types=NUMBERS)
+@operator("TOPK_V2", types=NUMBERS, keeps_scale=True)
 def top_k(call: Call, x: Tensor, k: Tensor) -> list[Value]:
     require(x.rank and 0 <= k.integer <= x.shape[-1], f"{x.value.type} has no {k.integer} largest elements")
     best = ops.argsort(x.value, descending=True)[..., : k.integer]

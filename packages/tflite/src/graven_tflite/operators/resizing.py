@@ -11,11 +11,14 @@ from graven_graph import Array, Value, ops, require
 from graven_runtime import DataType
 from graven_tflite.limits import MAX_RESIZED_EXTENT
 from graven_tflite.registry import REAL, operator
+from graven_tflite.requantization import from_real
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 
 _ONE = 1024
 """Signed integers are interpolated with coordinates in these parts of a pixel."""
+_MOST_DRIFT = 1 / 16
+"""How far, in pixels, the runtimes' coordinates may be off and still count as rounded."""
 
 
 def _axes(x: Tensor, size: Tensor, align_corners: bool) -> list[tuple[int, int, tuple[int, int]]]:
@@ -44,7 +47,7 @@ def _pixels(x: Value, indices: Array, axis: int) -> Value:
     return ops.take(x, np.clip(indices, 0, x.shape[axis] - 1).astype(np.int64), axis)
 
 
-@operator("RESIZE_NEAREST_NEIGHBOR")
+@operator("RESIZE_NEAREST_NEIGHBOR", keeps_scale=True)
 def resize_nearest(
     _: Call, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
@@ -57,18 +60,24 @@ def resize_nearest(
 
 @operator("RESIZE_BILINEAR", types=REAL)
 def resize_bilinear(
-    _: Call, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
+    call: Call, x: Tensor, size: Tensor, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     axes = _axes(x, size, align_corners)
+    offset = half_pixel_centers / 2
+    exact = [_coordinates(extent, spans, offset) - offset for _, extent, spans in axes]
+    if x.needs_rescaling_for(call.output):
+        return from_real(_blend(x.real, exact, 1, ir.FLOAT32), call.output)
     if x.dtype.is_int:
         wide = ir.INT32 if x.dtype == ir.INT8 else ir.INT64
         sources = [_fixed_coordinates(extent, spans, half_pixel_centers) for _, extent, spans in axes]
+        # The runtimes round the distance between two pixels, and its error adds up along the axis.
+        sources = [
+            fixed if np.abs(fixed / _ONE - real).max() <= _MOST_DRIFT else np.rint(real * _ONE).astype(int)
+            for fixed, real in zip(sources, exact, strict=True)
+        ]
         total, half = _blend(x.value, sources, _ONE, wide), _ONE**2 // 2
         return ops.cast(ops.where(total > 0, total + half, total - half) / _ONE**2, x.dtype)
-    offset = half_pixel_centers / 2
-    total = _blend(
-        x.value, [_coordinates(extent, spans, offset) - offset for _, extent, spans in axes], 1, ir.FLOAT32
-    )
+    total = _blend(x.value, exact, 1, ir.FLOAT32)
     return total if x.is_float else ops.cast(total + 0.5, x.dtype)
 
 

@@ -7,6 +7,7 @@ import math
 import graven_ir as ir
 from graven_graph import Value, ops, require
 from graven_tflite.registry import operator
+from graven_tflite.requantization import on_scale_of
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 
@@ -28,14 +29,14 @@ def broadcast_args(_: Call, a: Tensor, b: Tensor) -> Value:
     return ops.where(first.eq(1), second, first)
 
 
-@operator("FILL")
+@operator("FILL", keeps_scale=True)
 def fill(_: Call, shape: Tensor, x: Tensor) -> Value:
     return ops.broadcast_to(ops.reshape(x.value, ()), shape.integers)
 
 
 @operator("ZEROS_LIKE")
-def zeros_like(_: Call, x: Tensor) -> Value:
-    return ops.full(x.shape, 0, x.dtype)
+def zeros_like(call: Call, x: Tensor) -> Value:
+    return ops.full(x.shape, call.output.zero_point, x.dtype)
 
 
 @operator("RANGE", types=("float32", "int32", "int64"))
@@ -49,6 +50,7 @@ def arange(_: Call, start: Tensor, limit: Tensor, delta: Tensor) -> Value:
 
 
 @operator("ONE_HOT", types=("int32", "int64"))
-def one_hot(_: Call, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = 0) -> Value:
+def one_hot(call: Call, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor, *, axis: int = 0) -> Value:
     is_hot = indices.value[..., None].eq(ops.cast(ops.arange(depth.integer), indices.dtype))
-    return ops.move_axis(ops.where(is_hot, ops.reshape(on.value, ()), ops.reshape(off.value, ())), -1, axis)
+    hot, cold = (ops.reshape(on_scale_of(call.output, each), ()) for each in (on, off))
+    return ops.move_axis(ops.where(is_hot, hot, cold), -1, axis)

@@ -2,46 +2,58 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 import graven_ir as ir
 from graven_graph import Value, fixed_point, ops, require, saturate
 from graven_tflite import fixed_point as fixed
 from graven_tflite.registry import REAL, operator
-from graven_tflite.requantization import scaled
+from graven_tflite.requantization import from_real, scaled
 from graven_tflite.tables import RealFunction, interpolated
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
 
 _DIFFERENCE_BITS = 5
 _SUM_BITS = 12
+_LONGEST_16 = 256
+"""The int16 kernel takes each exponential as at least `exp(-10)`. In a longer row that adds over 1%."""
 
 
 @operator("SOFTMAX", types=REAL)
 def softmax(call: Call, x: Tensor, *, beta: float = 0.0) -> Value:
     if x.is_float:
         return ops.softmax(x.value * beta)
-    if x.dtype == ir.INT16:
-        return _softmax_16(x, beta, np.float64 if call.follows_litert else np.float32)
     to = call.output.dtype
     require(to.is_integer and 8 <= to.bits <= 16, f"it cannot give {to}")
-    powers, total = _exponentials(_below_largest(x.value), beta * x.scale)
+    usual = (2**-15, 0) if x.dtype == ir.INT16 else (2**-to.bits, ir.type_limits(to)[0])
+    is_too_long = x.dtype == ir.INT16 and math.prod(x.shape[-1:]) > _LONGEST_16
+    if is_too_long or not call.output.has_quantization(*usual):
+        return from_real(ops.softmax(x.real * beta), call.output)
+    if x.dtype == ir.INT16:
+        return _softmax_16(x, beta, np.float64 if call.follows_litert else np.float32)
+    powers, total, excess = _exponentials(_below_largest(x.value), beta * x.scale)
     fraction, shift = fixed.reciprocal(total, _SUM_BITS)
-    shares = fixed.shift_right(fixed.times(powers, fraction), shift + (31 - to.bits))
+    shares = fixed.shift_right(fixed.times(powers, fraction), shift + excess + (31 - to.bits))
     return saturate(shares + ir.type_limits(to)[0], to)
 
 
 @operator("LOG_SOFTMAX", types=("float32", "int8", "uint8"))
-def log_softmax(_: Call, x: Tensor) -> Value:
+def log_softmax(call: Call, x: Tensor) -> Value:
     if x.is_float:
         return ops.log_softmax(x.value)
+    least, most = ir.type_limits(x.dtype)
+    if not call.output.has_quantization(1 / 16, most):
+        return from_real(ops.log_softmax(x.real), call.output)
     below, (factor, radius) = _below_largest(x.value), _difference_scale(x.scale)
-    log_total = fixed.log(_exponentials(below, x.scale)[1], _SUM_BITS, _DIFFERENCE_BITS)
+    _, total, excess = _exponentials(below, x.scale)
+    log_total = fixed.log(total, _SUM_BITS, _DIFFERENCE_BITS)
+    log_total += excess * round(math.log(2) * 2 ** (31 - _DIFFERENCE_BITS))
     multiplier, exponent = map(int, fixed_point(factor))
     require(multiplier, "its input's scale is too small")
     # Below this, subtracting the logarithm would overflow.
     floor = ops.maximum(scaled(log_total + -(2**31), 2 ** (31 - exponent) / multiplier), -radius - 1)
-    least, most = ir.type_limits(x.dtype)
     sixteenths = fixed.shift_right(scaled(-below, factor) - log_total, 31 - _DIFFERENCE_BITS - 4)
     return saturate(ops.where(-below > floor, sixteenths + most, least), x.dtype)
 
@@ -58,13 +70,18 @@ def _difference_scale(step: float) -> tuple[float, int]:
     return factor, largest >> max(int(fixed_point(factor)[1]), 0)
 
 
-def _exponentials(below: Value, step: float) -> tuple[Value, Value]:
-    """`exp(-step * below)` from a table, and its sums."""
+def _exponentials(below: Value, step: float) -> tuple[Value, Value, Value]:
+    """`exp(-step * below)` from a table, its sums, and by how many bits they were shifted to fit int32."""
     (factor, radius), differences = _difference_scale(step), ops.constant(-np.arange(256), ir.INT32)
     exact = fixed.exp_of_negative(scaled(differences, factor), _DIFFERENCE_BITS)
     table = ops.table("exponentials", ops.constant_value(ops.where(differences >= -radius, exact, 0)))
     powers = ops.take(table, below, checked=False)
-    return powers, ops.reduce("add", fixed.shift_right(powers, _SUM_BITS), -1)
+    terms = fixed.shift_right(powers, _SUM_BITS)
+    if math.prod(below.shape[-1:]) < 2**_SUM_BITS:
+        return powers, ops.reduce("add", terms, -1), ops.constant(0, ir.INT32)
+    total = ops.reduce("add", ops.cast(terms, ir.INT64), -1)
+    excess = 32 - ops.apply("clz", fixed.widen(total >> 31))
+    return powers, fixed.widen(total >> ops.cast(excess, ir.INT64)), excess
 
 
 def _softmax_16(x: Tensor, beta: float, precision: type[np.floating]) -> Value:
@@ -74,7 +91,7 @@ def _softmax_16(x: Tensor, beta: float, precision: type[np.floating]) -> Value:
         source, result = (span / 65535, zero_point), (2 / 65535, 0)
         return fixed.widen(interpolated(fixed.to_int16(of), function, source, result, precision))
 
-    exponents = scaled(-_below_largest(x.value), x.scale * beta / (10 / 65535)) + 32767
+    exponents = scaled(-_below_largest(x.value), x.scale * beta / (10 / 65535), 65535) + 32767
     powers = fraction(exponents, lambda r: ops.apply("exp", r), 10, 32767)
     total = ops.reduce("add", powers, -1)
     headroom = ops.apply("clz", total)
