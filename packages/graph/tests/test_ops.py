@@ -97,6 +97,26 @@ def test_transposed_convolution_follows_its_definition(rank):
     np.testing.assert_allclose(result, expected, atol=1e-5, strict=True)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_a_transposed_convolution_of_wide_strides_has_few_convolutions(seed):
+    random = np.random.default_rng(seed)
+    sweeps = [Sweep(*map(int, random.integers([1, 9, 1, 0], [30, 14, 4, 12]))) for _ in range(2)]
+    extents = random.integers(1, 50, 2).tolist()
+    data = random.integers(-128, 128, (2, 3, 2, 4), np.int8)
+    weights = random.integers(-128, 128, (6, sweeps[0].taps, sweeps[1].taps, 2), np.int8)
+    expected = np.zeros((2, *extents, 6), np.int32)
+    for position, tap, at in pairs(sweeps, data.shape[1:-1]):
+        if is_inside(at, extents):
+            pixels = data[:, *position].reshape(2, 2, 2).astype(np.int32) + 5
+            products = np.einsum("goi,bgi->bgo", weights[:, *tap].reshape(2, 3, 2), pixels)
+            expected[:, *at] += products.reshape(2, 6)
+    x = ops.placeholder("x", data.shape, "int8")
+    y = ops.conv_transpose(x, ops.constant(weights), sweeps, extents, groups=2, zero_point=-5)
+    graph = Graph((x,), (y,))
+    np.testing.assert_array_equal(graph.evaluate([data])[0], expected, strict=True)
+    assert sum(value.macs > 0 for value in graph.values()) <= 25
+
+
 def test_shape_arithmetic_folds():
     shape = ops.concat([ops.constant([2, 3, 4])[:1] * 3, ops.constant([-1])], 0)
     assert isinstance(shape, Constant)

@@ -10,7 +10,7 @@ from functools import singledispatch
 import numpy as np
 
 import graven_ir as ir
-from graven_graph.folding import fold
+from graven_graph.folding import LONGEST_DECODING, fold
 from graven_graph.primitives import (
     Broadcast,
     Concat,
@@ -73,7 +73,7 @@ def regrouped(operand: Shape, old: Shape, new: Shape) -> Shape | None:
 
 def _is_decoded(value: Value) -> bool:
     """Whether it is arithmetic on narrow constants, into which a view must move to rearrange the data."""
-    return isinstance(value, Map) and value.is_constant
+    return isinstance(value, Map) and value.is_constant and value.pending_steps <= LONGEST_DECODING
 
 
 def _mapped(original: Value, args: Sequence[Value]) -> Value:

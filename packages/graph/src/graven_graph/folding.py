@@ -23,6 +23,8 @@ MAX_FOLDED_GROWTH = 1 << 24
 _SMALL_BYTES = 1024
 _SMALL_WEIGHT_BYTES = 64
 """Narrow weights and their scales come in many small tensors, which would add up if each were widened."""
+LONGEST_DECODING = 32
+"""In steps. A view of narrow weights rebuilds their decoding, and a kernel runs it for each weight."""
 _DECODING = ("add", "sub", "mul")
 
 
@@ -90,6 +92,8 @@ def _stays_unfolded(value: Value, stored_bytes: int) -> bool:
         return False
     if value.type.bytes > stored_bytes + MAX_FOLDED_GROWTH or isinstance(value, Broadcast):
         return True
+    if value.pending_steps > LONGEST_DECODING:
+        return False
     # Narrow weights stay narrow in flash: the kernel that reads them decodes them.
     continues_decoding = any(not isinstance(operand, Constant) for operand in value.operands)
     if isinstance(value, Map):

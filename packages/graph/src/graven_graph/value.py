@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -86,7 +87,7 @@ class Value(Node, Traits):
 
     def __post_init__(self) -> None:
         # Cached now, so that a long chain never recurses to find them.
-        _ = self.type, self.constant_bytes, self.serial
+        _ = self.type, self.constant_bytes, self.pending_steps, self.serial
 
     def infer(self) -> TensorType:
         raise NotImplementedError
@@ -116,6 +117,12 @@ class Value(Node, Traits):
     def pending_work(self) -> int:
         """The work of evaluating a constant value from the stored constants."""
         return self.work + sum(operand.pending_work for operand in set(self.operands)) if self.operands else 0
+
+    @cached_property
+    def pending_steps(self) -> int:
+        """The operations between the stored constants and a constant value, with each use counted apart."""
+        steps = 1 + sum(operand.pending_steps for operand in self.operands) if self.operands else 0
+        return min(steps, sys.maxsize)
 
     @cached_property
     def constant_bytes(self) -> int | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
@@ -18,9 +19,28 @@ Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
 
 
+@dataclass
+class Attempts:
+    """How the last import of a loop's body ended. A loop inside another may be imported many times."""
+
+    was_unrolled: bool = False
+    was_blocked: bool = False
+
+
 @runtime_checkable
 class Subgraph(Protocol):
     """A graph attribute. Calling it imports its nodes for these inputs."""
+
+    @property
+    def attempts(self) -> Attempts:
+        """Shared by all the imports of the node that holds it."""
+
+    def repeated(self, trips: int) -> Iterator[int]:
+        """Counts trips that will all be made, and refuses as soon as they must pass the limit of nodes."""
+
+    @property
+    def passes_condition(self) -> bool:
+        """Whether, as a loop's body, its condition is the one that it was given."""
 
     def __call__(self, *inputs: Item, captured: Mapping[Value, Value] | None = None) -> list[Item]:
         """`captured` puts other values in the place of those of `outer_values`."""

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from graven_graph import ModelError, Step, Value
 from graven_graph.quantized import Quantized
-from graven_onnx.items import Item
+from graven_onnx.items import Attempts, Item
 from graven_onnx.limits import MAX_NESTING, MAX_NODES
 from graven_onnx.parsing import Parser
 from graven_onnx.refusals import Remedies
@@ -30,10 +30,17 @@ class Job:
     nodes: int = 0
     inner_steps: dict[Step, None] = field(default_factory=dict)
     """The nodes of the model's subgraphs and functions, each once however often a loop unrolls it."""
+    attempts: dict[Block, Attempts] = field(default_factory=lambda: defaultdict(Attempts))
+    function_sizes: dict[Block, int] = field(default_factory=dict)
+    """By a function's body, the fewest nodes that a call expands to."""
 
     def spend(self, nodes: int) -> None:
+        self.expect(nodes)
         self.nodes += nodes
-        if self.nodes > MAX_NODES:
+
+    def expect(self, nodes: int) -> None:
+        """Refuses now, if so many more nodes will pass the limit."""
+        if self.nodes + nodes > MAX_NODES:
             raise ModelError(f"functions and loops expand to more than {MAX_NODES} nodes, which is the limit")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeGuard
@@ -10,7 +10,8 @@ from typing import TypeGuard
 import graven_ir as ir
 from graven_graph import Blocker, ModelError, Step, Value, named, ops, require
 from graven_onnx.errors import BlockedError, UnsupportedError, blockers_of, require_supported
-from graven_onnx.items import Item, is_unstorable, plain
+from graven_onnx.items import Attempts, Item, is_unstorable, plain
+from graven_onnx.limits import MAX_NESTING, MAX_NODES
 from graven_onnx.refusals import DATA_DEPENDENT, MASKED, RANDOM, why_missing
 from graven_onnx.registry import find_operator
 from graven_onnx.schemas import Schema, find_schema
@@ -77,8 +78,8 @@ def _results(node: Node, scope: Scope, inputs: list[Item] | None) -> Sequence[It
     require(node.domain in scope.opsets, f"the model imports no operator set {node.domain!r}")
     key, attributes = (node.domain, node.op_type, scope.opsets[node.domain]), _attributes(node, scope)
     operator, schema = find_operator(*key), find_schema(*key)
-    function = scope.job.functions.get((node.domain, node.op_type, node.overload))
-    if function and (operator is None or operator.is_built_in):
+    if function := _function_of(node, scope):
+        scope.job.expect(_expanded_size(function, scope))
         return _expand(function, scope.called_by(node, function, attributes), attributes, inputs)
     if schema:
         schema.check(attributes, inputs)
@@ -88,6 +89,24 @@ def _results(node: Node, scope: Scope, inputs: list[Item] | None) -> Sequence[It
     if schema is None or not schema.has_body or node.op_type in RANDOM:
         raise UnsupportedError(why_missing(*key))
     return () if inputs is None else _expand_standard(schema, node, scope, attributes, inputs)
+
+
+def _function_of(node: Node, scope: Scope) -> Function | None:
+    """The model's own function that a node calls, unless a user's operator takes its place."""
+    operator = find_operator(node.domain, node.op_type, scope.opsets.get(node.domain, 0))
+    if operator and not operator.is_built_in:
+        return None
+    return scope.job.functions.get((node.domain, node.op_type, node.overload))
+
+
+def _expanded_size(function: Function, scope: Scope, depth: int = 0) -> int:
+    """The fewest nodes that a call expands to: subgraphs may not run, and recursion is refused later."""
+    sizes, body = scope.job.function_sizes, function.body
+    if body not in sizes and depth <= MAX_NESTING:
+        sizes[body] = 0
+        called = [_function_of(node, scope) for node in body.nodes_for(body.outputs)]
+        sizes[body] = len(called) + sum(_expanded_size(each, scope, depth + 1) for each in called if each)
+    return sizes.get(body, 0)
 
 
 def _attributes(node: Node, scope: Scope) -> dict[str, object]:
@@ -148,6 +167,28 @@ def _call(block: Block, outer: Scope, inputs: Sequence[Item] | None) -> list[Ite
 class _Subgraph:
     scope: Scope
     block: Block
+
+    @property
+    def attempts(self) -> Attempts:
+        return self.scope.job.attempts[self.block]
+
+    def repeated(self, trips: int) -> Iterator[int]:
+        job, cheapest = self.scope.job, MAX_NODES
+        for trip in range(trips):
+            before = job.nodes
+            yield trip
+            cheapest = min(cheapest, job.nodes - before)
+            # The first trip also pays for inner loops' attempts. Later ones may shrink, so expect half.
+            if trip:
+                job.expect(cheapest * (trips - trip - 1) // 2)
+
+    @property
+    def passes_condition(self) -> bool:
+        flags = set(self.block.inputs[1:2])
+        for node in self.block.nodes:
+            if node.op_type == "Identity" and not node.domain and flags.issuperset(node.inputs):
+                flags.update(node.outputs)
+        return flags.issuperset(self.block.outputs[:1])
 
     def outer_values(self) -> list[Value]:
         return list(self._captured().values())

@@ -4,7 +4,6 @@ from graven_graph.compounds import UNBOUNDED
 from graven_graph.ops.contractions import (
     accumulator_of,
     conv,
-    conv_transpose,
     matmul,
     same_padding,
     taps_inside,
@@ -52,6 +51,7 @@ from graven_graph.ops.movement import (
 from graven_graph.ops.norms import inverse_rms, l2_norm, normalized, range_scale
 from graven_graph.ops.positions import arange, flat_positions
 from graven_graph.ops.reductions import arg_reduce, argsort, log_softmax, mean, reduce, scan, softmax, widened
+from graven_graph.ops.transposed_convolution import conv_transpose
 
 __all__ = [
     "UNBOUNDED",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 
@@ -14,15 +13,11 @@ from graven_graph.errors import GraphError, require
 from graven_graph.ops.elementwise import cast, constant
 from graven_graph.ops.movement import (
     broadcast_to,
-    full,
     move_axis,
     pad,
     reshape,
     slice_axis,
-    stack,
-    transpose,
 )
-from graven_graph.ops.reductions import reduce
 from graven_graph.primitives import Conv, MatMul, Sweep, Window
 from graven_graph.value import Array, Value
 from graven_runtime import DataType
@@ -76,64 +71,6 @@ def conv(
         total = term if total is None else total + term
     assert total is not None
     return reshape(total, (x.shape[0], count, *total.shape[1:]))
-
-
-def conv_transpose(
-    x: Value,
-    weights: Value,
-    sweeps: Sequence[Sweep],
-    extents: Sequence[int],
-    *,
-    groups: int = 1,
-    zero_point: int = 0,
-    result: DataType | None = None,
-) -> Value:
-    """Each pixel `i` adds `weights[:, tap]` to the output at `i * stride + tap * dilation - sweep.before`.
-
-    The output's spatial shape is `extents`. Every position of one phase of the strides is an ordinary
-    convolution, so nothing is multiplied by inserted zeros. `zero_point` is taken off `x`.
-    """
-    require(x.rank == weights.rank == len(sweeps) + 2, f"the weights {weights.type} do not fit {x.type}")
-    result = accumulator_of(x.dtype) if result is None else result
-    counts = [-(-extent // sweep.stride) for extent, sweep in zip(extents, sweeps, strict=True)]
-    shape = (x.shape[0], *counts, weights.shape[0])
-    strides = [sweep.stride for sweep in sweeps]
-    require(math.prod(strides) <= 4096, f"the strides {strides} are too large")
-    require(
-        math.prod(strides) * weights.size // max(weights.shape[0] * weights.shape[-1], 1) <= 1 << 24,
-        "the kernel is too large",
-    )
-    phases = []
-    for phase in itertools.product(*map(range, strides)):
-        parts = [_phase(*each) for each in zip(sweeps, phase, x.shape[1:-1], counts, strict=True)]
-        if any(part is None for part in parts):
-            phases.append(full(shape, 0, result))
-            continue
-        taps, crops, own = zip(*(part for part in parts if part), strict=True)
-        met = weights[:, *taps]
-        convolved = conv(x, met, own, groups=groups, fill=zero_point, result=result)
-        if zero_point:
-            convolved -= reduce("add", cast(met, result), range(1, met.rank), keepdims=False) * zero_point
-        phases.append(convolved[:, *crops])
-    spatial = len(sweeps)
-    grid = reshape(stack(phases, -2), (*shape[:-1], *strides, shape[-1]))
-    order = [axis for first in range(1, spatial + 1) for axis in (first, first + spatial)]
-    merged = [count * stride for count, stride in zip(counts, strides, strict=True)]
-    interleaved = reshape(transpose(grid, [0, *order, -1]), (shape[0], *merged, shape[-1]))
-    return interleaved[:, *map(slice, extents)]
-
-
-def _phase(sweep: Sweep, phase: int, extent: int, count: int) -> tuple[slice, slice, Sweep] | None:
-    """The taps that reach outputs of this phase, the part of their convolution to keep, and its sweep."""
-    offset, shared = phase + sweep.before, math.gcd(sweep.stride, sweep.dilation)
-    taps = [tap for tap in range(sweep.taps) if (offset - tap * sweep.dilation) % sweep.stride == 0]
-    if not taps:
-        return None
-    first = (offset - taps[-1] * sweep.dilation) // sweep.stride
-    dilation = sweep.dilation // shared
-    after = max(first + count + (len(taps) - 1) * dilation - extent, 0)
-    own = Sweep(len(taps), 1, dilation, max(-first, 0), after)
-    return slice(taps[-1], None, -sweep.stride // shared), slice(max(first, 0), max(first, 0) + count), own
 
 
 def window(op: str, x: Value, sweeps: Sequence[Sweep], *, result: DataType | None = None) -> Value:

@@ -18,6 +18,8 @@ from graven_graph.value import Value
 from graven_node import replace
 
 _LONGEST_REQUANTIZATION = 16
+_MOST_VIEWS = 16
+"""Views that pile up beyond this do not cancel, and each map would have to move below all of them."""
 
 
 @graph_pass
@@ -50,9 +52,11 @@ def _mapped_positions(value: Value) -> range:
 def _is_movable(value: Value) -> bool:
     """Whether it is a transpose or reshape of something computed, whose layout is worth keeping."""
     origin = value
-    while isinstance(origin, Transpose | Reshape):
+    for _ in range(_MOST_VIEWS):
+        if not isinstance(origin, Transpose | Reshape):
+            return origin is not value and not origin.is_constant and not isinstance(origin, Input)
         origin = origin.source
-    return origin is not value and not origin.is_constant and not isinstance(origin, Input)
+    return False
 
 
 def _below_map(value: Value, position: int) -> Value | None:
@@ -102,7 +106,8 @@ def _on_each_part(value: Map, position: int, whole: Concat | Slice) -> Value | N
 
     if isinstance(whole, Slice):
         return canonical(replace(whole, source=mapped(whole.source)))
-    return canonical(replace(whole, parts=tuple(map(mapped, whole.parts))))
+    parts = {part: mapped(part) for part in dict.fromkeys(whole.parts)}
+    return canonical(replace(whole, parts=tuple(parts[part] for part in whole.parts)))
 
 
 def _undone(view: Transpose | Reshape, operand: Value) -> Value | None:

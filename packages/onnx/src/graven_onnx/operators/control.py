@@ -46,17 +46,31 @@ def branch(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) ->
 
 @operator("Loop")
 def loop(limit: Value | None, condition: Value | None, *initial: Item, body: Subgraph) -> tuple[Item, ...]:
-    """As in onnxruntime, the body's condition ends the loop even if the node has none of its own."""
+    """As in onnxruntime, the body's condition ends the loop even if the node has none of its own.
+
+    It becomes a loop in C if it can. If its shapes depend on the iteration it is unrolled, which needs a
+    known number of trips. Trying both ways at each level of nested loops would take exponential time, so an
+    import starts from how the last one ended.
+    """
     limit = None if limit is None else ops.reshape(limit, ())
     condition = _TRUE if condition is None else ops.reshape(condition, ())
+    attempts = body.attempts
+    if attempts.was_unrolled and (unrolled := _unrolled(limit, condition, initial, body)) is not None:
+        return unrolled
+    if attempts.was_blocked and number_of(condition) and (limit is None or (number_of(limit) or 0) > 0):
+        # The first trip knows the most. If that is still blocked, so are both ways.
+        body(ops.constant(0, ir.INT64), _TRUE, *initial)
     try:
-        return tuple(_rolled(limit, condition, tensors(initial), body))
+        rolled = _rolled(limit, condition, tensors(initial), body)
     except (UnsupportedError, BlockedError):
-        # Shapes may depend on the iteration, as long as the number of iterations is known.
-        unrolled = _unrolled(limit, condition, list(initial), body)
+        attempts.was_blocked = True
+        unrolled = None if attempts.was_unrolled else _unrolled(limit, condition, initial, body)
         if unrolled is None:
             raise
-        return tuple(unrolled)
+        attempts.was_unrolled, attempts.was_blocked = True, False
+        return unrolled
+    attempts.was_unrolled = attempts.was_blocked = False
+    return tuple(rolled)
 
 
 def _rolled(limit: Value | None, condition: Value, initial: list[Value], body: Subgraph) -> list[Value]:
@@ -79,18 +93,27 @@ def _rolled(limit: Value | None, condition: Value, initial: list[Value], body: S
 
 
 def _unrolled(
-    limit: Value | None, condition: Value, carried: list[Item], body: Subgraph
-) -> list[Item] | None:
+    limit: Value | None, condition: Value, carried: Sequence[Item], body: Subgraph
+) -> tuple[Item, ...] | None:
+    """None if the number of trips is not known."""
     trips, again = MAX_UNROLLED + 1 if limit is None else number_of(limit), number_of(condition)
+    if trips is None or again is None:
+        return None
+    most = int(min(trips, MAX_UNROLLED + 1)) if again else 0
     collected: list[list[Value]] = []
-    while again and trips is not None and len(collected) < min(trips, MAX_UNROLLED + 1):
-        flag, *results = body(ops.constant(len(collected), ir.INT64), _TRUE, *carried)
+    for trip in body.repeated(most) if body.passes_condition else range(most):
+        flag, *results = body(ops.constant(trip, ir.INT64), _TRUE, *carried)
         require(len(results) >= len(carried), "its body gives too few results")
         again, carried = number_of(tensors([flag])[0]), results[: len(carried)]
         collected.append(tensors(results[len(carried) :]))
-    if again is None or trips is None or len(collected) > MAX_UNROLLED:
-        return None
-    return [*carried, *(ops.stack(column) for column in zip(*collected, strict=True))]
+        if again is None:
+            return None
+        if not again:
+            break
+        if most > MAX_UNROLLED and (body.passes_condition or trip == MAX_UNROLLED):
+            require_supported(limit is None, f"it must be unrolled, and has more than {MAX_UNROLLED} trips")
+            return None
+    return (*carried, *(ops.stack(column) for column in zip(*collected, strict=True)))
 
 
 @operator("Scan", since=9)
