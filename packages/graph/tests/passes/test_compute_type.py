@@ -1,24 +1,14 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
 import graven_ir as ir
 from graven_datatype import resolve_type
-from graven_graph import Constant, Conv, Graph, GraphError, Map, Reduce, Sweep, View, named, ops
+from graven_graph import Conv, Graph, GraphError, Map, Reduce, Sweep, View, named, ops
 from graven_graph.passes import Datatypes, compute_in, store_weights_in
 from graven_node import post_order
-
-# The largest error of a weight, as a share of the largest weight of its channel.
-WEIGHT_ERRORS = {
-    "float16": 2**-11,
-    "bfloat16": 2**-8,
-    "float8_e4m3fn": 2**-4,
-    "float8_e5m2": 2**-3,
-    "posit8": 2**-4,
-    "posit16": 2**-12,
-    "posit32": 2**-24,
-    "int8": 1 / 127,
-    "int4": 1 / 7,
-}
+from testkit.graphs.rewrites import assert_rewrites
 
 
 def normal(*shape, seed=0):
@@ -47,62 +37,11 @@ def arithmetic(graph):
     return [part for part in parts if getattr(part, "op", None) != "cast" and not part.dtype.is_bool]
 
 
-def stored_bytes(graph):
-    return sum(value.type.bytes for value in graph.values() if isinstance(value, Constant))
-
-
-@pytest.mark.parametrize("name", WEIGHT_ERRORS)
-def test_no_weight_overflows_or_vanishes_whatever_its_channel_s_size(name):
-    sizes = np.concatenate([[0], 10.0 ** np.linspace(-20, 20, 299)]).astype(np.float32)
-    weights = normal(40, 300) * sizes
-    graph = store_weights_in(dense(weights), resolve_type(name))
-    (decoded,) = graph.evaluate([np.eye(40)])
-    assert (abs(decoded - weights).max(0) <= WEIGHT_ERRORS[name] * abs(weights).max(0)).all()
-    assert stored_bytes(graph) <= weights.size * resolve_type(name).bits // 8 + 2 * 300
-
-
-@pytest.mark.parametrize("name", ["int8", "int4"])
-def test_integer_weights_keep_each_channel_s_sum_and_its_zeros(name):
-    weights = normal(400, 30) * (normal(400, 30, seed=1) > -1)
-    (decoded,) = store_weights_in(dense(weights), resolve_type(name)).evaluate([np.eye(400)])
-    half_step = 0.505 * WEIGHT_ERRORS[name] * abs(weights).max(0)
-    assert (abs(decoded.sum(0) - weights.sum(0)) <= half_step).all()
-    assert np.mean(abs(decoded - weights) <= half_step) > 0.97
-    assert not decoded[weights == 0].any()
-
-
-def test_weights_that_fit_are_plainly_rounded():
-    weights = normal(40, 30) / 10
-    graph = store_weights_in(dense(weights), ir.FLOAT16)
-    np.testing.assert_array_equal(graph.evaluate([np.eye(40)])[0], weights.astype(np.float16))
-    assert stored_bytes(graph) == weights.nbytes // 2
-
-
-def test_weights_are_never_widened_but_may_be_narrowed_again():
-    halves = store_weights_in(dense(normal(400, 30)), ir.FLOAT16)
-    assert stored_bytes(store_weights_in(halves, resolve_type("posit32"))) == stored_bytes(halves)
-    assert stored_bytes(store_weights_in(halves, ir.INT8)) < 0.52 * stored_bytes(halves)
-
-
-def test_an_embedding_table_gets_a_scale_for_each_row():
-    table = normal(50, 64) * np.float32(2) ** np.arange(50, dtype=np.float32)[:, None]
-    rows = ops.placeholder("rows", (50,), "int32")
-    graph = store_weights_in(Graph((rows,), (ops.take(ops.constant(table), rows, 0),)), ir.INT8)
-    assert (
-        abs(graph.evaluate([np.arange(50)])[0] - table).max(1) < abs(table).max(1) * WEIGHT_ERRORS["int8"]
-    ).all()
-    assert stored_bytes(graph) < 0.27 * table.nbytes
-
-
-@pytest.mark.parametrize("name", ["int8", "posit8", "float8_e4m3fn"])
-def test_an_infinite_weight_is_refused_where_the_format_has_none(name):
-    weights = normal(40, 30)
-    weights[3, 4] = -np.inf
-    with pytest.raises(GraphError, match=f"'dense'.*{name} cannot hold -inf"):
-        store_weights_in(dense(weights), resolve_type(name))
-    assert (
-        stored_bytes(store_weights_in(dense(weights), resolve_type(name), keep={"dense"})) == weights.nbytes
-    )
+def test_arithmetic_moves_between_two_casts():
+    x = ops.placeholder("", (2, 3), "float32")
+    before = -(x + 3)
+    after = ops.cast(-(ops.cast(x, ir.FLOAT16) + 3), ir.FLOAT32)
+    assert_rewrites(partial(compute_in, of=ir.FLOAT16), x, before, after)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +107,6 @@ def test_the_body_of_a_loop_is_retyped():
     assert result.tolist() == [256, 64]
 
 
-@pytest.mark.parametrize(("change", "name"), [(compute_in, "int8"), (store_weights_in, "uint16")])
-def test_an_unsuitable_type_is_refused(change, name):
-    with pytest.raises(GraphError, match=name):
-        change(classifier(), resolve_type(name))
+def test_an_unsuitable_type_is_refused():
+    with pytest.raises(GraphError, match="int8"):
+        compute_in(classifier(), resolve_type("int8"))

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from graven_graph import Sweep, ops
+from graven_graph.passes import absorb_padding
+from testkit.graphs.rewrites import assert_leaves_alone, assert_rewrites, constant
+
+X = ops.placeholder("", (1, 5, 5, 2), "float32")
+BARE = [Sweep(3), Sweep(3)]
+PADDED = [Sweep(3, before=1, after=2), Sweep(3, after=1)]
+
+
+def padded(x, fill):
+    return ops.pad(x, [0, 1, 0, 0], [0, 2, 1, 0], fill)
+
+
+def test_a_convolution_takes_zero_padding():
+    before = ops.conv(padded(X, 0), constant(4, 3, 3, 2), BARE)
+    after = ops.conv(X, constant(4, 3, 3, 2), PADDED)
+    assert_rewrites(absorb_padding, X, before, after)
+
+
+def test_an_integer_convolution_takes_the_zero_point_too():
+    x, weights = ops.placeholder("", X.shape, "int8"), constant(4, 3, 3, 2, of="int8")
+    before = ops.conv(padded(x, -7), weights, BARE)
+    after = ops.conv(x, weights, PADDED, fill=-7)
+    assert_rewrites(absorb_padding, x, before, after)
+
+
+@pytest.mark.parametrize(("op", "fill"), [("add", 0), ("max", -np.inf), ("min", np.inf)])
+def test_a_window_takes_padding_that_changes_nothing(op, fill):
+    assert_rewrites(absorb_padding, X, ops.window(op, padded(X, fill), BARE), ops.window(op, X, PADDED))
+
+
+def test_zeros_around_a_maximum_stay():
+    assert_leaves_alone(absorb_padding, X, ops.window("max", padded(X, 0), BARE))
+
+
+def test_two_different_fills_stay():
+    x, weights = ops.placeholder("", X.shape, "int8"), constant(4, 3, 3, 2, of="int8")
+    assert_leaves_alone(absorb_padding, x, ops.conv(padded(x, -7), weights, PADDED, fill=3))
+
+
+def test_padded_channels_stay():
+    wider = ops.pad(X, [0, 1, 1, 0], [0, 1, 1, 1])
+    assert_leaves_alone(absorb_padding, X, ops.conv(wider, constant(4, 3, 3, 3), BARE))
