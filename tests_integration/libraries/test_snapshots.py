@@ -15,7 +15,7 @@ from graven.files.parameters import read_parameters
 from graven_linker import LinkOptions, embed
 from graven_runtime import params_to_bytes
 from graven_toolchain import Toolchain
-from testkit.command_line import graven_json, write_onnx
+from testkit.command_line import graven_json, refusal, write_onnx
 from testkit.tflite.builder import Builder
 from testkit.tflite.references import run_tflm, varied_steps
 
@@ -93,6 +93,19 @@ def test_a_model_that_changes_during_its_compilation_is_refused(tmp_path):
     write_onnx(path, SUM.format(3), w=np.int32([1, 2, 3]))
     with pytest.raises(graven.GravenError, match=r"m\.onnx changed"):
         request.compile(model)
+
+
+@pytest.mark.parametrize("output", ["out", "out.tar"])
+def test_a_file_that_changes_during_the_embed_command_is_refused(tmp_path, monkeypatch, output):
+    def embed_then_rewrite(*arguments, **keywords):
+        library = embed(*arguments, **keywords)
+        np.save(tmp_path / "w.npy", np.int32([3, 4, 5]))
+        return library
+
+    np.save(tmp_path / "w.npy", np.int32([1, 2]))
+    monkeypatch.setattr("graven.cli.commands.embed.embed", embed_then_rewrite)
+    assert "w.npy changed" in refusal("embed", tmp_path / "w.npy", "-o", tmp_path / output)
+    assert [path.name for path in tmp_path.iterdir()] == ["w.npy"]
 
 
 @pytest.mark.parametrize("command", ["compile", "embed"])

@@ -1,5 +1,6 @@
 """A library holds its parameters as they were when it was made."""
 
+import pickle
 import tempfile
 
 import numpy as np
@@ -41,6 +42,11 @@ def test_arrays_that_change_later_do_not_reach_the_library(tmp_path, filler_byte
     assert described(library.parameters) == described(parameters(filler_bytes))
     first, second = (each / "w_blob.bin" if each.is_dir() else each for each in (first, second))
     assert first.read_bytes() == second.read_bytes()
+
+
+def test_a_library_can_be_sent_to_another_process():
+    library = pickle.loads(pickle.dumps(embed("w", parameters(LARGE))))
+    assert described(library.parameters) == described(parameters(LARGE))
 
 
 def test_no_room_for_the_copy_is_a_refusal(tmp_path, monkeypatch):

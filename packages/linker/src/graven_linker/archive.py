@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,11 @@ _EXPORT_TIME = "1970-01-01 00:00:00Z"
 
 
 def save_archive(
-    path: Path, files: Mapping[str, Contents], manifest: Manifest, parameters: Sequence[Parameter]
+    path: Path,
+    files: Mapping[str, Contents],
+    manifest: Manifest,
+    parameters: Sequence[Parameter],
+    last_check: Callable[[], None],
 ) -> None:
     if os.path.lexists(path) and not _is_ours(path):
         raise OutputError(f"{path} is not an archive as Graven wrote it; move it, or choose another path")
@@ -46,6 +50,7 @@ def save_archive(
                 header.size = (tree / member).stat().st_size
                 with (tree / member).open("rb") as file:
                     archive.addfile(header, file)
+        last_check()
         packed.replace(final)
 
 

@@ -50,8 +50,13 @@ def embed(
     parameters: Iterable[Parameter] | Mapping[str, NDArray[Any]],
     target: TargetLike = "portable",
     options: LinkOptions | None = None,
+    *,
+    copy: bool = True,
 ) -> Library:
-    """A library of parameters alone, each at the target's preferred alignment."""
+    """A library of parameters alone, each at the target's preferred alignment.
+
+    Without `copy` it borrows their data, which must then stay the same until it is saved.
+    """
     if isinstance(parameters, Mapping):
         parameters = [Parameter(*named) for named in parameters.items()]
     if options and options.interface is Interface.TVMGEN:
@@ -59,7 +64,9 @@ def embed(
             "the tvmgen interface calls a model, and parameters alone are none; use plain or packed"
         )
     alignment = Target.parse(target).features.alignment
-    linked = snapshot(link(name, parameters, target, options, alignment=alignment))
+    linked = link(name, parameters, target, options, alignment=alignment)
+    if copy:
+        linked = snapshot(linked)
     sections = [*declarations(linked, described=True), origin_macros(linked)]
     blob = Blob(linked, json.dumps([each.name for each in linked.slots])) if linked.in_blob else None
     if blob:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -20,7 +20,9 @@ from graven_linker.origin import GENERATOR
 from graven_runtime import json_text
 
 
-def save_folder(folder: Path, name: str, files: Mapping[str, Contents], manifest: Manifest) -> None:
+def save_folder(
+    folder: Path, name: str, files: Mapping[str, Contents], manifest: Manifest, last_check: Callable[[], None]
+) -> None:
     if folder.exists() and not folder.is_dir():
         raise OutputError(f"{folder} is a file; name a folder, or an archive that ends in .tar")
     manifest_name = f"{name}.json"
@@ -28,6 +30,7 @@ def save_folder(folder: Path, name: str, files: Mapping[str, Contents], manifest
     with draft_folder(folder) as draft:
         digests = write_files(draft / "new", files)
         write_files(draft / "new", {manifest_name: json_text({**manifest, "files": digests})})
+        last_check()
         _check_ownership(folder, earlier, digests)
         # In this order, even a killed process leaves no file that the manifest beside it does not list.
         leaving = [*sorted({*earlier, *digests}), manifest_name]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
@@ -54,16 +54,19 @@ class Library:
         manifest: Manifest = {**self.manifest, **entries}
         return replace(self, manifest=manifest)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes a folder, or a Model Library Format archive if the path ends in `.tar`. All or nothing."""
+    def save(self, path: str | os.PathLike[str], last_check: Callable[[], None] = lambda: None) -> Path:
+        """Writes a folder, or a Model Library Format archive if the path ends in `.tar`. All or nothing.
+
+        `last_check` may still refuse, once all the data has been read and before anything is replaced.
+        """
         if not os.fspath(path):
             raise OutputError("the path to write to is empty; name a folder, or . for the current one")
         destination = Path(path)
         try:
             if destination.suffix.lower() == ".tar":
-                save_archive(destination, self.files, self.manifest, self.parameters)
+                save_archive(destination, self.files, self.manifest, self.parameters, last_check)
             else:
-                save_folder(destination, self.name, self.files, self.manifest)
+                save_folder(destination, self.name, self.files, self.manifest, last_check)
         except OSError as error:
             raise OutputError(f"cannot write {destination}: {error.strerror or error}") from None
         return destination

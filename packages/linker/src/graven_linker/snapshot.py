@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import tempfile
 import weakref
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -50,18 +50,32 @@ class _Spool:
     """A temporary file of arrays. It has no name, so not even a killed process leaves it behind."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(prefix="graven-")  # noqa: SIM115 (closed with this object)
-        weakref.finalize(self, self._file.close)
+        self.file = tempfile.TemporaryFile(prefix="graven-")  # noqa: SIM115 (closed with this object)
+        weakref.finalize(self, self.file.close)
 
     def append(self, parameter: Parameter) -> NDArray[Any] | DeferredArray:
         if parameter.bytes == 0:
             return _copy_in_memory(parameter)
-        offset = self._file.seek(align_up(self._file.tell(), _WIDEST_WORD))
+        offset = self.file.seek(align_up(self.file.tell(), _WIDEST_WORD))
         for chunk in parameter.element_chunks():
-            self._file.write(chunk.view(np.uint8).data)
-        self._file.flush()
+            self.file.write(chunk.view(np.uint8).data)
+        self.file.flush()
         shape, word = tuple(parameter.data.shape), parameter.word.numpy
-        return DeferredArray(shape, word, partial(self._map, offset, shape, word))
+        return DeferredArray(shape, word, _Region(self, offset, shape, word))
 
-    def _map(self, offset: int, shape: tuple[int, ...], word: np.dtype[Any]) -> NDArray[Any]:
-        return np.memmap(self._file, word, "r", offset, shape)
+
+@dataclass(frozen=True)
+class _Region:
+    """Maps one array of a spool when it is called."""
+
+    spool: _Spool
+    offset: int
+    shape: tuple[int, ...]
+    word: np.dtype[Any]
+
+    def __call__(self) -> NDArray[Any]:
+        return np.memmap(self.spool.file, self.word, "r", self.offset, self.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process cannot open the file, so a pickle carries the array."""
+        return partial, (np.asarray, np.asarray(self()))

@@ -53,7 +53,7 @@ def package(library: Library, target: TargetLike, form: PackageFormat | None) ->
 
 
 class _Package(Library):
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def save(self, path: str | os.PathLike[str], last_check: Callable[[], None] = lambda: None) -> Path:
         form, folder = self.manifest["package"], Path(path).resolve().name
         if Path(path).suffix.lower() == ".tar":
             raise OutputError(
@@ -64,4 +64,4 @@ class _Package(Library):
                 f"{form} names a package after its folder, and cannot use {folder!r}; "
                 "use up to 63 ASCII letters, digits, '_', '.' and '-', starting with a letter or digit"
             )
-        return super().save(path)
+        return super().save(path, last_check)

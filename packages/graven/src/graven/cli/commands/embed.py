@@ -34,10 +34,11 @@ def run(arguments: Namespace) -> Outcome:
     form = PackageFormat.parse(arguments.package)
     name = library_name(arguments.params.stem) if arguments.name is None else arguments.name
     parameters, source = read_parameters(arguments.params), SourceFile.read(arguments.params)
-    library = embed(name, parameters, arguments.target, replace(options, model_sha256=source.sha256))
-    source.check_unchanged()
+    options = replace(options, model_sha256=source.sha256)
+    # It is saved at once, so a check of the file can stand in for a copy of it.
+    library = embed(name, parameters, arguments.target, options, copy=False)
     library = package(library, arguments.target, form)
-    library.save(arguments.output)
+    library.save(arguments.output, last_check=source.check_unchanged)
     manifest = library.manifest
     stored = f"{manifest['parameter_bytes']:,} bytes in the {manifest['storage']} form"
     return Outcome(manifest, [f"wrote {name} to {arguments.output}: {stored}"])
