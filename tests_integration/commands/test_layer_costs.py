@@ -7,6 +7,7 @@ import graven
 from testkit.command_line import write_onnx
 from testkit.public_models import model_path
 from testkit.tflite.builder import Builder
+from testkit.tflite.cases.control import count_to
 
 WEIGHTS = np.ones((4, 4, 1, 1), np.float32)
 
@@ -54,6 +55,14 @@ def test_a_loop_counts_its_trips_or_once_if_only_the_data_ends_it(count, trips, 
     assert found.macs == found.compiled.macs == 16 * trips
     assert (found.operators[0].operator, found.operators[0].macs) == ("MatMul", found.macs)
     assert [layer.operator for layer in found.compiled.layers if layer.macs] == ["MatMul"]
+
+
+def test_a_while_loop_with_a_counter_counts_every_trip(tmp_path):
+    builder = Builder()
+    outputs = count_to(builder, 49, [builder.input((1, 4), "float32")], lambda body, _, x: [body.dense(x, 4)])
+    (path := tmp_path / "net.tflite").write_bytes(builder.finish(*outputs))
+    found = graven.inspect(path)
+    assert found.macs == found.compiled.macs == 49 * 16
 
 
 def test_layers_of_a_tflite_subgraph_have_their_operators(tmp_path):

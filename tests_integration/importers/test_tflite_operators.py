@@ -11,7 +11,7 @@ from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
 from testkit.tflite.builder import Builder
 from testkit.tflite.cases import CASES
-from testkit.tflite.compiled import compile_tflite, run_compiled
+from testkit.tflite.compiled import compile_tflite, outputs_of, run_compiled
 from testkit.tflite.extremes import EXTREMES
 from testkit.tflite.meaning import errors_in_steps
 from testkit.tflite.references import RUNTIMES, varied_steps
@@ -99,7 +99,7 @@ def test_integer_arithmetic_is_defined_where_c_leaves_it_open(tmp_path):
 
 
 def test_a_custom_operator_may_be_a_c_function(tmp_path, monkeypatch):
-    monkeypatch.setattr(registry, "_OPERATORS", dict(registry._OPERATORS))
+    monkeypatch.setattr(registry.OPERATORS, "_ranked", dict(registry.OPERATORS.all()))
     source = "int32_t swap_pair(const float *x, float *y) { y[0] = x[1]; y[1] = x[0]; return 0; }"
 
     @operator("SwapPair")
@@ -117,3 +117,19 @@ def test_int4_weights_take_half_a_byte_each(target, tmp_path):
     x = builder.conv(builder.input((1, 4, 4, 64)), 64, 3, weights="int4")
     artifact = compile_tflite(builder.finish(builder.dense(x, 512, weights="int4")), tmp_path, target)
     assert artifact.manifest["parameter_bytes"] < 0.6 * (64 * 64 * 9 + 64 * 512)
+
+
+@pytest.mark.parametrize("target", ["portable", "native", "cortex-m4"])
+def test_blockwise_and_narrow_weights_in_c(target, tmp_path):
+    builder = Builder()
+    x, expected, outputs = builder.input((2, 64), "float32"), [], []
+    steps = [[np.float32(builder.random.normal(size=x.shape))]]
+    for dtype, least, most in (("int4", -8, 7), ("uint4", 0, 15), ("int2", -2, 1)):
+        stored, scales = builder.random.integers(least, most + 1, (64, 64)), builder.random.random((64, 2))
+        weights = builder.constant(stored, dtype, 0)
+        builder.blockwise(weights, builder.constant(scales, "float16"), block_size=32)
+        outputs.append(builder.op("FULLY_CONNECTED", x, weights, None))
+        expected.append(np.float32(steps[0][0] @ (stored * np.repeat(np.float16(scales), 32, 1)).T))
+    artifact = compile_tflite(builder.finish(*outputs), tmp_path, target)
+    assert artifact.manifest["parameter_bytes"] < 2 * 64 * 64
+    assert_agree(outputs_of(artifact.harness(), steps), [expected], 1e-5)

@@ -112,6 +112,15 @@ def test_inspect_looks_past_an_open_batch(weights, tmp_path):
     assert ["--dim N=" in blocker["reason"] for blocker in found["blockers"]] == [True]
 
 
+def test_inspect_lists_a_blocker_once_and_alike_ones_on_one_line(tmp_path):
+    nodes = "  ".join(f"x{at + 1} = com.example.Fancy(x{at})" for at in range(46))
+    graph = f"(float[N, 3] x0, float[N, T] z) => (float[N, 3] x46) {{ {nodes} }}"
+    path = write_onnx(tmp_path / "m.onnx", graph)
+    assert len(graven_json("inspect", path)["blockers"]) == 48
+    lines = graven_command("inspect", path).out.partition("It does not compile:")[2].strip().splitlines()
+    assert [line.split()[:2] for line in lines] == [["input", '"x0"'], ["input", '"z"'], ["Fancy", "46"]]
+
+
 def test_a_value_may_start_with_a_dash(dense):
     assert graven_command("bench", dense, "--cflags", "-Os").status == 0
     assert "no-such-flag" in graven_command("bench", dense, "--cflags", "-fno-such-flag").err

@@ -24,9 +24,7 @@ Leak<alpha: float = 0.25>(p) => (r) { [leak] r = LeakyRelu<alpha: float = @alpha
 
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
-    monkeypatch.setattr(
-        registry, "_OPERATORS", {key: list(each) for key, each in registry._OPERATORS.items()}
-    )
+    monkeypatch.setattr(registry.OPERATORS, "_ranked", dict(registry.OPERATORS.all()))
 
 
 def load(body, folder):

@@ -59,7 +59,7 @@ def test_an_open_dimension_is_refused_with_the_option_to_add(load, declared, rem
         ({"dims": {"n": 1}}, "no symbolic dimension of the model; it has 'batch', 'width'"),
         ({"shapes": {"x": [1, 4, 5]}}, r"but it is \[batch, 3, width\]"),
         ({"shapes": {"x": [1, 3, 5]}, "dims": {"batch": 2}}, r"but it is \[2, 3, width\]"),
-        ({"bindings": {"gain": [[1.0]]}}, "--bind gives 'gain' the shape"),
+        ({"bindings": {"gain": [[1.0, 2.0, 3.0]]}}, "--bind gives 'gain' the shape"),
         ({"outputs": ["wantd"]}, "did you mean 'wanted'"),
         ({"signature": "serve"}, "one entry point"),
     ],

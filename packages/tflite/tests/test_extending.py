@@ -9,7 +9,7 @@ from graven_tflite import operator, registry
 
 @pytest.fixture(autouse=True)
 def own_registry(monkeypatch):
-    monkeypatch.setattr(registry, "_OPERATORS", dict(registry._OPERATORS))
+    monkeypatch.setattr(registry.OPERATORS, "_ranked", dict(registry.OPERATORS.all()))
 
 
 def test_a_custom_operator_gets_its_inputs_and_options(builder, evaluate):

@@ -44,10 +44,33 @@ def test_a_new_shape_reaches_every_layer(evaluate):
     assert_agree(actual, run_tflm(resized, steps))
 
 
+def open_network(shape, signature):
+    builder = Builder()
+    x = builder.input(shape, "float32", name="the x")
+    y = builder.conv(x, 2, (1, 8), padding="VALID")
+    builder.graph.tensors[x.index].shapeSignature = signature
+    builder.graph.tensors[y.index].shape, builder.graph.tensors[y.index].shapeSignature = [1] * 4, [-1] * 4
+    return builder.finish(y)
+
+
+def test_an_open_length_that_is_stored_as_1_needs_a_shape(load):
+    content = open_network((1, 1, 1, 1), [-1, 1, -1, 1])
+    with pytest.raises(BlockedModelError, match=r"1 thing blocks.*\n.*add --shape 'the x=1,1,N,1'$"):
+        load(content)
+    assert load(content, shapes={"the x": [1, 1, 20, 1]}).outline.outputs[0].shape == (1, 1, 13, 2)
+    assert load(content, bindings={"the x": np.ones((1, 1, 9, 1))}).outline.outputs[0].shape == (1, 1, 2, 2)
+    with pytest.raises(BlockedModelError, match="window of 8 is longer than the 7 positions"):
+        load(content, shapes={"the x": [1, 1, 7, 1]})
+
+
+def test_an_open_batch_and_an_open_length_of_more_than_1_keep_their_stored_sizes(load):
+    assert load(open_network((1, 1, 10, 1), [-1, 1, -1, 1])).outline.outputs[0].shape == (1, 1, 3, 2)
+
+
 def test_a_bound_input_may_decide_a_shape(builder, load):
     x, order = builder.input((2, 3), "float32"), builder.input((2,), "int32", name="order")
     content = builder.finish(builder.op("TRANSPOSE", x, order, out=(3, 2)))
-    with pytest.raises(BlockedModelError, match=r"TRANSPOSE.*'order' decides a shape.*--bind"):
+    with pytest.raises(BlockedModelError, match=r"TRANSPOSE.*'order' must be known.*--bind order=VALUE"):
         load(content)
     model = load(content, bindings={"order": [1, 0]})
     assert len(model.outline.inputs) == 1
@@ -103,8 +126,8 @@ def test_a_signatures_own_names_work_in_options(two_signatures, load):
         ({"shapes": {"y": [1]}}, "no input 'y'"),
         ({"shapes": {"x": [1, 2]}}, "has 1 axes, not 2"),
         ({"shapes": {"x": [-2]}}, "negative extent"),
-        ({"bindings": {"x": [1, 2, 3]}}, r"does not fit float32\[2\]"),
-        ({"bindings": {"x": "text"}}, "not made of numbers"),
+        ({"bindings": {"x": [1, 2, 3]}}, r"the shape \[3\], but it is \[2\]"),
+        ({"bindings": {"x": "text"}}, "its type, float32, cannot hold"),
         ({"outputs": ["nothing"]}, "no tensor 'nothing'"),
         ({"dims": {"batch": 1}}, "use --shape"),
     ],
@@ -117,7 +140,7 @@ def test_options_that_do_not_fit_are_refused(two_signatures, load, options, caus
 def test_a_bound_value_is_not_rounded_to_fit(builder, load):
     content = builder.finish(builder.input((1,), "int8", name="x"))
     for value in (0.5, 128):
-        with pytest.raises(ModelError, match="does not fit int8"):
+        with pytest.raises(ModelError, match="its type, int8, cannot hold"):
             load(content, bindings={"x": value})
 
 

@@ -53,10 +53,10 @@ EDITS = [
     (lambda model: model.subgraphs[0], "inputs", [0, 0], "one tensor as two inputs"),
     (first("operators"), "opcodeIndex", 7, "refers to operator code 7"),
     (first("operators"), "inputs", [4, 2, 3], "cyclic or incomplete: tensor 't0_4'"),
-    (first("operators"), "inputs", [0], "inputs or options are incomplete"),
-    (first("operators"), "inputs", [0, -1, 3], "input 'weights' is left out"),
+    (first("operators"), "inputs", [0], "input 'weights' is missing"),
+    (first("operators"), "inputs", [0, -1, 3], "input 'weights' is missing"),
     (first("operators"), "outputs", [], "has no output|cyclic or incomplete"),
-    (first("operators"), "builtinOptionsType", 0, "inputs or options are incomplete"),
+    (first("operators"), "builtinOptionsType", 0, "attribute 'padding' is missing"),
     (lambda model: first("operators")(model).builtinOptions, "strideW", 0, "stride must be positive"),
     (lambda model: first("operators")(model).builtinOptions, "padding", 9, "unknown padding 9"),
     (first("tensors"), "shape", [1, 4, 4, 3], r"weights int8\[3, 1, 1, 2\] do not fit"),
@@ -74,6 +74,10 @@ EDITS = [
     (weights, "buffer", 50, "refers to buffer 50"),
     (weights, "shape", [3, 1, 1, 9], "has only 6 bytes"),
     (weights, "sparsity", schema.SparsityParametersT(), "convert without sparsity"),
+    (lambda model: weights(model).quantization, "detailsType", 1, "details CustomQuantization"),
+    (lambda model: weights(model).quantization, "detailsType", 3, "details MultiAxisQuantization"),
+    (weights, "type", schema.TensorType.FLOAT8_E5M2, "holds float8_e5m2, which is not supported"),
+    (weights, "externalBuffer", 4, "external buffer 4, which is not listed"),
     (lambda model: weights(model).quantization, "scale", [1.0, 1.0], "2 scales for axis 0"),
     (lambda model: model.buffers[1], "offset", 10**6, "a buffer lies past its end"),
 ]
@@ -99,6 +103,13 @@ def test_everything_that_blocks_is_named_at_once_and_nothing_else(builder, load)
     assert blockers[0].place == 'layer "order"'
     assert blockers[2].reason == "it takes float32, not int32"
     assert [port.shape for port in refusal.value.outline.outputs] == [(3, 2), (2, 3), (2,)]
+
+
+def test_a_quantisation_spec_is_refused_by_name(builder, load):
+    y = builder.dense(builder.input((1, 4)), 2)
+    builder.graph.operators[0].builtinOptions.quantSpec = [1]
+    with pytest.raises(BlockedModelError, match="quant_spec"):
+        load(builder.finish(y))
 
 
 def nested_branches(builder, depth, calls):
@@ -127,7 +138,9 @@ def test_a_loop_that_can_be_neither_kept_nor_unrolled_names_the_cause(builder, l
         return [inner.op("SLICE", items, [0], size)]
 
     content = builder.finish(*repeat(builder, [builder.input((3,), "float32")], body))
-    with pytest.raises(BlockedModelError, match=r"1 thing blocks.*\n  SLICE .* decides a shape"):
+    with pytest.raises(
+        BlockedModelError, match=r"1 thing blocks.*\n  SLICE .* must be known at compile time"
+    ):
         load(content)
 
 

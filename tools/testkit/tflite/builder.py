@@ -18,18 +18,23 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 _OPTION_TABLES = {
-    name.removesuffix("Options").lower(): name for name in vars(schema.BuiltinOptions) if "Options" in name
+    name.removesuffix("Options").lower(): name
+    for name in (*vars(schema.BuiltinOptions), *vars(schema.BuiltinOptions2))
+    if "Options" in name
 } | {
     **dict.fromkeys(("averagepool2d", "maxpool2d", "l2pool2d"), "Pool2DOptions"),
     **dict.fromkeys(("mean", "sum", "reducemax", "reducemin", "reduceprod"), "ReducerOptions"),
     **dict.fromkeys(("reduceall", "reduceany"), "ReducerOptions"),
     "l2normalization": "L2NormOptions",
+    "randomuniform": "RandomOptions",
+    "unidirectionalsequencernn": "SequenceRNNOptions",
 }
 _ENUMERATIONS = {
     "padding": schema.Padding,
     "fused_activation_function": schema.ActivationFunctionType,
     "mode": schema.MirrorPadMode,
 }
+_NARROW = {"int2": 2, "int4": 4, "uint4": 4}
 _LEVELS = {"int8": 2**8, "uint8": 2**8, "int16": 2**16}
 
 
@@ -46,6 +51,29 @@ class Tensor:
 def serialize(model: schema.ModelT) -> bytes:
     writer = flatbuffers.Builder()
     writer.Finish(model.Pack(writer), b"TFL3")
+    return bytes(writer.Output())
+
+
+def options_table_of(operator: str) -> str | None:
+    return _OPTION_TABLES.get(operator.replace("_", "").lower())
+
+
+def _compression_metadata(tensor: int, value_buffer: int, index_bits: int) -> bytes:
+    """`Metadata { subgraphs: [{ lut_tensors: [{ tensor, value_buffer, index_bitwidth }] }] }`."""
+    writer = flatbuffers.Builder()
+    writer.StartObject(3)
+    writer.PrependInt32Slot(0, tensor, 0)
+    writer.PrependUint32Slot(1, value_buffer, 0)
+    writer.PrependUint8Slot(2, index_bits, 0)
+    inner = writer.EndObject()
+    for slot in (0, 1):
+        writer.StartVector(4, 1, 4)
+        writer.PrependUOffsetTRelative(inner)
+        vector = writer.EndVector()
+        writer.StartObject(slot + 1)
+        writer.PrependUOffsetTRelativeSlot(slot, vector, 0)
+        inner = writer.EndObject()
+    writer.Finish(inner)
     return bytes(writer.Output())
 
 
@@ -126,16 +154,59 @@ class Builder:
         return tensor
 
     def constant(self, data, dtype="int32", *quantization, **details) -> Tensor:
-        array = np.asarray(data, "int8" if dtype == "int4" else dtype)
+        bits = _NARROW.get(dtype)
+        array = np.asarray(data, "int8" if bits else dtype)
         tensor = self.tensor(array.shape, dtype, *quantization, **details)
-        if dtype == "int4":
-            nibbles = np.append(array.ravel(), [0] * (array.size % 2)).astype(np.uint8) & 15
-            array = nibbles[::2] | nibbles[1::2] << 4
-        self.graph.tensors[tensor.index].buffer = len(self.model.buffers)
-        self.model.buffers.append(schema.BufferT(np.frombuffer(array.tobytes(), np.uint8)))
+        if bits:
+            fields = np.unpackbits(array.view(np.uint8).reshape(-1, 1), 1, bits, "little")
+            array = np.packbits(fields, bitorder="little")
+        self.graph.tensors[tensor.index].buffer = self._buffer(array.tobytes())
         return tensor
 
-    def op(self, name, *inputs, out=None, intermediates=(), **options):
+    def _buffer(self, content: bytes) -> int:
+        self.model.buffers.append(schema.BufferT(np.frombuffer(content, np.uint8)))
+        return len(self.model.buffers) - 1
+
+    def blockwise(self, weights, scales, zero_points=None, block_size=0, block_shape=None):
+        """Gives a constant a scale for each block."""
+        table = self.graph.tensors[weights.index]
+        table.quantization = table.quantization or schema.QuantizationParametersT()
+        table.quantization.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+        offsets = zero_points.index if zero_points else -1
+        table.quantization.details = schema.BlockwiseQuantizationT(
+            scales.index, offsets, block_size, block_shape
+        )
+
+    def external(self, constant, path, packing=None):
+        """Moves the model's one external buffer into a file, behind three other bytes."""
+        table = self.graph.tensors[constant.index]
+        content = self.model.buffers[table.buffer].data.tobytes()
+        path.write_bytes(b"..." + content)
+        table.buffer, table.externalBuffer = 0, 2**31 + 1
+        self.model.externalBufferGroups = [schema.ExternalBufferGroupT(path.name)]
+        self.model.externalBuffers = [
+            schema.ExternalBufferT(table.externalBuffer, 0, 3, len(content), packing)
+        ]
+
+    def compress(self, constant, index_bits):
+        """Makes a constant the model's one tensor with TFLM's lookup tables, which it has for each scale."""
+        table = self.graph.tensors[constant.index]
+        stored = self.model.buffers[table.buffer]
+        axis, count = (
+            table.quantization.quantizedDimension if table.quantization else 0,
+            np.size(constant.scale),
+        )
+        moved = np.moveaxis(stored.data.view(constant.dtype).reshape(constant.shape), axis, 0)
+        values, indices = zip(
+            *(np.unique(row, return_inverse=True) for row in moved.reshape(count, -1)), strict=True
+        )
+        indices = np.moveaxis(np.uint8(indices).reshape(moved.shape), 0, axis)
+        stored.data = np.packbits(np.unpackbits(indices.reshape(-1, 1), 1)[:, -index_bits:])
+        tables = np.stack([np.pad(each, (0, 2**index_bits - each.size)) for each in values])
+        content = _compression_metadata(constant.index, self._buffer(tables.tobytes()), index_bits)
+        self.model.metadata = [schema.MetadataT("COMPRESSION_METADATA", self._buffer(content))]
+
+    def op(self, name, /, *inputs, out=None, intermediates=(), **options):
         """Adds an operator, and gives `out`: a tensor, a list of them, or a shape for one like input 0.
 
         Plain numbers and lists among the inputs become int32 constants. Options go by the schema's names.
@@ -157,15 +228,17 @@ class Builder:
         )
         if custom:
             operator.customOptions = list(options.get("custom_options", b""))
-        elif table := _OPTION_TABLES.get(name.replace("_", "").lower()):
+        elif table := options_table_of(name):
             fields = {
                 re.sub("_(.)", lambda match: match[1].upper(), key): (
                     getattr(_ENUMERATIONS[key], value) if key in _ENUMERATIONS else value
                 )
                 for key, value in options.items()
             }
-            operator.builtinOptionsType = getattr(schema.BuiltinOptions, table)
-            operator.builtinOptions = getattr(schema, table + "T")(**fields)
+            union = "BuiltinOptions" if hasattr(schema.BuiltinOptions, table) else "BuiltinOptions2"
+            field = union.replace("B", "b")
+            setattr(operator, f"{field}Type", getattr(getattr(schema, union), table))
+            setattr(operator, field, getattr(schema, table + "T")(**fields))
         self.graph.operators.append(operator)
         return out
 
@@ -174,7 +247,7 @@ class Builder:
         bound = math.sqrt(3 / fan_in)
         if dtype.startswith("float"):
             return self.constant(self.random.uniform(-bound, bound, shape), dtype)
-        most = {"int4": 7, "int16": 32767}.get(dtype, 127)
+        most = {"int2": 1, "int4": 7, "int16": 32767}.get(dtype, 127)
         scale = bound / most * self.random.uniform(0.7, 1.3, () if axis is None else shape[axis])
         data = self.random.integers(-most, most + 1, shape)
         if dtype == "uint8":

@@ -30,9 +30,9 @@ def run_tflm(model: bytes, steps):
     return results
 
 
-def run_litert(model: bytes, steps):
-    """With the reference kernels, not XNNPACK."""
-    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+def run_litert(model: bytes, steps, kernels=OpResolverType.BUILTIN_REF):
+    """By default with the reference kernels, not XNNPACK."""
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=kernels)
     interpreter.allocate_tensors()
     results = []
     for inputs in steps:

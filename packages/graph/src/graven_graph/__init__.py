@@ -12,20 +12,11 @@ from graven_graph.errors import (
     require,
 )
 from graven_graph.folding import limited_folding
+from graven_graph.frontend.blockers import BlockedModelError, Blocker, importing
+from graven_graph.frontend.inputs import can_bind
+from graven_graph.frontend.model import ImportOptions, Model, ModelError, Outline, Port, Step
 from graven_graph.fusion import Layer, fuse, storage_of
 from graven_graph.graph import Graph, State, count_uses, evaluate
-from graven_graph.model import (
-    BlockedModelError,
-    Blocker,
-    ImportOptions,
-    Model,
-    ModelError,
-    Outline,
-    Port,
-    Step,
-    can_bind,
-    importing,
-)
 from graven_graph.primitives import (
     ArgReduce,
     Broadcast,
@@ -67,6 +58,7 @@ from graven_graph.quantization import (
     integer_conv,
     rescale,
     saturate,
+    signed_form,
 )
 from graven_graph.sweep import ONE_TO_ONE
 from graven_graph.traits import Access, Fusion, Traits
@@ -152,6 +144,7 @@ __all__ = [
     "require",
     "rescale",
     "saturate",
+    "signed_form",
     "storage_of",
     "topological_order",
     "unflatten",

@@ -10,6 +10,7 @@ import graven_ir as ir
 from graven_graph.errors import GraphError, require
 from graven_graph.graph import Graph
 from graven_graph.primitives.leaves import array_type
+from graven_graph.trip_count import count_trips
 from graven_graph.value import Array, TensorType, Value
 from graven_node import node
 
@@ -87,10 +88,10 @@ class Loop(Compound):
         collected = self.body.outputs[1 + len(carried) :]
         return (*carried, *(TensorType((self.trips, *value.shape), value.dtype) for value in collected))
 
-    @property
+    @cached_property
     def counted_trips(self) -> int:
         """How often the body counts towards a cost: once, if only the data can end the loop."""
-        return 1 if self.trips == UNBOUNDED else self.trips
+        return self.trips if self.trips != UNBOUNDED else count_trips(self.body, self.carried) or 1
 
     def evaluate(self, again: Array, *operands: Array) -> list[Array]:
         count = len(self.carried)

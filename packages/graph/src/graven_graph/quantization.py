@@ -78,6 +78,11 @@ def as_signed(x: Value) -> Value:
     return ops.bitcast(x ^ 0x80, ir.INT8)
 
 
+def signed_form(x: Value, zero_point: Any) -> tuple[Value, Any]:
+    """A uint8 tensor as int8, with the zero point that keeps its meaning. Other types stay as they are."""
+    return (as_signed(x), zero_point - 128) if x.dtype == ir.UINT8 else (x, zero_point)
+
+
 def as_unsigned(x: Value) -> Value:
     """An int8 tensor plus 128, as uint8."""
     return ops.bitcast(x, ir.UINT8) ^ 0x80
@@ -98,8 +103,7 @@ def integer_conv(
 
     Unsigned 8-bit operands become signed, so that the int8 kernels serve them too.
     """
-    if x.dtype == ir.UINT8:
-        x, zero_point = as_signed(x), zero_point - 128
+    x, zero_point = signed_form(x, zero_point)
     offsets = np.reshape(weight_zero_points, (-1, *[1] * (weights.rank - 1))).astype(np.int16)
     if offsets.any() or weights.dtype == ir.UINT8:
         weights = ops.cast(weights, ir.INT16) - offsets

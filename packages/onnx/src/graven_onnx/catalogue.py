@@ -6,10 +6,8 @@ from typing import Literal, TypeAlias
 import onnx
 
 from graven_onnx.refusals import RANDOM
-from graven_onnx.registry import registered_operators
+from graven_onnx.registry import OPERATORS
 from graven_onnx.schemas import find_schema
-from graven_runtime import load_plugins
-from graven_target import PLUGIN_GROUP
 
 Source: TypeAlias = Literal["graven", "standard", "user"]
 
@@ -24,13 +22,12 @@ class SupportedOperator:
 
 def supported_operators() -> list[SupportedOperator]:
     """In order of domain and name, with those of installed plug-ins."""
-    load_plugins(PLUGIN_GROUP)
     sources: dict[tuple[str, str], Source] = {}
     for each in onnx.defs.get_all_schemas():
         schema = find_schema(each.domain, each.name, each.since_version)
         if schema and schema.has_body and each.name not in RANDOM:
             sources[each.domain, each.name] = "standard"
-    for key, versions in registered_operators().items():
+    for key, versions in OPERATORS.all().items():
         is_own = any(each.is_built_in for each in versions)
         sources[key] = "graven" if is_own else sources.get(key, "user")
     return sorted(SupportedOperator(*key, source) for key, source in sources.items())

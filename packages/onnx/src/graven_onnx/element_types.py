@@ -6,7 +6,7 @@ import onnx
 
 from graven_datatype import find_format, is_emulated
 from graven_graph import ModelError
-from graven_onnx.errors import UnsupportedError
+from graven_graph.frontend import UnsupportedError
 from graven_runtime import DataType, DataTypeError, TypeCode, dtype
 
 

@@ -1,21 +1,9 @@
-"""What stops a node."""
+"""Blockers on their way out of subgraphs and functions."""
 
 from collections.abc import Callable, Iterable
 
-from graven_graph import Blocker, Value
+from graven_graph import Blocker
 from graven_runtime import GravenError
-
-
-class UnsupportedError(GravenError):
-    """An operator raises this for a valid node that it cannot compile. The message is the reason."""
-
-
-class NotKnownError(UnsupportedError):
-    """A value that must be known at compile time is not."""
-
-    def __init__(self, what: str, value: Value) -> None:
-        super().__init__(f"its {what} must be known at compile time")
-        self.value = value
 
 
 class BlockedError(GravenError):
@@ -32,8 +20,3 @@ def blockers_of(attempt: Callable[[], object]) -> tuple[Blocker, ...]:
     except BlockedError as error:
         return error.blockers
     return ()
-
-
-def require_supported(condition: object, reason: str) -> None:
-    if not condition:
-        raise UnsupportedError(reason)

@@ -22,12 +22,11 @@ from graven_graph import (
     Value,
     importing,
 )
-from graven_onnx.errors import UnsupportedError
-from graven_onnx.inputs import ANY_SHAPE, declared_port, resolve_inputs
+from graven_graph.frontend import ANY_SHAPE, Remedies, UnsupportedError
+from graven_onnx.inputs import declared_port, resolve_inputs
 from graven_onnx.items import plain
 from graven_onnx.parsing import Parser, domain_of, opsets_of, read_proto
 from graven_onnx.port_quantization import quantizations
-from graven_onnx.refusals import Remedies
 from graven_onnx.schemas import NEWEST_OPSET
 from graven_onnx.scope import Job, Scope
 from graven_onnx.stored_tensors import StoredTensor
@@ -75,7 +74,7 @@ def _import(path: Path, options: ImportOptions) -> Model:
     )
     if blockers:
         imported = (item for item in scope.items.values() if isinstance(item, Value))
-        raise BlockedModelError(path.name, outline, list(dict.fromkeys(blockers)), imported)
+        raise BlockedModelError(path.name, outline, blockers, imported)
     if not (options.shapes or options.dims or options.bindings):
         _warn_of_stale_shapes(path, wanted, outline.outputs)
     arguments = tuple(value for value in inputs.values.values() if isinstance(value, Input))

@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
 import onnx
-from numpy.typing import ArrayLike
 
-from graven_graph import Blocker, ImportOptions, ModelError, Port, Value, can_bind, ops
+from graven_graph import Blocker, ImportOptions, ModelError, Port, Value, ops
+from graven_graph.frontend import ANY_SHAPE, UNNAMED, UnsupportedError, bound_constant, pinned_to, why_open
 from graven_onnx.element_types import element_type, why_unsupported
-from graven_onnx.errors import UnsupportedError
 from graven_onnx.parsing import text
 from graven_runtime import suggest
-
-UNNAMED = "?"
-ANY_SHAPE = ("...",)
 
 
 @dataclass
@@ -59,10 +53,10 @@ def resolve_inputs(
         if port.name in constant:
             continue
         if port.name in options.shapes:
-            port = _reshaped(_pinned(port, options.dims), options.shapes[port.name], "--shape")
+            port = pinned_to(_pinned(port, options.dims), options.shapes[port.name], "--shape")
         port = _pinned(port, dims)
         if port.name in options.bindings and port.dtype:
-            result.values[port.name] = _bound(port, options.bindings[port.name])
+            result.values[port.name] = bound_constant(port, options.bindings[port.name], name=port.name)
             continue
         result.ports.append(port)
         if reason := _why_blocked(port, info.type.tensor_type.elem_type):
@@ -93,39 +87,9 @@ def _pinned(port: Port, dims: Mapping[str, int]) -> Port:
     return replace(port, shape=tuple(dims.get(e, e) if isinstance(e, str) else e for e in port.shape))
 
 
-def _reshaped(port: Port, shape: Sequence[int], option: str) -> Port:
-    pairs = zip(port.shape, shape, strict=False)
-    fits = len(shape) == len(port.shape) and all(isinstance(old, str) or old == new for old, new in pairs)
-    if not fits and port.shape != ANY_SHAPE:
-        raise ModelError(f"{option} gives {port.name!r} the shape {list(shape)}, but it is {_listed(port)}")
-    return replace(port, shape=tuple(map(int, shape)))
-
-
-def _bound(port: Port, given: ArrayLike) -> Value:
-    assert port.dtype is not None
-    data, extents = np.asarray(given), [extent for extent in port.shape if isinstance(extent, int)]
-    if len(extents) == len(port.shape) and data.ndim <= 1 and data.size == np.prod(extents):
-        data = data.reshape(extents)
-    _reshaped(port, data.shape, "--bind")
-    if not can_bind(data, port.dtype):
-        raise ModelError(f"--bind gives {port.name!r} a value that its type, {port.dtype}, cannot hold")
-    return ops.constant(data, port.dtype, name=port.name)
-
-
 def _why_blocked(port: Port, code: int) -> str | None:
     if port.dtype is None:
         return why_unsupported(code) if code else "it is not a tensor"
     if port.dtype.bits < 8:
         return f"an input cannot be {port.dtype}, which is narrower than a byte"
-    open_extents = list(dict.fromkeys(extent for extent in port.shape if isinstance(extent, str)))
-    if not open_extents:
-        return None
-    example = ",".join("N" if isinstance(extent, str) else str(extent) for extent in port.shape)
-    remedy = "--shape " + shlex.quote(f"{port.name}={'N,N,...' if port.shape == ANY_SHAPE else example}")
-    if not {UNNAMED, *ANY_SHAPE} & set(open_extents):
-        remedy = " ".join("--dim " + shlex.quote(f"{name}=N") for name in open_extents) + f" or {remedy}"
-    return f"its shape {_listed(port)} is not fixed; add {remedy}"
-
-
-def _listed(port: Port) -> str:
-    return f"[{', '.join(map(str, port.shape))}]"
+    return why_open(port)

@@ -9,8 +9,8 @@ from typing import Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from graven_graph import Array, Value, ops
+from graven_graph.frontend import NotKnownError
 from graven_graph.quantized import Quantized
-from graven_onnx.errors import NotKnownError
 from graven_onnx.limits import require_small
 
 Item: TypeAlias = Value | Quantized | list[Value] | None

@@ -1,6 +1,6 @@
 """The sizes past which a file is refused. Real models stay far below them."""
 
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import require_supported
 
 MAX_FILE_BYTES = 2**31 - 1
 """Protocol Buffers' own limit. Larger models keep their weights in external data."""

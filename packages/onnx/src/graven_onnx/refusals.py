@@ -1,14 +1,8 @@
 """Why a node is blocked, and what its user can do."""
 
-import shlex
-from collections.abc import Iterable
-
 import onnx
 
-from graven_graph import Input, Value
-from graven_node import post_order
-from graven_onnx.errors import NotKnownError, UnsupportedError
-from graven_onnx.registry import registered_operators
+from graven_onnx.registry import OPERATORS
 from graven_runtime import suggest
 
 DATA_DEPENDENT = "its output shape depends on the data; export the model without it"
@@ -27,7 +21,7 @@ _SUPPLY_IT = "to supply it, see docs/extending.md"
 
 
 def why_missing(domain: str, name: str, opset: int) -> str:
-    registered = registered_operators()
+    registered = OPERATORS.all()
     if (domain, name) in registered:
         first = min(each.since for each in registered[domain, name])
         return f"it is supported from opset {first}, and the model has opset {opset}"
@@ -42,25 +36,3 @@ def why_missing(domain: str, name: str, opset: int) -> str:
     if domain:
         return f'unknown in the domain "{domain}"; {_SUPPLY_IT}'
     return f"ONNX has no such operator{suggest(name, [known for _, known in registered])}"
-
-
-class Remedies:
-    """Finds the model's inputs that a value depends on, visiting each value once for all refusals."""
-
-    def __init__(self, arguments: Iterable[str] = ()) -> None:
-        self._arguments = set(arguments)
-        self._sources: dict[Value, frozenset[str]] = {}
-
-    def reason(self, error: UnsupportedError) -> str:
-        if not isinstance(error, NotKnownError):
-            return str(error)
-        sources = self._sources
-        for value in post_order([error.value], lambda value: () if value in sources else value.operands):
-            if value not in sources:
-                own = frozenset([value.name] if isinstance(value, Input) else [])
-                sources[value] = own.union(*(sources[operand] for operand in value.operands))
-        names = sources[error.value]
-        if not names or not names <= self._arguments:
-            return f"{error}, but is computed at run time"
-        options = " ".join("--bind " + shlex.quote(f"{name}=VALUE") for name in sorted(names))
-        return f"{error}, but depends on the model's input; fix that with {options}"

@@ -7,37 +7,30 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from graven_graph.quantized import Quantized
+from graven_graph.frontend import Definition, Registry
 from graven_onnx.items import Item
-from graven_onnx.signatures import Signature
+from graven_onnx.signatures import Attributes, converted_inputs, has_quantized_inputs
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 MICROSOFT = "com.microsoft"
 
 
-@dataclass
-class Operator:
-    function: Callable[..., Any]
-    since: int = 1
+@dataclass(kw_only=True)
+class Operator(Definition):
     integer_rule: Operator | None = None
 
-    @property
-    def is_built_in(self) -> bool:
-        return self.function.__module__.startswith(f"{__package__}.")
-
     @cached_property
-    def signature(self) -> Signature:
-        return Signature(self.function)
+    def attributes(self) -> Attributes:
+        return Attributes(self.parameters)
 
     def __call__(self, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> Any:
         rule = self.integer_rule
-        applies = rule and any(isinstance(item, Quantized) for item in inputs)
-        if rule and applies and rule.signature.takes_quantized(inputs):
+        if rule and has_quantized_inputs(inputs, rule.parameters):
             result = rule(inputs, attributes)
             if result is not None:
                 return result
-        args, keywords = self.signature.bind(inputs, attributes)
+        args, keywords = self.parameters.bind(converted_inputs(inputs, self.parameters), attributes)
         return self.function(*args, **keywords)
 
     def outputs(self, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> Sequence[Item]:
@@ -47,7 +40,8 @@ class Operator:
         return result if several else (result,)
 
 
-_OPERATORS: dict[tuple[str, str], list[Operator]] = {}
+OPERATORS = Registry[tuple[str, str], Operator]()
+"""By domain and name."""
 
 
 def operator(name: str, *, since: int = 1, domain: str = "") -> Callable[[F], F]:
@@ -59,9 +53,7 @@ def operator(name: str, *, since: int = 1, domain: str = "") -> Callable[[F], F]
     """
 
     def register(function: F) -> F:
-        versions = _OPERATORS.setdefault(("" if domain == "ai.onnx" else domain, name), [])
-        versions.insert(0, Operator(function, since))
-        versions.sort(key=lambda each: (each.is_built_in, -each.since))
+        OPERATORS.add(("" if domain == "ai.onnx" else domain, name), Operator(function=function, since=since))
         return function
 
     return register
@@ -71,21 +63,16 @@ def integer_rule(name: str) -> Callable[[F], F]:
     """Registers how a standard operator works on `Quantized` inputs. The rule returns None to decline."""
 
     def register(function: F) -> F:
-        built_in(name).integer_rule = Operator(function)
+        built_in(name).integer_rule = Operator(function=function)
         return function
 
     return register
 
 
 def find_operator(domain: str, name: str, opset: int) -> Operator | None:
-    return next((each for each in _OPERATORS.get((domain, name), ()) if each.since <= opset), None)
+    return OPERATORS.find((domain, name), opset)
 
 
 def built_in(name: str) -> Operator:
     """Graven's own form of a standard operator, at the newest opset."""
-    return next(each for each in _OPERATORS["", name] if each.is_built_in)
-
-
-def registered_operators() -> Mapping[tuple[str, str], Sequence[Operator]]:
-    """The forms of each operator, by domain and name."""
-    return _OPERATORS
+    return OPERATORS.built_in(("", name))

@@ -10,9 +10,9 @@ import onnx
 from onnx.helper import make_attribute
 
 from graven_graph import GraphError, Value, require
+from graven_graph.frontend import require_supported
 from graven_graph.quantized import Quantized
 from graven_onnx.element_types import type_code
-from graven_onnx.errors import require_supported
 from graven_onnx.items import Item
 from graven_onnx.structure import Node
 from graven_runtime import DataType

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from graven_graph import ModelError, Step, Value
+from graven_graph.frontend import Remedies
 from graven_graph.quantized import Quantized
 from graven_onnx.items import Attempts, Item
 from graven_onnx.limits import MAX_NESTING, MAX_NODES
 from graven_onnx.parsing import Parser
-from graven_onnx.refusals import Remedies
 from graven_onnx.stored_tensors import StoredTensor
 from graven_onnx.structure import Block, Function, Node
 

@@ -1,21 +1,20 @@
-"""Hands a node's inputs and attributes to an operator, in the form that its annotations ask for."""
+"""Hands a node's inputs and attributes to an operator, in the types that its annotations ask for."""
 
 from __future__ import annotations
 
-import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass
 from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from types import NoneType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from graven_graph import Array, GraphError, Value, require
+from graven_graph import Array, GraphError, Value
+from graven_graph.frontend import Parameter, Parameters, require_supported
 from graven_graph.quantized import Quantized
 from graven_onnx.element_types import element_type
-from graven_onnx.errors import UnsupportedError, require_supported
 from graven_onnx.items import Item, Subgraph, known, plain
 from graven_runtime import DataType
 
@@ -23,73 +22,61 @@ OUTPUT_COUNT = "output_count"
 """The keyword through which a function learns how many outputs the node has."""
 
 
-class Signature:
-    """Positional parameters take inputs, and named ones attributes (`transA` as `trans_a`).
+def converted_inputs(inputs: Sequence[Item], parameters: Parameters) -> list[Any]:
+    """Each input in the type of its parameter. One that is left out, or has no parameter, stays as it is."""
+    converted: list[Any] = []
+    for position, item in enumerate(inputs):
+        parameter = parameters.at(position)
+        if parameter is None or item is None:
+            converted.append(item)
+        else:
+            converted.append(_converted(item, parameter.types, f"input {parameter.name!r}"))
+    return converted
 
-    A parameter that is both serves the opsets before and after an attribute became an input.
-    A named parameter whose type is a dataclass takes the attributes that its fields name.
+
+def has_quantized_inputs(inputs: Sequence[Item], parameters: Parameters) -> bool:
+    """Whether some input is quantised, and so is each one whose parameter takes nothing else."""
+    for position, item in enumerate(inputs):
+        parameter = parameters.at(position)
+        if parameter and parameter.annotation is Quantized and not isinstance(item, Quantized):
+            return False
+    return any(isinstance(item, Quantized) for item in inputs)
+
+
+class Attributes:
+    """The attributes that a function takes, by the names of its parameters: `transA` as `trans_a`.
+
+    Positional parameters count too, for the opsets before an attribute became an input. A named parameter
+    whose type is a dataclass is a group: it takes the attributes that its fields name.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        parameters = inspect.signature(function).parameters.values()
-        hints = get_type_hints(function)
-        self._forms = {each.name: _alternatives(hints.get(each.name, Any)) for each in parameters}
-        self._positional = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        self._variadic = next((each.name for each in parameters if each.kind == each.VAR_POSITIONAL), None)
-        self._takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
-        self._defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
-        self._keywords = [each.name for each in parameters if each.kind == each.KEYWORD_ONLY]
-        self._groups = {name: hints[name] for name in self._keywords if _is_group(hints.get(name))}
-        for name, group in self._groups.items():
-            del self._forms[name]
-            self._forms |= {key: _alternatives(hint) for key, hint in get_type_hints(group).items()}
-        self._names = set(self._forms) - {self._variadic, OUTPUT_COUNT}
+    def __init__(self, parameters: Parameters) -> None:
+        self._takes_others = parameters.takes_other_attributes
+        self._takes_output_count = OUTPUT_COUNT in parameters.named
+        self._taken = {each.name: each for each in parameters.positional}
+        self._groups: list[tuple[Parameter, dict[str, Parameter]]] = []
+        for name, parameter in parameters.named.items():
+            if is_dataclass(parameter.annotation) and parameter.annotation is not Value:
+                hints = get_type_hints(parameter.annotation)
+                fields = {field: Parameter(field, hint) for field, hint in hints.items()}
+                self._groups.append((parameter, fields))
+                self._taken |= fields
+            elif name != OUTPUT_COUNT:
+                self._taken[name] = parameter
 
-    def attributes(self, given: Mapping[str, object], output_count: int) -> dict[str, Any]:
-        """Needs no input, so that it also finds what blocks a node behind another blocked one."""
-        converted: dict[str, Any] = {OUTPUT_COUNT: output_count} if OUTPUT_COUNT in self._keywords else {}
-        unknown = [name for name in given if _snake_case(name) not in self._names and not self._takes_any]
+    def converted(self, given: Mapping[str, object], output_count: int) -> dict[str, Any]:
+        """The keywords of a call. It needs no input, so it also checks a node behind a blocked one."""
+        unknown = [name for name in given if _snake_case(name) not in self._taken and not self._takes_others]
         require_supported(not unknown, f"its attribute {', '.join(map(repr, unknown))} is not supported")
+        keywords: dict[str, Any] = {OUTPUT_COUNT: output_count} if self._takes_output_count else {}
         for name, value in given.items():
             key = _snake_case(name)
-            converted[key] = _converted(value, self._forms.get(key, (Any,)), f"attribute {name!r}")
-        for name, group in self._groups.items():
-            converted[name] = group(
-                **{f.name: converted.pop(f.name) for f in fields(group) if f.name in converted}
-            )
-        return converted
-
-    def bind(self, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        count, keywords, args = len(self._positional), dict(attributes), []
-        surplus = [item for item in inputs[count:] if item is not None]
-        require_supported(self._variadic or not surplus, f"it has {len(inputs)} inputs, and takes {count}")
-        for position, name in enumerate(self._positional):
-            item = inputs[position] if position < len(inputs) else None
-            if item is not None:
-                require(name not in keywords, f"{name!r} is both an input and an attribute")
-                args.append(_converted(item, self._forms[name], f"input {name!r}"))
-            elif name in keywords or name in self._defaults:
-                args.append(keywords.pop(name, self._defaults.get(name)))
-            else:
-                require(NoneType in self._forms[name], f"its input {name!r} is missing")
-                args.append(None)
-        for item in inputs[count:] if self._variadic else ():
-            args.append(_converted(item, self._forms[self._variadic or ""], f"input {self._variadic!r}"))
-        for name in self._keywords:
-            require(name in keywords or name in self._defaults, f"its attribute {name!r} is missing")
-        return args, keywords
-
-    def takes_quantized(self, inputs: Sequence[Item]) -> bool:
-        """Whether each input that the function wants in integer form has one."""
-        names = [*self._positional, *[self._variadic or ""] * len(inputs)]
-        pairs = zip(inputs, names, strict=False)
-        return all(
-            isinstance(item, Quantized) or self._forms.get(name) != (Quantized,) for item, name in pairs
-        )
-
-
-def _is_group(hint: Any) -> bool:
-    return is_dataclass(hint) and hint is not Value
+            types = self._taken[key].types if key in self._taken else (Any,)
+            keywords[key] = _converted(value, types, f"attribute {name!r}")
+        for group, fields in self._groups:
+            members = {field: keywords.pop(field) for field in fields if field in keywords}
+            keywords[group.name] = group.annotation(**members)
+        return keywords
 
 
 @cache
@@ -97,34 +84,42 @@ def _snake_case(name: str) -> str:
     return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
-def _alternatives(hint: Any) -> tuple[Any, ...]:
-    return get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
-
-
-def _converted(given: Any, forms: tuple[Any, ...], what: str) -> Any:
-    if isinstance(given, Quantized) and Quantized in forms:
+def _converted(given: Any, types: tuple[Any, ...], what: str) -> Any:
+    """`given` as one of `types`: unchanged if it is one, and otherwise as the first that is no tensor."""
+    if isinstance(given, Quantized) and Quantized in types:
         return given
     given = plain(given)
-    if Any in forms or (isinstance(given, Value) and Value in forms) or (given is None and NoneType in forms):
+    if _is_one_of(given, types):
         return given
-    if list[Value] in forms and isinstance(given, list):
+    wanted = next((each for each in types if each not in (Value, Quantized, NoneType)), Value)
+    if isinstance(given, Value) and wanted not in (list[Value], Subgraph):
+        elements = known(given, what)
+        if wanted == Array:
+            return elements
+        is_number = elements.size == 1 and wanted in (int, float, bool)
+        given = elements.item() if is_number else np.ravel(elements).tolist()
+    if wanted is DataType and given == 0 and NoneType in types:
+        return None  # ONNX's number for no type.
+    return _as_python_type(given, wanted, what)
+
+
+def _is_one_of(given: Any, types: tuple[Any, ...]) -> bool:
+    if isinstance(given, Value) and Value in types:
+        return True
+    return Any in types or (isinstance(given, list) and list[Value] in types)
+
+
+def _as_python_type(given: Any, wanted: Any, what: str) -> Any:
+    if get_origin(wanted) is Literal:
+        choices = list(get_args(wanted))
+        require_supported(given in choices, f"its {what} is {given!r}, not one of {choices}")
         return given
-    form = next((each for each in forms if each not in (Value, Quantized, NoneType)), Value)
-    if isinstance(given, Value) and form not in (list[Value], Subgraph):
-        array = known(given, what)
-        if form == Array:
-            return array
-        given = array.item() if array.size == 1 and form in (int, float, bool) else np.ravel(array).tolist()
-    if get_origin(form) is Literal:
-        if given not in get_args(form):
-            raise UnsupportedError(f"its {what} is {given!r}, not one of {list(get_args(form))}")
-        return given
-    if get_origin(form) is Sequence and isinstance(given, list):
-        return [_converted(each, get_args(form), what) for each in given]
-    if form is DataType and isinstance(given, int):
-        return element_type(given) if given or NoneType not in forms else None
-    if form in (float, bool) and isinstance(given, int):
-        return form(given)
-    if form in (int, float, str, Subgraph) and isinstance(given, form):
+    if get_origin(wanted) is Sequence and isinstance(given, list):
+        return [_converted(each, get_args(wanted), what) for each in given]
+    if wanted is DataType and isinstance(given, int):
+        return element_type(given)
+    if wanted in (float, bool) and isinstance(given, int):
+        return wanted(given)
+    if wanted in (int, float, str, Subgraph) and isinstance(given, wanted):
         return given
     raise GraphError(f"its {what} has the wrong type or size")

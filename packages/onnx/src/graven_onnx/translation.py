@@ -9,7 +9,8 @@ from typing import TypeGuard
 
 import graven_ir as ir
 from graven_graph import Blocker, ModelError, Step, Value, named, ops, require
-from graven_onnx.errors import BlockedError, UnsupportedError, blockers_of, require_supported
+from graven_graph.frontend import UnsupportedError, require_supported
+from graven_onnx.errors import BlockedError, blockers_of
 from graven_onnx.items import Attempts, Item, is_unstorable, plain
 from graven_onnx.limits import MAX_NESTING, MAX_NODES
 from graven_onnx.refusals import DATA_DEPENDENT, MASKED, RANDOM, why_missing
@@ -84,7 +85,7 @@ def _results(node: Node, scope: Scope, inputs: list[Item] | None) -> Sequence[It
     if schema:
         schema.check(attributes, inputs)
     if operator:
-        converted = operator.signature.attributes(attributes, len(node.outputs))
+        converted = operator.attributes.converted(attributes, len(node.outputs))
         return () if inputs is None else operator.outputs(inputs, converted)
     if schema is None or not schema.has_body or node.op_type in RANDOM:
         raise UnsupportedError(why_missing(*key))

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from graven_graph import (
@@ -23,15 +22,14 @@ from graven_graph import (
     Port,
     Step,
     Value,
-    can_bind,
     importing,
     ops,
 )
+from graven_graph.frontend import UNNAMED, Remedies, bound_constant, why_open
 from graven_runtime import suggest
 from graven_tflite.call_tree import CallTree
 from graven_tflite.reader import read_model
 from graven_tflite.structure import Declaration, Instruction, ModelFile, Signature, Subgraph
-from graven_tflite.tensors import Declared
 from graven_tflite.translation import Translation
 
 T = TypeVar("T")
@@ -59,28 +57,35 @@ def _import(path: Path, options: ImportOptions) -> Model:
         outputs = [_find(name, subgraph.tensors, signature, "tensor") for name in options.outputs]
         subgraph = _cut(subgraph, outputs)
     shapes, bindings = _by_input(options.shapes, signature), _by_input(options.bindings, signature)
-    args = {each: _argument(each, shapes.get(each), bindings.get(each)) for each in subgraph.inputs}
+    ports = {each: _input_port(each, shapes.get(each)) for each in subgraph.inputs}
+    args = {each: _argument(each, port, bindings.get(each)) for each, port in ports.items()}
     inputs = {each: arg for each, arg in args.items() if isinstance(arg, Input)}
+    blockers = [
+        Blocker("input", f'"{each.name}"', reason) for each in inputs if (reason := why_open(ports[each]))
+    ]
 
     translation = Translation(
         CallTree(file.subgraphs, subgraph),
+        Remedies(each.name for each in inputs),
         follows_litert=options.rounding == "litert",
         is_resized=bool(shapes or bindings),
+        is_open=bool(blockers),
     )
     values = translation.run(subgraph, list(args.values()))
     outline = Outline(
-        tuple(_port(each, arg) for each, arg in inputs.items()),
-        tuple(_port(each, values[each]) for each in subgraph.outputs),
+        tuple(replace(ports[each], name=each.name_in_file) for each in inputs),
+        tuple(_output_port(each, values[each]) for each in subgraph.outputs),
         tuple(map(_step, subgraph.instructions)),
         sum(each.data.size for part in file.subgraphs for each in part.tensors if each.data is not None),
         tuple(_step(each) for callee in translation.called for each in callee.instructions),
     )
-    blockers = [*_port_blockers([*inputs, *subgraph.outputs]), *translation.blockers.values()]
+    blockers += [*_port_blockers([*inputs, *subgraph.outputs]), *translation.blockers.values()]
     if blockers:
         raise BlockedModelError(path.name, outline, blockers, values.values())
     results = tuple(values[each] for each in subgraph.outputs)
     graph = Graph(tuple(inputs.values()), results, states=translation.variables.states())
-    return Model(outline, graph, {each.name: value for each, value in values.items() if each.dtype})
+    tensors = {each.name: value for each, value in values.items() if each.dtype}
+    return Model(outline, graph, tensors, file.data_files)
 
 
 def _signature(file: ModelFile, key: str | None) -> Signature:
@@ -125,24 +130,28 @@ def _cut(subgraph: Subgraph, outputs: Sequence[Declaration]) -> Subgraph:
     return replace(subgraph, outputs=tuple(outputs), instructions=tuple(reversed(kept)))
 
 
-def _argument(tensor: Declaration, shape: Sequence[int] | None, bound: ArrayLike | None) -> Value:
-    if shape is not None and tensor.shape and len(shape) != len(tensor.shape):
+def _input_port(tensor: Declaration, shape: Sequence[int] | None) -> Port:
+    """Converters store an open extent as 1. That is a fair batch size, but no length or height."""
+    if shape is None:
+        extents = tuple(
+            UNNAMED if axis in tensor.open_axes and axis > 0 and extent == 1 else extent
+            for axis, extent in enumerate(tensor.shape)
+        )
+    elif tensor.shape and len(shape) != len(tensor.shape):
         raise ModelError(f"input {tensor.name!r} has {len(tensor.shape)} axes, not {len(shape)}")
-    extents = tensor.shape if shape is None else tuple(shape)
-    if bound is None:
-        return ops.placeholder(tensor.name, extents, tensor.dtype or "int32")
-    given, element = np.asarray(bound), Declared(tensor).dtype
-    if given.dtype.kind not in "biuf":
-        raise ModelError(f"the value bound to input {tensor.name!r} is not made of numbers")
-    if given.size not in (1, np.prod(extents)) or not can_bind(given, element):
-        raise ModelError(f"the value bound to input {tensor.name!r} does not fit {element}{list(extents)}")
-    constant = ops.constant(given, element, name=tensor.name_in_file)
-    if given.size == 1:
-        return ops.broadcast_to(ops.squeeze(constant), extents)
-    return ops.reshape(constant, extents)
+    else:
+        extents = tuple(map(int, shape))
+    return Port(tensor.name, extents, tensor.dtype, tensor.quantization)
 
 
-def _port(tensor: Declaration, value: Value) -> Port:
+def _argument(tensor: Declaration, port: Port, bound: ArrayLike | None) -> Value:
+    if bound is not None:
+        return bound_constant(port, bound, name=tensor.name_in_file)
+    extents = [extent if isinstance(extent, int) else 1 for extent in port.shape]
+    return ops.placeholder(tensor.name, extents, tensor.dtype or "int32")
+
+
+def _output_port(tensor: Declaration, value: Value) -> Port:
     return Port(tensor.name_in_file, value.shape, tensor.dtype, tensor.quantization)
 
 

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Value, as_signed, ops
+from graven_graph import Value, ops, signed_form
 from graven_tflite.tensors import Tensor
 
 _RADIUS = 6
@@ -63,4 +63,4 @@ def as_linear_sum(
 
 
 def _signed(term: Tensor) -> Value:
-    return ops.cast(as_signed(term.value) if term.dtype == ir.UINT8 else term.value, ir.INT32)
+    return ops.cast(signed_form(term.value, 0)[0], ir.INT32)

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from graven_graph import GraphError, Value, require
-from graven_runtime import load_plugins
-from graven_target import PLUGIN_GROUP
+from graven_graph import Value
+from graven_graph.frontend import Definition, Registry, require_supported
 from graven_tflite.requantization import on_scale_of
 from graven_tflite.tensors import Tensor
 
@@ -26,54 +23,31 @@ REAL = FLOAT + QUANTIZED
 NUMBERS = (*REAL, "int32", "int64")
 
 
-@dataclass(frozen=True)
-class Operator:
+@dataclass(kw_only=True)
+class Operator(Definition):
     """A function `(call, *inputs, **options)`, and the types that its data may have (None: any)."""
 
     name: str
-    function: Callable[..., Results]
     types: tuple[str, ...] | None
-    keeps_scale: bool = False
-
-    @cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+    keeps_scale: bool
 
     def apply(self, call: Call, inputs: Sequence[Tensor | None]) -> list[Value]:
-        parameters = self._signature.parameters
-        options = {
-            name: value
-            for name, value in call.options.items()
-            if name in parameters and parameters[name].kind is inspect.Parameter.KEYWORD_ONLY
-        }
-        try:
-            bound = self._signature.bind(call, *inputs, **options)
-        except TypeError as error:
-            raise GraphError(f"its inputs or options are incomplete or too many: {error}") from None
-        for name, given in bound.arguments.items():
-            self._require_present(parameters[name], given)
-        data = bound.arguments.get("x", next(iter(inputs), None))
+        options = {name: value for name, value in call.options.items() if name in self.parameters.named}
+        args, keywords = self.parameters.bind([call, *inputs], options)
+        by_name = dict(zip((each.name for each in self.parameters.positional), args, strict=False))
+        data = by_name.get("x", next(iter(inputs), None))
         if self.types is not None and data:
             found = data.declaration.type_name
-            require(found in self.types, f"it takes {', '.join(self.types)}, not {found}")
-        returned = self.function(*bound.args, **bound.kwargs)
+            require_supported(found in self.types, f"it takes {', '.join(self.types)}, not {found}")
+        returned = self.function(*args, **keywords)
         results = [returned] if isinstance(returned, Value) else list(returned)
         if self.keeps_scale and data and len(results) == len(call.outputs):
             pairs = zip(call.outputs, results, strict=True)
             return [on_scale_of(output, replace(data, value=result)) for output, result in pairs]
         return results
 
-    @staticmethod
-    def _require_present(parameter: inspect.Parameter, given: Any) -> None:
-        is_optional = parameter.default is None or "None" in str(parameter.annotation)
-        listed = given if parameter.kind is inspect.Parameter.VAR_POSITIONAL else [given]
-        require(
-            is_optional or all(each is not None for each in listed),
-            f"its input {parameter.name!r} is left out",
-        )
 
-
-_OPERATORS: dict[str, Operator] = {}
+OPERATORS = Registry[str, Operator]()
 
 
 def operator(
@@ -88,8 +62,9 @@ def operator(
     """
 
     def register(function: Function) -> Function:
+        listed = None if types is None else tuple(types)
         for name in names:
-            _OPERATORS[name] = Operator(name, function, None if types is None else tuple(types), keeps_scale)
+            OPERATORS.add(name, Operator(function=function, name=name, types=listed, keeps_scale=keeps_scale))
         return function
 
     return register
@@ -97,5 +72,4 @@ def operator(
 
 def supported_operators() -> dict[str, Operator]:
     """Every operator by name, in alphabetical order, with those of installed plug-ins."""
-    load_plugins(PLUGIN_GROUP)
-    return dict(sorted(_OPERATORS.items()))
+    return {name: ranked[0] for name, ranked in sorted(OPERATORS.all().items())}

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from graven_graph import Array, Quantization, Shape
+from graven_graph import Array, GraphError, Quantization, Shape
 from graven_runtime import DataType
 
 
@@ -25,8 +26,35 @@ class Declaration:
     data: Array | None = None
     """The bytes of a constant: a view of the file."""
     is_variable: bool = False
-    is_resizable: bool = False
-    is_sparse: bool = False
+    open_axes: tuple[int, ...] = ()
+    """Those whose extent the converter did not know."""
+    blocks: BlockScales | None = None
+    palette: Palette | None = None
+    why_unreadable: str | None = None
+    """Set if it is stored or quantised in a way that is not supported."""
+
+    def element_type(self) -> DataType:
+        if self.dtype is None:
+            raise GraphError(f"tensor {self.name!r} holds {self.type_name}, which is not supported")
+        return self.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class BlockScales:
+    """Blockwise quantisation: other tensors hold a scale, and perhaps a zero point, for each block."""
+
+    block_shape: Shape
+    scales: Declaration
+    zero_points: Declaration | None
+
+
+@dataclass(frozen=True, eq=False)
+class Palette:
+    """TFLM's compression: the tensor's data are indices into a table, or into one for each channel."""
+
+    values: Array
+    """The bytes of the tables."""
+    index_bits: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,3 +104,5 @@ class Signature:
 class ModelFile:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, Signature]
+    data_files: tuple[Path, ...] = ()
+    """Those that hold its external buffers."""

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 import graven_ir as ir
 from graven_graph import Array, GraphError, Quantization, Shape, TensorType, Value, centered, ops, require
+from graven_graph.frontend import NotKnownError, require_supported
 from graven_runtime import DataType
+from graven_tflite.stored_data import dequantized_by_block
 from graven_tflite.structure import Declaration
-
-
-class NotConstantError(GraphError):
-    """A tensor that decides a shape is not known until the model runs."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +31,7 @@ class Declared:
 
     @property
     def dtype(self) -> DataType:
-        if self.declaration.dtype is None:
-            raise GraphError(f"tensor {self.name!r} holds {self.declaration.type_name}, not real numbers")
-        return self.declaration.dtype
+        return self.declaration.element_type()
 
     @property
     def type(self) -> TensorType:
@@ -53,10 +48,12 @@ class Declared:
     @property
     def is_quantized(self) -> bool:
         """Whether narrow integers stand for real numbers here."""
-        return self.declaration.quantization is not None and self.dtype.bits <= 16
+        has_scales = self.declaration.quantization is not None or self.declaration.blocks is not None
+        return has_scales and self.dtype.bits <= 16
 
     @property
     def quantization(self) -> Quantization:
+        require_supported(not self.declaration.blocks, "only the weights of float layers can be blockwise")
         found = self.declaration.quantization
         if found is None:
             raise GraphError(
@@ -138,6 +135,8 @@ class Tensor(Declared):
         """The numbers that the tensor stands for, as float32. Constants stay narrow in flash."""
         if self.is_float:
             return ops.cast(self.value, ir.FLOAT32)
+        if self.declaration.blocks:
+            return dequantized_by_block(self.value, self.declaration.blocks)
         stored, zero_points = self.value, self.quantization.zero_points
         if zero_points.any():
             stored = centered(stored, self.along_axis(zero_points))
@@ -147,7 +146,7 @@ class Tensor(Declared):
     @property
     def real_weights(self) -> Value:
         """`real`, for the weights of a float layer. Old converters marked its signed weights as uint8."""
-        if self.dtype == ir.UINT8 and not self.quantization.zero_points.any():
+        if self.dtype == ir.UINT8 and not self.declaration.blocks and not self.quantization.zero_points.any():
             return replace(self, value=ops.bitcast(self.value, ir.INT8)).real
         return self.real
 
@@ -155,9 +154,7 @@ class Tensor(Declared):
     def array(self) -> Array:
         """The elements, which must be known at compile time."""
         if not self.value.is_constant:
-            raise NotConstantError(
-                f"tensor {self.name!r} decides a shape but is not constant; if it is an input, use --bind"
-            )
+            raise NotKnownError(f"tensor {self.name!r}", self.value)
         return ops.constant_value(self.value)
 
     @property
@@ -177,16 +174,3 @@ def require_symmetric(*factors: Tensor) -> None:
     for x in factors:
         is_symmetric = x.dtype != ir.INT16 or not x.zero_point
         require(is_symmetric, f"tensor {x.name!r} is int16, so its zero point must be 0")
-
-
-def stored_constant(declaration: Declaration, data: Array) -> Value:
-    """A constant that shares the file's memory, wherever NumPy has its type."""
-    element, count = Declared(declaration).type.dtype, math.prod(declaration.shape)
-    require(not declaration.is_sparse, f"tensor {declaration.name!r} is sparse; convert without sparsity")
-    elements: np.ndarray[Any, Any]
-    if element.bits == 4:
-        signed = data.view(np.int8)
-        elements = np.stack([signed << 4, signed], axis=-1).ravel()[:count] >> 4
-    else:
-        elements = data != 0 if element.is_bool else data.view(element.numpy.newbyteorder("<"))
-    return ops.constant(elements.reshape(declaration.shape), element, name=declaration.name_in_file)

@@ -7,15 +7,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 import graven_ir as ir
-from graven_graph import Blocker, GraphError, ModelError, Shape, Value, named, ops, require
+from graven_graph import Blocker, GraphError, ModelError, Value, named, ops, require
+from graven_graph.frontend import NotKnownError, Remedies, UnsupportedError, long_axes, require_supported
 from graven_runtime import DataType
 from graven_tflite.call_tree import CallTree
 from graven_tflite.registry import supported_operators
+from graven_tflite.stored_data import stored_constant
 from graven_tflite.structure import Declaration, Instruction, Subgraph
-from graven_tflite.tensors import Declared, NotConstantError, Tensor, stored_constant
+from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.variables import Variables
 
 
@@ -63,14 +63,17 @@ class Call:
 
 
 class Translation:
-    def __init__(self, calls: CallTree, *, follows_litert: bool, is_resized: bool) -> None:
+    def __init__(
+        self, calls: CallTree, remedies: Remedies, *, follows_litert: bool, is_resized: bool, is_open: bool
+    ) -> None:
+        """`is_resized`: options changed an input. `is_open`: an input's shape is only a stand-in."""
         self.calls, self.follows_litert = calls, follows_litert
         self.variables = Variables()
         self.resources: dict[tuple[str, str], int] = {}
         """The number that stands for each resource variable, by container and name."""
         self.blockers: dict[Instruction, Blocker] = {}
         self.called: dict[Subgraph, None] = {}
-        self._is_resized = is_resized
+        self._remedies, self._is_resized, self._is_open = remedies, is_resized, is_open
         self._operators = supported_operators()
         self._constants: dict[Declaration, Value] = {}
         self._doubtful: set[Declaration] = set()
@@ -79,7 +82,7 @@ class Translation:
     def attempt(self, translate: Callable[[], Sequence[Value]]) -> Sequence[Value] | None:
         """The results or, if anything blocks them, None, with no trace left of the attempt."""
         before = dict(self.blockers), set(self._doubtful), dict(self.variables.assigned)
-        with suppress(GraphError):
+        with suppress(GraphError, UnsupportedError):
             results = translate()
             if len(self.blockers) == len(before[0]):
                 return results
@@ -118,8 +121,7 @@ class Translation:
                 raise ModelError(
                     f"it is cyclic or incomplete: tensor {tensor.name!r} is read before anything writes it"
                 )
-            data = np.zeros(0, np.uint8) if tensor.data is None else tensor.data
-            self._constants[tensor] = stored_constant(tensor, data)
+            self._constants[tensor] = stored_constant(tensor)
         return self._constants[tensor]
 
     def _translate(self, instruction: Instruction, values: Mapping[Declaration, Value]) -> list[Value]:
@@ -127,19 +129,28 @@ class Translation:
             self._doubtful.update(instruction.outputs)
         try:
             return self._apply(instruction, values)
-        except GraphError as error:
-            if not isinstance(error, NotConstantError) or self._doubtful.isdisjoint(instruction.inputs):
-                place = f'layer "{instruction.name}"'
-                self.blockers[instruction] = Blocker(instruction.operator, place, str(error))
+        except (GraphError, UnsupportedError) as error:
+            if not self._is_consequence(error, instruction):
+                place, reason = f'layer "{instruction.name}"', self._remedies.reason(error)
+                self.blockers[instruction] = Blocker(instruction.operator, place, reason)
         self._doubtful.update(instruction.outputs)
         return [ops.placeholder(each.name, each.shape, _element_type(each)) for each in instruction.outputs]
 
+    def _is_consequence(self, error: Exception, instruction: Instruction) -> bool:
+        """Whether the error may only follow from something else that blocks the model."""
+        if isinstance(error, NotKnownError):
+            return not self._doubtful.isdisjoint(instruction.inputs)
+        return self._is_open and isinstance(error, GraphError)
+
     def _apply(self, instruction: Instruction, values: Mapping[Declaration, Value]) -> list[Value]:
         kind = "custom" if instruction.is_custom else "builtin"
-        require(
+        require_supported(
             instruction.operator in self._operators,
             f"this {kind} operator is not supported; docs/extending.md shows how to supply it",
         )
+        for each in (*instruction.inputs, *instruction.outputs):
+            if each and each.why_unreadable:
+                raise UnsupportedError(f"it uses {each.why_unreadable}")
         inputs = [Tensor(each, self._value_of(each, values)) if each else None for each in instruction.inputs]
         results = self._operators[instruction.operator].apply(Call(instruction, self), inputs)
         require(
@@ -151,19 +162,14 @@ class Translation:
         return results
 
     def _require_as_declared(self, result: Value, declared: Declaration) -> None:
-        # Converters write an empty shape where they do not know one.
-        is_open = self._is_resized or declared.is_resizable or not declared.shape
-        fits = is_open or _long_axes(result.shape) == _long_axes(declared.shape)
+        # Converters write an empty shape where they do not know one, and disagree about axes of 1.
+        is_open = self._is_resized or declared.open_axes or not declared.shape
+        fits = is_open or long_axes(result.shape) == long_axes(declared.shape)
         require(
             result.dtype == _element_type(declared) and fits,
             f"it gives {result.type}, but tensor {declared.name!r} is "
             f"{declared.type_name}{list(declared.shape)}",
         )
-
-
-def _long_axes(shape: Shape) -> list[int]:
-    """Converters and runtimes disagree about axes of extent 1, which move no element."""
-    return [extent for extent in shape if extent != 1]
 
 
 def _element_type(tensor: Declaration) -> DataType:

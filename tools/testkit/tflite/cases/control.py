@@ -1,7 +1,6 @@
 """Resource variables and control flow."""
 
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
 from testkit.tflite.cases.registry import case
 
@@ -135,7 +134,10 @@ def loop_that_writes_a_list(b, t):
 def composite(b, t):
     x = b.input((2, 3), t)
     index = subgraph_of(b, [x], lambda s, y: [s.op("MUL", y, s.op("TANH", y))])
-    result = b.op("STABLEHLO_COMPOSITE", x)
-    b.graph.operators[-1].builtinOptions2Type = schema.BuiltinOptions2.StableHLOCompositeOptions
-    b.graph.operators[-1].builtinOptions2 = schema.StableHLOCompositeOptionsT("example.gate", index, [])
-    return result
+    return b.op(
+        "STABLEHLO_COMPOSITE",
+        x,
+        name="example.gate",
+        decomposition_subgraph_index=index,
+        composite_attributes=[],
+    )

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 import graven_ir as ir
 from graven_graph import ops
 from graven_graph.primitives import Concat
-from graven_graph.quantization import Rounding, as_signed, centered, rescale, saturate
+from graven_graph.quantization import Rounding, centered, rescale, saturate, signed_form
 from graven_graph.value import Array, Value, named
 from graven_runtime import DataType
 
@@ -143,9 +143,8 @@ def dequantize(
 ) -> Quantized:
     """The real tensor that integers stand for. uint8 becomes int8, so that the int8 kernels serve it too."""
     scales, zero_points = np.asarray(scale, np.float32), np.asarray(zero_point, np.float64)
-    if stored.dtype == ir.UINT8:
-        stored, zero_points = as_signed(stored), np.asarray(zero_points - 128)
-    return Quantized(stored, collapsed(scales), collapsed(zero_points), to)
+    stored, zero_points = signed_form(stored, zero_points)
+    return Quantized(stored, collapsed(scales), collapsed(np.asarray(zero_points)), to)
 
 
 def nearest_integers(steps: Value, zero_point: Value) -> Value:

@@ -106,10 +106,13 @@ def _beyond_an_open_batch(
         try:
             results = replace(request, importing=importing).read().graph.results
         except BlockedModelError as still:
-            results, blockers = still.imported, (*blockers, *still.blockers)
+            # The same thing can be blocked in other words at that batch size.
+            listed = {(each.subject, each.place) for each in blockers}
+            further = (each for each in still.blockers if (each.subject, each.place) not in listed)
+            results, blockers = still.imported, (*blockers, *further)
         except ModelError:
             pass  # The open axis was no batch.
-    return results, list(dict.fromkeys(blockers))
+    return results, list(blockers)
 
 
 def _macs_by_layer(results: Iterable[Value], trips: int = 1) -> Counter[str]:

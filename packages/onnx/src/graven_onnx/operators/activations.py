@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from graven_graph import Value, number_of, ops
-from graven_onnx.errors import require_supported
+from graven_graph import Value, frontend, number_of, ops
+from graven_graph.frontend import require_supported
 from graven_onnx.operators.positions import positions
 from graven_onnx.operators.precision import in_float32
 from graven_onnx.registry import MICROSOFT, operator
@@ -92,9 +92,7 @@ def softsign(x: Value) -> Value:
 @operator("Gelu", domain=MICROSOFT)
 @in_float32
 def gelu(x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
-    if approximate == "tanh":
-        return 0.5 * x * (1 + ops.apply("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * (1 + ops.apply("erf", x * math.sqrt(0.5)))
+    return frontend.gelu(x, by_tanh=approximate == "tanh")
 
 
 def hardmax(x: Value, axis: int) -> Value:

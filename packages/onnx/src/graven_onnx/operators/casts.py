@@ -5,7 +5,7 @@ from typing import Literal
 import graven_ir as ir
 from graven_datatype import find_format
 from graven_graph import Value, ops
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import require_supported
 from graven_onnx.operators.precision import widen
 from graven_onnx.registry import operator
 from graven_runtime import DataType

@@ -8,7 +8,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Value, ops, require
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import require_supported
 from graven_onnx.items import Floats, Ints
 from graven_onnx.registry import operator
 

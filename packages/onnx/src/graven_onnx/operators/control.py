@@ -5,7 +5,8 @@ from functools import partial
 
 import graven_ir as ir
 from graven_graph import Value, number_of, ops, require
-from graven_onnx.errors import BlockedError, UnsupportedError, blockers_of, require_supported
+from graven_graph.frontend import UnsupportedError, require_supported
+from graven_onnx.errors import BlockedError, blockers_of
 from graven_onnx.items import Ints, Item, Subgraph
 from graven_onnx.limits import MAX_UNROLLED
 from graven_onnx.operators.windows import per_axis

@@ -7,7 +7,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Array, Value, ops, require
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import addressed_rows, require_supported
 from graven_onnx.items import known
 from graven_onnx.operators.positions import flat_positions, from_start, positions
 from graven_onnx.operators.precision import widen
@@ -46,18 +46,8 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 def _rows(x: Value, indices: Value, batch_dims: int = 0) -> tuple[Value, Value]:
-    """`x` with the indexed axes merged into one, and the row that each tuple of indices picks."""
-    require(0 <= batch_dims < indices.rank, f"the indices {indices.type} lack an axis for their tuples")
-    depth, outer = batch_dims + indices.shape[-1], indices.shape[:-1]
-    require(
-        depth <= x.rank and outer[:batch_dims] == x.shape[:batch_dims],
-        f"{indices.type} does not fit {x.type}",
-    )
-    coordinates = [positions(outer, axis) for axis in range(batch_dims)]
-    coordinates += [indices[..., axis] for axis in range(indices.shape[-1])]
-    count = math.prod(x.shape[:depth])
-    rows = ops.broadcast_to(flat_positions(coordinates, x.shape[:depth]), outer)
-    return ops.reshape(x, (count, *x.shape[depth:])), _checked_now(rows, count)
+    table, rows = addressed_rows(x, indices, batch_dims, counts_back=True)
+    return table, _checked_now(rows, table.shape[0])
 
 
 @operator("GatherND")

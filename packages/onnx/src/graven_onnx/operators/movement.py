@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from graven_graph import Value, ops, require
+from graven_graph import Value, frontend, ops, require
 from graven_onnx.items import Ints
 from graven_onnx.limits import require_small
 from graven_onnx.operators.windows import channels_first, channels_last
@@ -96,19 +96,9 @@ BlockOrder = Literal["DCR", "CRD"]
 
 @operator("DepthToSpace")
 def depth_to_space(x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
-    require(x.rank == 4 and blocksize > 0, f"{x.type} has no blocks of {blocksize}")
-    batch, channels, height, width = x.shape
-    depth = channels // blocksize**2
-    block = (blocksize, blocksize, depth) if mode == "DCR" else (depth, blocksize, blocksize)
-    blocks = ops.reshape(channels_last(x), (batch, height, width, *block))
-    pixels = ops.transpose(blocks, (0, 1, 3, 2, 4, 5) if mode == "DCR" else (0, 1, 4, 2, 5, 3))
-    return channels_first(ops.reshape(pixels, (batch, height * blocksize, width * blocksize, depth)))
+    return channels_first(frontend.depth_to_space(channels_last(x), blocksize, channel_major=mode == "CRD"))
 
 
 @operator("SpaceToDepth")
 def space_to_depth(x: Value, *, blocksize: int, mode: BlockOrder = "DCR") -> Value:
-    require(x.rank == 4 and blocksize > 0, f"{x.type} has no blocks of {blocksize}")
-    batch, depth, height, width = *x.shape[:2], x.shape[2] // blocksize, x.shape[3] // blocksize
-    pixels = ops.reshape(channels_last(x), (batch, height, blocksize, width, blocksize, depth))
-    blocks = ops.transpose(pixels, (0, 1, 3, 2, 4, 5) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
-    return channels_first(ops.reshape(blocks, (batch, height, width, depth * blocksize**2)))
+    return channels_first(frontend.space_to_depth(channels_last(x), blocksize, channel_major=mode == "CRD"))

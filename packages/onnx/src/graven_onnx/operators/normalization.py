@@ -5,7 +5,7 @@ from typing import Literal
 
 import graven_ir as ir
 from graven_graph import Sweep, Value, ops, require
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import require_supported
 from graven_onnx.items import Ints
 from graven_onnx.operators.precision import in_float32, widen
 from graven_onnx.operators.windows import per_channel

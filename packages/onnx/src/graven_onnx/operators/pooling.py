@@ -8,8 +8,8 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Array, Sweep, Value, as_signed, as_unsigned, ops, require
+from graven_graph.frontend import require_supported
 from graven_node import replace
-from graven_onnx.errors import require_supported
 from graven_onnx.items import Ints
 from graven_onnx.limits import require_small
 from graven_onnx.operators.positions import positions

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 from graven_graph import Shape, Value, number_of, ops, require
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import require_supported
 from graven_onnx.items import Floats
 from graven_onnx.operators import activations as act
 from graven_onnx.operators.indexing import reverse_sequence

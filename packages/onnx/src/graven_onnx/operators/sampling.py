@@ -11,7 +11,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Sweep, Value, ops, require
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import require_supported
 from graven_onnx.operators.convolutions import conv, conv_sweeps
 from graven_onnx.operators.positions import positions
 from graven_onnx.operators.precision import in_float32

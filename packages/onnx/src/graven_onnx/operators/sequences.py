@@ -3,7 +3,7 @@
 from typing import Any
 
 from graven_graph import Value, ops, require
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import require_supported
 from graven_onnx.items import Item, Subgraph, known
 from graven_onnx.limits import MAX_UNROLLED
 from graven_onnx.operators.control import tensors

@@ -6,8 +6,8 @@ from typing import Literal
 
 import graven_ir as ir
 from graven_graph import GraphError, Value, ops, require
+from graven_graph.frontend import require_supported
 from graven_graph.quantized import Quantized
-from graven_onnx.errors import require_supported
 from graven_onnx.items import Ints
 from graven_onnx.operators.activations import gelu, swish
 from graven_onnx.operators.normalization import layer_normalization

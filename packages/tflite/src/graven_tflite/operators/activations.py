@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 
 import graven_ir as ir
-from graven_graph import Value, centered, fixed_point, ops, require, saturate
+from graven_graph import Value, centered, fixed_point, frontend, ops, require, saturate
 from graven_tflite import fixed_point as fixed
 from graven_tflite.registry import REAL, operator
 from graven_tflite.requantization import activate, activation_range, from_real, scaled, scaled_by, to_output
@@ -60,12 +59,7 @@ def elu(call: Call, x: Tensor) -> Value:
 
 @operator("GELU", types=REAL)
 def gelu(call: Call, x: Tensor, *, approximate: bool = False) -> Value:
-    def of_real(r: Value) -> Value:
-        if approximate:
-            return r * 0.5 * (1 + ops.apply("tanh", math.sqrt(2 / math.pi) * (r + 0.044715 * r * r * r)))
-        return r * 0.5 * (1 + ops.apply("erf", r * math.sqrt(1 / 2)))
-
-    return through_reals(x, call.output, of_real)
+    return through_reals(x, call.output, partial(frontend.gelu, by_tanh=approximate))
 
 
 @operator("HARD_SWISH", types=("float32", "int8", "uint8"))

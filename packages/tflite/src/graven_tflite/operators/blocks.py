@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from graven_graph import Value, ops, require
+from graven_graph import Value, frontend, ops, require
 from graven_tflite.registry import operator
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
@@ -12,20 +12,12 @@ from graven_tflite.translation import Call
 
 @operator("SPACE_TO_DEPTH", keeps_scale=True)
 def space_to_depth(_: Call, x: Tensor, *, block_size: int) -> Value:
-    require(x.rank == 4 and block_size > 0, "it needs an image and a positive block size")
-    batch, rows, columns = x.shape[0], x.shape[1] // block_size, x.shape[2] // block_size
-    blocks = ops.reshape(x.value, (batch, rows, block_size, columns, block_size * x.shape[3]))
-    return ops.reshape(ops.move_axis(blocks, 2, 3), (batch, rows, columns, x.shape[3] * block_size**2))
+    return frontend.space_to_depth(x.value, block_size)
 
 
 @operator("DEPTH_TO_SPACE", keeps_scale=True)
 def depth_to_space(_: Call, x: Tensor, *, block_size: int) -> Value:
-    require(x.rank == 4 and block_size > 0, "it needs an image and a positive block size")
-    batch, rows, columns, channels = *x.shape[:3], x.shape[3] // block_size**2
-    blocks = ops.reshape(x.value, (batch, rows, columns, block_size, block_size * channels))
-    return ops.reshape(
-        ops.move_axis(blocks, 3, 2), (batch, rows * block_size, columns * block_size, channels)
-    )
+    return frontend.depth_to_space(x.value, block_size)
 
 
 @operator("SPACE_TO_BATCH_ND", keeps_scale=True)

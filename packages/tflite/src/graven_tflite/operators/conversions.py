@@ -19,7 +19,7 @@ def quantize(call: Call, x: Tensor) -> Value:
     return to_output(scaled(x.centered, x.scale / output.scale, x.reach), output)
 
 
-@operator("DEQUANTIZE", types=("float16", "int4", "int8", "uint8", "int16"))
+@operator("DEQUANTIZE", types=("float16", "int2", "int4", "uint4", "int8", "uint8", "int16"))
 def dequantize(call: Call, x: Tensor) -> Value:
     state, variables = call.output.declaration, call.translation.variables
     if not (state.is_variable and x.value.is_constant):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_graph import Value, as_signed, centered, ops, require
+from graven_graph import Value, centered, ops, require, signed_form
 from graven_tflite.registry import FLOAT, REAL, operator
 from graven_tflite.requantization import activate, to_output
 from graven_tflite.tensors import Tensor
@@ -68,9 +68,7 @@ def transpose_conv(
     taps, offsets = weights.value, weights.along_axis(weights.quantization.zero_points)
     if offsets.any():
         taps = ops.cast(centered(taps, offsets), ir.INT16)
-    pixels, zero_point = x.value, x.zero_point
-    if x.dtype == ir.UINT8:
-        pixels, zero_point = as_signed(pixels), zero_point - 128
+    pixels, zero_point = signed_form(x.value, x.zero_point)
     total = ops.conv_transpose(pixels, taps, sweeps, extents, zero_point=zero_point, result=accumulator.dtype)
     steps = accumulator.scaled(add_bias(total, bias), x.scale * channel_scales(weights) / call.output.scale)
     return to_output(steps, call.output, fused_activation_function)
@@ -84,12 +82,20 @@ def conv_3d(
     bias: Tensor | None = None,
     *,
     padding: str,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
     fused_activation_function: str,
 ) -> Value:
     require(x.rank == weights.rank == 5, "its input and weights must have 5 axes")
-    sweeps = [
-        sweep(padding, extent, taps, call.options[f"stride_{axis}"], call.options[f"dilation_{axis}_factor"])
-        for axis, extent, taps in zip("dhw", x.shape[1:], weights.shape, strict=False)
-    ]
+    strides, dilations = (
+        (stride_d, stride_h, stride_w),
+        (dilation_d_factor, dilation_h_factor, dilation_w_factor),
+    )
+    axes = zip(x.shape[1:4], weights.shape[:3], strides, dilations, strict=True)
+    sweeps = [sweep(padding, *axis) for axis in axes]
     total = ops.conv(x.value, ops.move_axis(weights.real_weights, -1, 0), sweeps)
     return activate(add_bias(total, bias), fused_activation_function)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import graven_ir as ir
 from graven_graph import MAX_RANK, Value, ops, require
+from graven_graph.frontend import addressed_rows
 from graven_tflite.registry import NUMBERS, operator
 from graven_tflite.requantization import on_scale_of, scaled, to_output
 from graven_tflite.tensors import Tensor
@@ -111,29 +112,18 @@ def gather(_: Call, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims: in
     return ops.take(table, ops.flat_positions([row, index], (rows, x.shape[axis])))
 
 
-def _addressed(shape: tuple[int, ...], indices: Tensor) -> tuple[tuple[int, ...], Value]:
-    """The shape with the axes that the indices address merged into one, and the indices into that one."""
-    require(
-        indices.rank and indices.shape[-1] <= len(shape), f"{indices.value.type} has too many coordinates"
-    )
-    depth = indices.shape[-1]
-    flat = ops.flat_positions([indices.value[..., axis] for axis in range(depth)], shape[:depth])
-    return (math.prod(shape[:depth]), *shape[depth:]), ops.broadcast_to(flat, indices.shape[:-1])
-
-
 @operator("GATHER_ND", keeps_scale=True)
 def gather_nd(_: Call, x: Tensor, indices: Tensor) -> Value:
-    merged, rows = _addressed(x.shape, indices)
-    return ops.take(ops.reshape(x.value, merged), rows)
+    return ops.take(*addressed_rows(x.value, indices.value))
 
 
 @operator("SCATTER_ND", types=NUMBERS)
 def scatter_nd(call: Call, indices: Tensor, x: Tensor, shape: Tensor) -> Value:
     terms = x.centered if x.is_quantized else x.value
     zeros = ops.full(shape.integers, 0, terms.dtype)
-    merged, rows = _addressed(zeros.shape, indices)
-    updates = ops.reshape(terms, (rows.size, *merged[1:]))
-    sums = ops.scatter(ops.reshape(zeros, merged), ops.reshape(rows, [rows.size]), updates, "add")
+    table, rows = addressed_rows(zeros, indices.value)
+    updates = ops.reshape(terms, (rows.size, *table.shape[1:]))
+    sums = ops.scatter(table, ops.reshape(rows, [rows.size]), updates, "add")
     if x.is_quantized:
         sums = to_output(scaled(sums, x.scale / call.output.scale, rows.size * x.reach), call.output)
     return ops.reshape(sums, zeros.shape)

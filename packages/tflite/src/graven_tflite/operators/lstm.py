@@ -30,6 +30,13 @@ class _Gate:
 
 
 @dataclass(frozen=True)
+class _Options:
+    activation: str
+    cell_clip: float
+    projection_clip: float
+
+
+@dataclass(frozen=True)
 class _Cell:
     """The weights, and the rule for one step: `(x, hidden, memory)` to the next `(hidden, memory)`."""
 
@@ -41,6 +48,7 @@ class _Cell:
     output: _Gate
     projection: Tensor | None
     projection_bias: Tensor | None
+    options: _Options
 
     def step(self, x: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Value, Value]:
         raise NotImplementedError
@@ -59,16 +67,15 @@ class _FloatCell(_Cell):
                 )
             return add_bias(result, gate.bias)
 
-        options = self.call.options
-        activation = options.get("fused_activation_function", "NONE")
+        activation = self.options.activation
         forget = ops.apply("sigmoid", total(self.forget, memory.value))
         admit = ops.apply("sigmoid", total(self.input, memory.value)) if self.input else 1 - forget
         kept = forget * memory.value + admit * activate(total(self.candidate, memory.value), activation)
-        kept = _clipped(kept, options.get("cell_clip", 0))
+        kept = _clipped(kept, self.options.cell_clip)
         result = ops.apply("sigmoid", total(self.output, kept)) * activate(kept, activation)
         if self.projection:
             projected = Dense(replace(hidden, value=result), self.projection, self.projection_bias).sums()
-            result = _clipped(projected, options.get("proj_clip", 0))
+            result = _clipped(projected, self.options.projection_clip)
         return result, kept
 
 
@@ -79,7 +86,7 @@ class _IntegerCell(_Cell):
         gates = [gate for gate in (self.input, self.forget, self.candidate, self.output) if gate]
         is_plain = not self.projection and not any(gate.peephole or gate.norm for gate in gates)
         require(is_plain, "an integer LSTM cannot have peepholes, a projection or layer normalisation")
-        activation = self.call.options.get("fused_activation_function")
+        activation = self.options.activation
         require(activation == "TANH", f"the activation of an integer LSTM must be TANH, not {activation}")
         exponent = fixed.power_of_two(memory.scale)
         least = -15 if self._is_litert else _FINEST_CELL_EXPONENT
@@ -93,7 +100,7 @@ class _IntegerCell(_Cell):
         candidate = self._tanh(self._total(self.candidate, x, hidden), _GATE_EXPONENT)
         old = self._product(forget, fixed.widen(memory.value), 2**-15)
         new = self._product(admit, candidate, 2**-30 / (2.0**exponent if self._is_litert else memory.scale))
-        limit = min(max(self.call.options.get("cell_clip", 0) / memory.scale, 0), 32767)
+        limit = min(max(self.options.cell_clip / memory.scale, 0), 32767)
         kept = _clipped(fixed.to_int16(old + new), int(limit) if limit > 0 else 0)
         shown = self._logistic(self._total(self.output, x, hidden)) * self._tanh(kept, exponent)
         ratio = 2**-30 / hidden.scale
@@ -134,7 +141,7 @@ def _clipped(x: Value, limit: float) -> Value:
     return ops.clip(x, -limit, limit) if limit > 0 else x
 
 
-def _cell(call: Call, x: Tensor, tensors: Sequence[Tensor | None]) -> _Cell:
+def _cell(call: Call, x: Tensor, tensors: Sequence[Tensor | None], options: _Options) -> _Cell:
     """Sorts the operator's inputs, which are listed by role and within that by gate."""
     peepholes = [*tensors[8:10], None, tensors[10]]
     columns = zip(tensors[:4], tensors[4:8], tensors[11:15], peepholes, tensors[19:23], strict=True)
@@ -145,7 +152,7 @@ def _cell(call: Call, x: Tensor, tensors: Sequence[Tensor | None]) -> _Cell:
     if not (forget and candidate and output):
         raise GraphError("the weights of a gate are left out")
     return (_FloatCell if x.is_float else _IntegerCell)(
-        call, admit, forget, candidate, output, *tensors[15:17]
+        call, admit, forget, candidate, output, tensors[15], tensors[16], options
     )
 
 
@@ -154,12 +161,16 @@ def sequence_lstm(
     call: Call,
     x: Tensor,
     *inputs: Tensor | None,
+    fused_activation_function: str = "NONE",
+    cell_clip: float = 0.0,
+    proj_clip: float = 0.0,
     time_major: bool = False,
     diagonal_recurrent_tensors: bool = False,
 ) -> Value:
     require(x.rank == 3 and len(inputs) in (19, 23), "it takes a sequence of 3 axes and 19 or 23 more inputs")
     require(not diagonal_recurrent_tensors, "diagonal recurrent weights are not supported")
-    cell, (hidden, memory) = _cell(call, x, [*inputs, *[None] * 4]), inputs[17:19]
+    options = _Options(fused_activation_function, cell_clip, proj_clip)
+    cell, (hidden, memory) = _cell(call, x, [*inputs, *[None] * 4], options), inputs[17:19]
     if hidden is None or memory is None:
         raise GraphError("its states are left out")
     sequence = x.value if time_major else ops.move_axis(x.value, 1, 0)

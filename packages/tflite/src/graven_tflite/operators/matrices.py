@@ -24,7 +24,9 @@ def fully_connected(
     weights_format: str = "DEFAULT",
     keep_num_dims: bool = False,
     quantized_bias_type: str = "float32",
+    quant_spec: bytes = b"",
 ) -> Value:
+    require(not quant_spec, "its option quant_spec, which changes its arithmetic, is not supported")
     require(weights_format == "DEFAULT", "its weights are shuffled; convert with the default format")
     layer, output = Dense(x, weights, bias, quantized_bias_type), call.output
     if x.is_float:

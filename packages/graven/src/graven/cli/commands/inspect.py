@@ -16,6 +16,7 @@ from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_compilation, add_report, request_of
 from graven.files.outputs import check_replaceable
 from graven.report import write_report
+from graven_graph.frontend import blocker_lines
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,7 +37,7 @@ def run(arguments: Namespace) -> Outcome:
     else:
         consequence = ", so there is no report" if arguments.report else ""
         view.append(f"\nIt does not compile{consequence}:")
-        view += [f"  {each.subject}  {each.place}  {each.reason}" for each in found.blockers]
+        view += blocker_lines(found.blockers)
     return Outcome(asdict(found), view)
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Array, Map, Value, as_signed, as_unsigned, ops, quantized, require, with_extent
+from graven_graph.frontend import require_supported
 from graven_graph.quantized import Quantized, collapsed
-from graven_onnx.errors import require_supported
 from graven_onnx.items import is_unstorable
 from graven_onnx.operators.casts import cast
 from graven_onnx.operators.precision import widen

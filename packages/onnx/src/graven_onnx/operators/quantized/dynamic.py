@@ -6,7 +6,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Value, ops, require
-from graven_onnx.errors import require_supported
+from graven_graph.frontend import require_supported
 from graven_onnx.operators.precision import in_float32
 from graven_onnx.operators.quantized.conversions import quantize
 from graven_onnx.operators.quantized.products import matmul_integer

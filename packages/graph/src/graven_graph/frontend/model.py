@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from graven_graph.errors import GraphError
-from graven_graph.folding import limited_folding
 from graven_graph.graph import Graph
 from graven_graph.quantization import Quantization
-from graven_graph.value import Array, Value
-from graven_ir import is_integral
+from graven_graph.value import Value
 from graven_runtime import DataType, GravenError
 
 
@@ -38,14 +32,6 @@ class ImportOptions:
     """Which entry point of a model that has several."""
     outputs: Sequence[str] | None = None
     """Tensors to return, by name, in place of the model's own outputs."""
-
-
-def can_bind(given: Array, element: DataType) -> bool:
-    """Whether an input of the type can take the values. Only a float type may round them."""
-    if not np.can_cast(given.dtype, np.float64, "same_kind"):
-        return False
-    with np.errstate(invalid="ignore"):
-        return not is_integral(element) or np.array_equal(given.astype(element.numpy), given)
 
 
 @dataclass(frozen=True)
@@ -95,41 +81,3 @@ class Model:
     """The value of each tensor that the file names."""
     data_files: tuple[Path, ...] = ()
     """The other files that hold its weights."""
-
-
-@dataclass(frozen=True)
-class Blocker:
-    """One reason why a model does not compile: what, where, and the cause with the way out."""
-
-    subject: str
-    place: str
-    reason: str
-
-
-class BlockedModelError(ModelError):
-    """Names everything that blocks a well-formed model, at once."""
-
-    def __init__(
-        self, file_name: str, outline: Outline, blockers: Sequence[Blocker], imported: Iterable[Value] = ()
-    ) -> None:
-        self.outline, self.blockers = outline, tuple(blockers)
-        self.imported = tuple(imported)
-        """The tensors that could be translated all the same."""
-        subjects = max(len(blocker.subject) for blocker in blockers)
-        rows = [f"  {blocker.subject:{subjects}}  {blocker.place}  {blocker.reason}" for blocker in blockers]
-        count = "1 thing blocks" if len(rows) == 1 else f"{len(rows)} things block"
-        super().__init__("\n".join([f"{count} {file_name}", *rows]))
-
-
-@contextmanager
-def importing(path: str | os.PathLike[str]) -> Iterator[None]:
-    """An importer reads a file inside this. It bounds the folding, and names the file in each refusal."""
-    try:
-        with limited_folding():
-            yield
-    except BlockedModelError:
-        raise
-    except (ModelError, GraphError) as error:
-        raise ModelError(f"{os.fspath(path)}: {error}") from error
-    except MemoryError:
-        raise ModelError(f"{os.fspath(path)}: there is not enough memory to import the model") from None

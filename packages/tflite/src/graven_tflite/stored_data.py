@@ -1,0 +1,74 @@
+"""Decodes constants: packed integers, palettes, and scales by block."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+import graven_ir as ir
+from graven_graph import Array, GraphError, Value, ops, require
+from graven_graph.frontend import long_axes
+from graven_runtime import DataType
+from graven_tflite.structure import BlockScales, Declaration, Palette
+
+
+def stored_constant(tensor: Declaration) -> Value:
+    """A constant that shares the file's memory, wherever NumPy has its type."""
+    element, count = tensor.element_type(), math.prod(tensor.shape)
+    if tensor.why_unreadable:
+        raise GraphError(f"tensor {tensor.name!r} is {tensor.why_unreadable}")
+    require(tensor.data is not None or not count, f"tensor {tensor.name!r} must be a constant")
+    data = np.zeros(0, np.uint8) if tensor.data is None else tensor.data
+    elements = (
+        _looked_up(tensor, data, tensor.palette) if tensor.palette else _elements(data, element)[:count]
+    )
+    return ops.constant(elements.reshape(tensor.shape), element, name=tensor.name_in_file)
+
+
+def _elements(data: Array, element: DataType) -> Array:
+    """Types narrower than a byte fill each byte from its low bits."""
+    if element.is_bool:
+        return np.asarray(data != 0)
+    if element.bits >= 8:
+        return data.view(element.numpy.newbyteorder("<"))
+    # Each field goes to the top of its byte and back down, which extends a sign.
+    words, spare = data.view(np.int8 if element.is_int else np.uint8), 8 - element.bits
+    return np.stack([words << shift for shift in range(spare, -1, -element.bits)], -1).ravel() >> spare
+
+
+def _looked_up(tensor: Declaration, data: Array, palette: Palette) -> Array:
+    """The indices are packed with the most significant bit first."""
+    count, element, width = math.prod(tensor.shape), tensor.element_type(), palette.index_bits
+    bits = np.unpackbits(data, count=count * width).reshape(count, width)
+    indices = (np.packbits(bits, axis=1) >> (8 - width)).reshape(tensor.shape)
+    channels = tensor.quantization.scales.size if tensor.quantization else 1
+    is_whole = channels and element.bits >= 8 and not palette.values.size % (channels * element.bits // 8)
+    require(is_whole, f"the compressed tensor {tensor.name!r} has no whole table for each channel")
+    tables = _elements(palette.values, element).reshape(channels, -1)
+    is_inside = not count or indices.max() < tables.shape[1]
+    require(is_inside, f"the compressed tensor {tensor.name!r} has an index past the end of its table")
+    if not tensor.quantization or channels == 1:
+        return np.asarray(tables[0][indices])
+    trailing = len(tensor.shape) - 1 - tensor.quantization.axis
+    return np.asarray(tables[np.arange(channels).reshape(-1, *[1] * trailing), indices])
+
+
+def dequantized_by_block(stored: Value, blocks: BlockScales) -> Value:
+    """`(stored - zero_point) * scale` as float32. Each axis splits into the block and the place in it."""
+    sizes = [max(min(size, extent), 1) for size, extent in zip(blocks.block_shape, stored.shape, strict=True)]
+    counts = [math.ceil(extent / size) for extent, size in zip(stored.shape, sizes, strict=True)]
+
+    def per_block(tensor: Declaration) -> Value:
+        fits = long_axes(tensor.shape) in (long_axes(counts), [math.prod(counts)])
+        require(fits, f"tensor {tensor.name!r}, {list(tensor.shape)}, does not fit {counts} blocks")
+        shape = [extent for count in counts for extent in (count, 1)]
+        return ops.cast(ops.reshape(stored_constant(tensor), shape), ir.FLOAT32)
+
+    whole = [count * size for count, size in zip(counts, sizes, strict=True)]
+    missing = [full - extent for full, extent in zip(whole, stored.shape, strict=True)]
+    split = [extent for pair in zip(counts, sizes, strict=True) for extent in pair]
+    steps = ops.cast(ops.reshape(ops.pad(stored, [0] * stored.rank, missing), split), ir.FLOAT32)
+    if blocks.zero_points:
+        steps -= per_block(blocks.zero_points)
+    return ops.reshape(steps * per_block(blocks.scales), whole)[tuple(map(slice, stored.shape))]
