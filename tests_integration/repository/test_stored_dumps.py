@@ -1,4 +1,4 @@
-"""IR dumps that the first release wrote still load whole, and its graphs still compile to the right values."""
+"""IR dumps that the first release wrote load whole, and its graphs still compile to the right values."""
 
 import gzip
 import json
