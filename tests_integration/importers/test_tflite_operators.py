@@ -133,3 +133,12 @@ def test_blockwise_and_narrow_weights_in_c(target, tmp_path):
     artifact = compile_tflite(builder.finish(*outputs), tmp_path, target)
     assert artifact.manifest["parameter_bytes"] < 2 * 64 * 64
     assert_agree(outputs_of(artifact.harness(), steps), [expected], 1e-5)
+
+
+@pytest.mark.parametrize("target", ["portable", "native", "cortex-m4", "cortex-m55"])
+def test_int2_weights_of_an_integer_layer_in_c(target, tmp_path):
+    builder = Builder()
+    content = builder.finish(builder.dense(builder.input((3, 32)), 16, weights="int2", per_channel=True))
+    steps = varied_steps(content, 2)
+    actual = run_compiled(content, steps, tmp_path, target, rounding="litert")
+    assert_agree(actual, RUNTIMES["litert"](content, steps))

@@ -108,10 +108,10 @@ def test_narrow_integers_fill_a_byte_from_its_low_bits(builder, evaluate, dtype,
     assert evaluate(dequantized(builder, constant), [[]])[0][0].tolist() == expected
 
 
-def test_int2_weights_become_int4_and_have_literts_bits(builder, load, evaluate):
+def test_int2_weights_stay_int2_and_have_literts_bits(builder, load, evaluate):
     content = builder.finish(builder.dense(builder.input((3, 32)), 8, weights="int2", per_channel=True))
     steps = varied_steps(content, 3)
-    assert stored_types(load(content)) == {"int4"}
+    assert stored_types(load(content)) == {"int2"}
     assert_agree(evaluate(content, steps, rounding="litert"), run_litert(content, steps))
 
 

@@ -23,9 +23,7 @@ def stored_constant(tensor: Declaration) -> Value:
     elements = (
         _looked_up(tensor, data, tensor.palette) if tensor.palette else _elements(data, element)[:count]
     )
-    # Parameters are packed no tighter than two to a byte.
-    stored = "int4" if element.bits == 2 else element
-    return ops.constant(elements.reshape(tensor.shape), stored, name=tensor.name_in_file)
+    return ops.constant(elements.reshape(tensor.shape), element, name=tensor.name_in_file)
 
 
 def _elements(data: Array, element: DataType) -> Array:

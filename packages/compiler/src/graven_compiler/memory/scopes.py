@@ -15,6 +15,7 @@ from graven_compiler.schedule.steps import KernelCall
 from graven_datatype import is_emulated, storage_type
 from graven_graph import Constant
 from graven_linker import Linked, LinkOptions, Parameter, link, list_largest
+from graven_runtime import dtype
 from graven_target import MemoryScope, Target, VirtualDevice
 
 _WORKSPACE = MemoryScope("workspace")
@@ -89,7 +90,8 @@ class Placer:
 
 
 def _parameter(constant: Constant, alignment: int, scope: str | None) -> Parameter:
-    of = constant.dtype
+    # Kernels read every integer that is narrower than a byte as a nibble.
+    of = {"int2": dtype("int4"), "uint2": dtype("uint4")}.get(str(constant.dtype), constant.dtype)
     data = constant.data.view(storage_type(of).numpy) if is_emulated(of) else constant.data
     return Parameter(constant.name or "constant", data, of, alignment, VirtualDevice(memory_scope=scope))
 
