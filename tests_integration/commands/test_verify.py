@@ -11,9 +11,10 @@ import graven
 from graven.compilation import Request
 from graven.files.models import read_model
 from graven.verification import references
-from graven_toolchain import BuildOptions, Toolchain
+from graven_toolchain import BuildOptions
 from testkit.command_line import graven_command, graven_json, refusal, write_onnx
 from testkit.public_models import model_path
+from testkit.self_tests import run_self_test
 from testkit.tflite.builder import Builder
 
 STRICT = BuildOptions(flags=["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"])
@@ -140,16 +141,6 @@ def test_c_that_crashes_is_a_mismatch(three_layers, tmp_path):
     )
     assert not result.agrees
     assert "The C failed" in result.notes[0]
-
-
-def run_self_test(folder, name, target, options=None) -> int:
-    main = folder.with_name("main.c")
-    main.write_text(
-        f'#include "{name}_self_test.h"\n'
-        f"static char workspace[{name.upper()}_WORKSPACE_BYTES] __attribute__((aligned(64)));\n"
-        f"int main(void) {{ return (int){name}_self_test(workspace); }}\n"
-    )
-    return Toolchain(target, options).program(folder, main).run(check=False).status
 
 
 def test_the_self_test_passes_on_a_board(int8_dense, tmp_path):

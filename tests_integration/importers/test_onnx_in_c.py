@@ -9,10 +9,10 @@ from graven_codegen import Status
 from graven_graph import ops
 from graven_onnx import import_model, operator
 from graven_toolchain import BuildOptions
-from testkit.agreement import assert_close
+from testkit.agreement import assert_close, assert_within_steps
 from testkit.graphs.compiled import harness_for, side_by_side
 from testkit.onnx.cases import CASES
-from testkit.onnx.models import model_of, save, session_of
+from testkit.onnx.models import model_of, quantization_step, save, session_of
 from testkit.onnx.quantizer import STATIC_FORMS, network, quantized, samples
 
 SANITIZED = BuildOptions(sanitize=True, optimization="-O1")
@@ -35,13 +35,14 @@ def test_the_importers_cases_agree_with_onnxruntime(part, tmp_path):
 @pytest.mark.parametrize("form", list(STATIC_FORMS)[::2])
 def test_a_quantised_network_gives_the_same_bits_on_tuned_kernels(form, tmp_path):
     path, feeds = quantized(network(), tmp_path, **STATIC_FORMS[form]), samples(4)
-    session = session_of(onnx.load(path))
+    model = onnx.load(path)
+    session, step_size = session_of(model), quantization_step(model, "logits")
     runs = [
         graven.compile(path, target).harness().run([[feed["x"]] for feed in feeds])
         for target in ("portable", "native", "cortex-m4")
     ]
     for feed, portable, *tuned in zip(feeds, *runs, strict=True):
-        assert_close(portable.outputs, session.run(None, feed), 0.03)
+        assert_within_steps(portable.outputs[0], session.run(None, feed)[0], step_size)
         for step in tuned:
             assert_close(step.outputs, portable.outputs, 0)
 

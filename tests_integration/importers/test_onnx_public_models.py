@@ -10,8 +10,8 @@ import graven
 from graven.options import import_options
 from graven_onnx import import_model
 from graven_toolchain import BuildOptions
-from testkit.agreement import assert_close
-from testkit.onnx.models import session_of
+from testkit.agreement import assert_close, assert_within_steps
+from testkit.onnx.models import quantization_step, session_of
 from testkit.public_models import public_models
 
 MODELS = [model for model in public_models() if model.file.endswith(".onnx")]
@@ -61,7 +61,7 @@ def reference_run(model):
                 )
         previous = session.run(None, feed | dict(options.bindings))
         steps.append((list(feed.values()), previous))
-    return names, len(own), steps, 0.05 if is_quantized else 1e-4
+    return names, len(own), steps, {name: quantization_step(proto, name) for name in names if is_quantized}
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: model.file)
@@ -70,7 +70,7 @@ def reference_run(model):
     [("native", False, False), ("portable", True, True), ("i686", False, True), ("ppc32", False, True)],
 )
 def test_a_public_model_agrees_with_onnxruntime(model, target, sanitize, with_inner):
-    names, own, steps, tolerance = reference_run(model)
+    names, own, steps, step_sizes = reference_run(model)
     count = len(names) if with_inner else own
     artifact = graven.compile(model.path, target, outputs=names[:count], **options_of(model))
     results = artifact.harness(BuildOptions(sanitize=sanitize)).run([inputs for inputs, _ in steps])
@@ -79,5 +79,9 @@ def test_a_public_model_agrees_with_onnxruntime(model, target, sanitize, with_in
     for result, (_, expected) in zip(results, steps, strict=True):
         assert result.status == 0
         for name, got, want in zip(names, result.outputs, expected, strict=False):
+            if name in step_sizes:
+                # A half that rounds the other way grows in the layers after it.
+                assert_within_steps(got, want, step_sizes[name], 1 if name in names[:own] else 2, name)
+                continue
             share = SIGMOID_ERROR / max(want.max(), SIGMOID_ERROR) if name in sigmoids else 0
-            assert_close([got], [want], tolerance + share, name)
+            assert_close([got], [want], 1e-4 + share, name)

@@ -19,3 +19,9 @@ def assert_agree(actual, expected, tolerance=1e-4):
     """As `assert_close`, for the outputs of each step."""
     for step, (outputs, references) in enumerate(zip(actual, expected, strict=True)):
         assert_close(outputs, references, tolerance, f"of step {step}")
+
+
+def assert_within_steps(got, want, step, allowed=1, label=""):
+    """Dequantised values are at most `allowed` quantisation steps apart."""
+    assert (got.shape, got.dtype) == (want.shape, want.dtype), label
+    np.testing.assert_allclose(got / step, want / step, rtol=0, atol=allowed + 0.01, err_msg=label)

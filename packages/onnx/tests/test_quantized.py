@@ -7,8 +7,8 @@ from onnxruntime.quantization import QuantFormat, QuantType
 
 from graven_graph import Constant, Conv, Map, Transpose, passes
 from graven_onnx import import_model
-from testkit.agreement import assert_close
-from testkit.onnx.models import model_of, parse, save, session_of
+from testkit.agreement import assert_close, assert_within_steps
+from testkit.onnx.models import model_of, parse, quantization_step, save, session_of
 from testkit.onnx.quantizer import STATIC_FORMS, network, quantized, samples, weights
 
 EVERY_INT8 = np.arange(-128, 128, dtype=np.int8).reshape(1, 1, 16, 16)
@@ -29,13 +29,27 @@ def assert_agrees(path, feeds, tolerance):
     return graph
 
 
+def assert_agrees_in_steps(path, feeds):
+    model = onnx.load(path)
+    if not any(node.op_type == "DequantizeLinear" for node in model.graph.node):
+        return assert_agrees(path, feeds, 1e-5)  # The quantiser left it in floats.
+    graph, session, step = (
+        optimized(path),
+        session_of(model),
+        quantization_step(model, model.graph.output[0].name),
+    )
+    for feed in feeds:
+        assert_within_steps(graph.evaluate(list(feed.values()))[0], session.run(None, feed)[0], step)
+    return graph
+
+
 def stored_bytes(graph):
     return sum(value.type.bytes for value in graph.values() if isinstance(value, Constant))
 
 
 @pytest.mark.parametrize("form", STATIC_FORMS)
 def test_the_quantisers_network_stays_integer_from_end_to_end(form, tmp_path):
-    graph = assert_agrees(quantized(network(), tmp_path, **STATIC_FORMS[form]), samples(6), 0.03)
+    graph = assert_agrees_in_steps(quantized(network(), tmp_path, **STATIC_FORMS[form]), samples(6))
     computed = [value for value in graph.values() if not value.is_constant]
     convolutions = [index for index, value in enumerate(computed) if isinstance(value, Conv)]
     between = computed[convolutions[0] : convolutions[-1]]
@@ -59,7 +73,7 @@ def test_other_quantised_layers(body, form, tmp_path):
     constants = weights(w=(4, 4, 1, 1), t=(4, 2, 3, 3), bias=(4,)) | {"axes": [2]}
     constants |= {"pads": [0, 0, 1, 0, 0, 0, 0, 2], "scales": np.float32([1, 1, 2, 2])}
     model = parse(f"(float[1,4,6,3] x) => (float[?,?,?,?] y) {{ {body} }}", **constants)
-    assert_agrees(quantized(model, tmp_path, quant_format=form), samples(3, (1, 4, 6, 3)), 0.02)
+    assert_agrees_in_steps(quantized(model, tmp_path, quant_format=form), samples(3, (1, 4, 6, 3)))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +81,7 @@ def test_other_quantised_layers(body, form, tmp_path):
 )
 def test_other_widths(activations, weight_type, tmp_path):
     path = quantized(network(), tmp_path, activation_type=activations, weight_type=weight_type)
-    assert stored_bytes(assert_agrees(path, samples(3), 0.03)) < 5000
+    assert stored_bytes(assert_agrees_in_steps(path, samples(3))) < 5000
 
 
 @pytest.mark.parametrize("weight_type", [QuantType.QInt8, QuantType.QUInt8])

@@ -29,6 +29,16 @@ def save(model, folder, name="model.onnx"):
     return path
 
 
+def quantization_step(model, name):
+    """The scale of the last DequantizeLinear on the way to this tensor, along first inputs."""
+    writers = {output: node for node in model.graph.node for output in node.output}
+    node = writers[name]
+    while node.op_type != "DequantizeLinear":
+        node = writers[node.input[0]]
+    (scale,) = (each for each in model.graph.initializer if each.name == node.input[1])
+    return onnx.numpy_helper.to_array(scale).item()
+
+
 def session_of(model, outputs=None):
     """Unoptimised, so that every operator runs as it is written. `outputs` replaces the model's own."""
     import onnxruntime  # Tests that only write models run without it.

@@ -2,15 +2,10 @@ import os
 import pickle
 import sys
 from pathlib import Path
-from pkgutil import resolve_name
-
-import numpy as np
 
 folder = Path(sys.argv[2])
 try:
-    run = resolve_name(f"{__package__}.{sys.argv[1]}")
-    steps = run(pickle.loads((folder / "job").read_bytes()))
-    results = [list(map(np.array, outputs)) for outputs in steps]
+    results = pickle.loads((folder / "query").read_bytes()).answer(sys.argv[1])
 except Exception as error:
     sys.exit(str(error) or type(error).__name__)
 (folder / "results").write_bytes(pickle.dumps(results))

@@ -9,36 +9,44 @@ import numpy as np
 import onnx
 from google.protobuf.message import Message
 
-from graven.reference_runtimes.job import Job, Results
+from graven.reference_runtimes.query import Form, Query, Results
 from graven_graph import Array
 from graven_onnx import ExternalData
 
 
-def run_onnxruntime(job: Job) -> Results:
+def run_onnxruntime(query: Query) -> Results:
     import onnxruntime
 
-    model, wanted = _model(job)
+    model, wanted = _model(query)
     options = onnxruntime.SessionOptions()
     # Its fusions change how quantised operators round.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Without this, processors that lack VNNI saturate sums of unsigned times signed bytes.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-    return (session.run(wanted, feed) for feed in _feeds(job, model.graph))
+    return (session.run(wanted, feed) for feed in _feeds(query, model.graph))
 
 
-def run_onnx(job: Job) -> Results:
+def run_onnx(query: Query) -> Results:
     from onnx.reference import ReferenceEvaluator
 
-    model, wanted = _model(job)
-    evaluator = ReferenceEvaluator(model)
-    return (list(map(np.asarray, evaluator.run(wanted, feed))) for feed in _feeds(job, model.graph))
+    from graven.reference_runtimes.onnx_operators import replacements
+
+    model, wanted = _model(query)
+    feeds = _feeds(query, model.graph)
+    if query.form is Form.FLOAT64:
+        _widen(model)
+        feeds = ({name: _widened(array) for name, array in feed.items()} for feed in feeds)
+    evaluator = ReferenceEvaluator(model, new_ops=replacements(model))
+    return (list(map(np.asarray, evaluator.run(wanted, feed))) for feed in feeds)
 
 
-def _model(job: Job) -> tuple[onnx.ModelProto, list[str]]:
+def _model(query: Query) -> tuple[onnx.ModelProto, list[str]]:
     """The model, with its external data read in and the wanted tensors among its outputs."""
-    model = onnx.load(job.path, format="protobuf", load_external_data=False)
+    model = onnx.load(query.path, format="protobuf", load_external_data=False)
     # The runtimes' own loaders refuse the links of a download cache.
-    files = ExternalData(job.path)
+    files = ExternalData(query.path)
     for part in _messages(model):
         if isinstance(part, onnx.TensorProto) and part.data_location == part.EXTERNAL:
             entries = {entry.key: entry.value for entry in part.external_data}
@@ -46,10 +54,41 @@ def _model(job: Job) -> tuple[onnx.ModelProto, list[str]]:
             size = int(entries.get("length", np.prod(part.dims) * element.itemsize))
             part.raw_data, part.data_location = files.read(entries, size).tobytes(), part.DEFAULT
             del part.external_data[:]
+        elif isinstance(part, onnx.AttributeProto) and part.name == "accuracy_level":
+            part.i = 0  # Any other lets MatMulNBits round its float input.
     own = [each.name for each in model.graph.output]
-    wanted = list(job.options.outputs or own)
+    wanted = list(query.options.outputs or own)
+    computed = _pin(model.graph, query)
+    wanted = [computed.get(name, name) for name in wanted]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted({*wanted} - {*own}))
     return model, wanted
+
+
+def _pin(graph: onnx.GraphProto, query: Query) -> dict[str, str]:
+    """Makes the pinned tensors inputs, and gives the new names under which their operators write."""
+    computed = {name: f"{name} (as computed)" for name in query.pinned}
+    for node in graph.node:
+        node.output[:] = [computed.get(name, name) for name in node.output]
+    for name, (first, *_) in query.pinned.items():
+        element = onnx.helper.np_dtype_to_tensor_dtype(first.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(name, element, first.shape))
+    return computed
+
+
+def _widen(model: onnx.ModelProto) -> None:
+    """Makes every float32 constant and cast float64. The evaluator does not read declared types."""
+    for part in _messages(model):
+        if isinstance(part, onnx.TensorProto) and part.data_type == part.FLOAT:
+            part.CopyFrom(onnx.numpy_helper.from_array(_widened(onnx.numpy_helper.to_array(part)), part.name))
+        elif isinstance(part, onnx.AttributeProto) and (part.name, part.i) == ("to", onnx.TensorProto.FLOAT):
+            part.i = onnx.TensorProto.DOUBLE
+        elif isinstance(part, onnx.AttributeProto) and part.name in ("value_float", "value_floats"):
+            numbers = np.array(part.f if part.name == "value_float" else part.floats, np.float64)
+            part.CopyFrom(onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(numbers)))
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.float64) if array.dtype == np.float32 else array
 
 
 def _messages(message: Any) -> Iterator[Any]:
@@ -60,13 +99,13 @@ def _messages(message: Any) -> Iterator[Any]:
                 yield from _messages(part)
 
 
-def _feeds(job: Job, graph: onnx.GraphProto) -> Iterator[dict[str, Array]]:
+def _feeds(query: Query, graph: onnx.GraphProto) -> Iterator[dict[str, Array]]:
     stored = {each.name for each in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
     bound = {}
     for port in graph.input:
-        if port.name in job.options.bindings or port.name not in stored:
+        if port.name in query.options.bindings or port.name not in stored:
             of = port.type.tensor_type
             shape = [each.dim_value if each.HasField("dim_value") else -1 for each in of.shape.dim]
             element = onnx.helper.tensor_dtype_to_np_dtype(of.elem_type)
-            bound[port.name] = job.bound([port.name], shape, element)
-    return (dict(zip(bound, feed, strict=True)) for feed in job.feeds(list(bound.values())))
+            bound[port.name] = query.bound([port.name], shape, element)
+    return (dict(zip(bound, feed, strict=True)) for feed in query.feeds(list(bound.values())))

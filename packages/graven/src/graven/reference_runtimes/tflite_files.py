@@ -1,49 +1,65 @@
-"""TensorFlow Lite Micro, and the reference kernels of LiteRT."""
+"""TensorFlow Lite Micro, and LiteRT."""
 
 from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import tflite
 
-from graven.reference_runtimes.job import Job, Results
-from graven_tflite import read_model
+from graven.reference_runtimes.query import Form, Query, Results
+from graven.reference_runtimes.tflite_entry import entry_point
+from graven_graph import Array
 
 _OUTPUTS_FIELD = 8
 """Where a subgraph's table of fields has the entry for its outputs."""
 _SPARE_ARENA_BYTES = 1 << 24
 
 
-class _Entry:
-    """The entry point that a job means. A tensor is its index in that subgraph."""
+class _Program:
+    """The file that answers a query, with the entry point to call. A tensor is its index in that subgraph."""
 
-    def __init__(self, job: Job) -> None:
-        file, options = read_model(job.path), job.options
-        graph = (
-            file.subgraphs[0] if options.signature is None else file.signatures[options.signature].subgraph
-        )
-        signatures = [each for key, each in file.signatures.items() if options.signature in (None, key)]
-        aliases = next((each.aliases for each in signatures if each.subgraph is graph), {})
-        index = {tensor: position for position, tensor in enumerate(graph.tensors)}
-        by_name = {**aliases, **{tensor.name: tensor for tensor in graph.tensors}}
+    def __init__(self, query: Query) -> None:
+        entry = entry_point(query.path, query.options)
+        index = {tensor: position for position, tensor in enumerate(entry.graph.tensors)}
+        pinned = {index[entry.by_name[name]]: values[0].shape for name, values in query.pinned.items()}
 
-        self.subgraph = file.subgraphs.index(graph)
-        self.element_count = sum(math.prod(tensor.shape) for tensor in graph.tensors)
-        self.inputs = [index[tensor] for tensor in graph.inputs]
-        self.aliases = {index[tensor]: alias for alias, tensor in aliases.items()}
-        self.feeds = job.feeds(
-            [
-                job.bound([each.name, self.aliases.get(index[each], "")], each.shape, each.type_name.lower())
-                for each in graph.inputs
-            ]
-        )
-        own = [index[tensor] for tensor in graph.outputs]
-        self.wanted = [index[by_name[name]] for name in options.outputs] if options.outputs else own
-        # A runtime overwrites a tensor that is not an output.
-        self.outputs = list(dict.fromkeys([*own, *self.wanted]))
-        self.content = _with_outputs(job.path.read_bytes(), self.subgraph, self.outputs)
+        self.subgraph = entry.subgraph
+        self.element_count = sum(math.prod(tensor.shape) for tensor in index)
+        self.inputs = [*(index[tensor] for tensor in entry.graph.inputs), *pinned]
+        self.aliases = {index[tensor]: alias for alias, tensor in entry.aliases.items()}
+        self.wanted = [index[tensor] for tensor in entry.wanted]
+        bound = [
+            query.bound([each.name, self.aliases.get(index[each], "")], each.shape, each.type_name.lower())
+            for each in entry.graph.inputs
+        ]
+        self._feeds = query.feeds([*bound, *(None for _ in pinned)])
+        self._scales = {}
+        if pinned or query.form is not Form.AS_STORED:
+            from graven.reference_runtimes.tflite_editor import Editor
+
+            editor = Editor(query.path.read_bytes(), self.subgraph)
+            self.wanted = self.outputs = editor.pin(pinned, self.wanted)
+            if query.form is Form.FLOAT_WEIGHTS:
+                editor.dequantize_weights()
+            elif query.form is Form.REAL_VALUED:
+                self._scales = editor.dequantize_everything()
+            self.subgraph, self.content = 0, editor.content()
+        else:
+            # A runtime overwrites a tensor that is not an output.
+            self.outputs = list(dict.fromkeys([*(index[each] for each in entry.graph.outputs), *self.wanted]))
+            self.content = _with_outputs(query.path.read_bytes(), self.subgraph, self.outputs)
+
+    def feeds(self) -> Iterator[dict[int, Array]]:
+        for feed in self._feeds:
+            yield {
+                index: self._scales[index].real(array) if index in self._scales else array
+                for index, array in zip(self.inputs, feed, strict=True)
+            }
+
+    def result(self, index: int, array: Array) -> Array:
+        return self._scales[index].steps(array) if index in self._scales else array
 
 
 def _with_outputs(content: bytes, subgraph: int, outputs: Sequence[int]) -> bytes:
@@ -55,17 +71,16 @@ def _with_outputs(content: bytes, subgraph: int, outputs: Sequence[int]) -> byte
     return bytes(edited + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs))
 
 
-def run_litert(job: Job) -> Results:
+def run_litert(query: Query, resolver: str = "BUILTIN_REF") -> Results:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    entry = _Entry(job)
-    kernels = OpResolverType.BUILTIN_REF
-    interpreter = Interpreter(model_content=entry.content, experimental_op_resolver_type=kernels)
-    for step, feed in enumerate(entry.feeds):
-        arrays = dict(zip(entry.inputs, feed, strict=True))
-        if entry.subgraph:
-            named = {entry.aliases[index]: array for index, array in arrays.items()}
-            interpreter.get_signature_runner(job.options.signature)(**named)
+    program = _Program(query)
+    kernels = OpResolverType[resolver]
+    interpreter = Interpreter(model_content=program.content, experimental_op_resolver_type=kernels)
+    for step, arrays in enumerate(program.feeds()):
+        if program.subgraph:
+            named = {program.aliases[index]: array for index, array in arrays.items()}
+            interpreter.get_signature_runner(query.options.signature)(**named)
         else:
             if step == 0:
                 for index, array in arrays.items():
@@ -74,20 +89,27 @@ def run_litert(job: Job) -> Results:
             for index, array in arrays.items():
                 interpreter.set_tensor(index, array)
             interpreter.invoke()
-        yield [interpreter.get_tensor(index, entry.subgraph) for index in entry.wanted]
+        yield [
+            program.result(each, interpreter.get_tensor(each, program.subgraph)) for each in program.wanted
+        ]
 
 
-def run_tflm(job: Job) -> Results:
+def run_xnnpack(query: Query) -> Results:
+    """LiteRT as an application gets it. It sums in another order than the reference kernels."""
+    return run_litert(query, "BUILTIN")
+
+
+def run_tflm(query: Query) -> Results:
     from tflite_micro.python.tflite_micro import runtime
 
-    entry = _Entry(job)
-    if entry.subgraph:
+    program = _Program(query)
+    if program.subgraph:
         raise ValueError("it runs only a model's first signature")
-    arena_bytes = min(_SPARE_ARENA_BYTES + 8 * entry.element_count, 2**31 - 1)
-    interpreter = runtime.Interpreter.from_bytes(entry.content, arena_size=arena_bytes)
-    positions = {index: position for position, index in enumerate(entry.outputs)}
-    for feed in entry.feeds:
-        for position, array in enumerate(feed):
+    arena_bytes = min(_SPARE_ARENA_BYTES + 8 * program.element_count, 2**31 - 1)
+    interpreter = runtime.Interpreter.from_bytes(program.content, arena_size=arena_bytes)
+    positions = {index: position for position, index in enumerate(program.outputs)}
+    for arrays in program.feeds():
+        for position, array in enumerate(arrays.values()):
             interpreter.set_input(array, position)
         interpreter.invoke()
-        yield [interpreter.get_output(positions[index]) for index in entry.wanted]
+        yield [interpreter.get_output(positions[index]) for index in program.wanted]

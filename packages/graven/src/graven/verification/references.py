@@ -1,31 +1,29 @@
-"""Which runtime's results count as right for a model, how closely, and how to get them."""
+"""Which runtime a model is compared with, which others give a second opinion, and how to ask them."""
 
 from __future__ import annotations
 
 import logging
 import pickle
-import re
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from graven.errors import VerificationError
 from graven.files.models import Format
-from graven.reference_runtimes.job import Job
+from graven.reference_runtimes.query import Form, Query
 from graven.running.ports import Array
-from graven_graph import Constant, Conv, ImportOptions, MatMul, Model, Value, topological_order
+from graven_graph import Constant, Conv, MatMul, Model, Value, topological_order
 from graven_node import post_order
 from graven_toolchain import MissingTool
 
 _log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 600
-_QUANTISING_ONNX_OPERATOR = re.compile(r"QuantizeL|DynamicQuantize|\bQ(Linear|Gemm|Attention)")
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,7 @@ class Reference:
     distribution: str
     runner: str
     """Its function in `graven.reference_runtimes`."""
+    form: Form = Form.AS_STORED
 
     @property
     def is_installed(self) -> bool:
@@ -45,17 +44,17 @@ class Reference:
     def missing(self) -> MissingTool:
         return MissingTool(self.title, f"install it with: pip install {self.distribution}")
 
-    def run(self, path: Path, options: ImportOptions, steps: Sequence[Sequence[Array]]) -> list[list[Array]]:
-        """The outputs of each step."""
+    def run(self, query: Query) -> list[list[Array]]:
+        """In a process of its own."""
         if not self.is_installed:
             raise self.missing()
         _log.info("running %s", self.title)
         with tempfile.TemporaryDirectory(prefix="graven-") as name:
             folder = Path(name)
-            (folder / "job").write_bytes(pickle.dumps(Job(path, options, steps)))
+            (folder / "query").write_bytes(pickle.dumps(query))
             program = [sys.executable, "-P", "-m", "graven.reference_runtimes"]
             if cause := _failure([*program, self.runner, name]):
-                raise VerificationError(f"{self.title} cannot run {path.name}: {cause}")
+                raise VerificationError(f"{self.title} cannot run {query.path.name}: {cause}")
             results: list[list[Array]] = pickle.loads((folder / "results").read_bytes())
         return results
 
@@ -88,6 +87,19 @@ ONNXRUNTIME = Reference(
 ONNX = Reference("onnx", "ONNX's reference evaluator", Format.ONNX, "onnx", "onnx", "onnx_files:run_onnx")
 REFERENCES = {each.name: each for each in (TFLM, LITERT, ONNXRUNTIME, ONNX)}
 
+FLOAT64 = replace(ONNX, name="float64", title="the model in float64", form=Form.FLOAT64)
+FLOAT_WEIGHTS = replace(
+    LITERT, name="dequantized", title="LiteRT with the weights dequantised", form=Form.FLOAT_WEIGHTS
+)
+XNNPACK = replace(
+    FLOAT_WEIGHTS, name="xnnpack", title="LiteRT's optimised kernels", runner="tflite_files:run_xnnpack"
+)
+REAL_VALUED = replace(LITERT, name="real", title="the same operators on real numbers", form=Form.REAL_VALUED)
+
+
+TITLES = {each.name: each.title for each in (*REFERENCES.values(), FLOAT_WEIGHTS)}
+"""Of all that can be a model's reference."""
+
 
 def candidates(file_format: Format, model: Model, rounding: str) -> list[Reference]:
     """The best first. Each of the others stands in only if those before it cannot run the model."""
@@ -96,19 +108,28 @@ def candidates(file_format: Format, model: Model, rounding: str) -> list[Referen
             raise ONNXRUNTIME.missing()
         return [ONNXRUNTIME, ONNX]
     if _is_hybrid(model):
-        return [LITERT]  # TFLM would read the integer weights as floats.
-    computed = (value for value in model.tensors.values() if not value.is_constant)
-    is_quantised = any(value.dtype.is_integer and value.dtype.bits <= 16 for value in computed)
-    if not is_quantised:
+        return [LITERT, FLOAT_WEIGHTS]  # TFLM would read the integer weights as floats.
+    if not _is_quantized(model):
         return [LITERT, TFLM]
     return [TFLM, LITERT] if rounding == "tflm" else [LITERT]
 
 
-def is_approximate(file_format: Format, model: Model) -> bool:
-    """Whether the format leaves rounding open, so that its runtimes differ by whole quantisation steps."""
-    if file_format is Format.TFLITE:
-        return _is_hybrid(model)
-    return any(_QUANTISING_ONNX_OPERATOR.search(step.operator) for step in model.outline.steps)
+def second_opinions(first: Reference, model: Model, *, same_runtime: bool) -> list[Reference]:
+    """Those to ask, in this order, where the C and `first` differ."""
+    if first.format is Format.ONNX:
+        opinions = [FLOAT64, ONNX]
+    elif _is_quantized(model):
+        opinions = [*([FLOAT_WEIGHTS] if _is_hybrid(model) else []), REAL_VALUED, TFLM, LITERT]
+    else:
+        opinions = [FLOAT_WEIGHTS, XNNPACK] if _is_hybrid(model) else [LITERT, XNNPACK, TFLM]
+    if same_runtime:
+        return [each for each in opinions if each is FLOAT_WEIGHTS and first is LITERT]
+    return [each for each in opinions if each is not first and each.is_installed]
+
+
+def _is_quantized(model: Model) -> bool:
+    computed = (value for value in model.tensors.values() if not value.is_constant)
+    return any(value.dtype.is_integer and value.dtype.bits <= 16 for value in computed)
 
 
 def _is_hybrid(model: Model) -> bool:

@@ -12,7 +12,7 @@ import graven_ir as ir
 from graven.artifact import Artifact
 from graven.errors import VerificationError
 from graven.running.ports import Array
-from graven.verification.differences import Tolerance
+from graven.verification.differences import Comparison
 from graven_codegen import banner, c_comment, c_type, define, header_file, join_sections
 from graven_linker import LinkOptions, PortEntry, Storage, embed
 from graven_runtime import dtype
@@ -25,24 +25,14 @@ _INTEGERS_AGREE = """(found > expected ? (uint64_t)found - (uint64_t)expected
 
 
 def with_self_test(
-    artifact: Artifact,
-    steps: Sequence[Sequence[Array]],
-    expected: Sequence[Sequence[Array]],
-    tolerance: Tolerance,
-    count: int,
+    artifact: Artifact, steps: Sequence[Sequence[Array]], outputs: Sequence[Comparison]
 ) -> Artifact:
-    """Adds `N_self_test.h`, its source, and the data of the first `count` steps."""
-    name, manifest = f"{artifact.name}_self_test", artifact.manifest
-    arrays = {
-        f"input{index}": np.stack(column[:count]) for index, column in enumerate(zip(*steps, strict=True))
-    }
-    for index, (port, column) in enumerate(
-        zip(manifest["outputs"], zip(*expected, strict=True), strict=True)
-    ):
-        arrays[f"expected{index}"] = np.stack(column[:count])
-        arrays[f"allowed{index}"] = tolerance.allowed_errors(port["dtype"], column)[:count].astype(
-            _error_type(port)
-        )
+    """Adds `N_self_test.h`, its source, and the data of these steps, which are the outputs' first."""
+    name, manifest, count = f"{artifact.name}_self_test", artifact.manifest, len(steps)
+    arrays = {f"input{index}": np.stack(column) for index, column in enumerate(zip(*steps, strict=True))}
+    for index, (port, output) in enumerate(zip(manifest["outputs"], outputs, strict=True)):
+        arrays[f"allowed{index}"] = output.allowed[:count].astype(_error_type(port))
+        arrays[f"expected{index}"] = output.expected[:count].astype(port["dtype"])
     data = embed(f"{name}_data", arrays, artifact.target, LinkOptions(storage=Storage.TYPED))
     symbols = {entry["name"]: entry["c_name"] for entry in data.manifest["parameters"]}
     rows = {key: f"{symbols[key]} + step * {array[0].size}" for key, array in arrays.items()}

@@ -16,10 +16,15 @@ from graven.files.models import Format, model_format
 from graven.options import Options, choice
 from graven.running.ports import Array, conform_step
 from graven.running.sample_inputs import FLOAT_RANGES, Range, sample_steps
-from graven.verification.differences import APPROXIMATE_SHARE, Difference, ShapeMismatch, Tolerance
-from graven.verification.references import LITERT, REFERENCES, Reference, candidates, is_approximate
+from graven.verification.differences import Difference, ShapeMismatch
+from graven.verification.judging import Judgement, SecondOpinion, Side, judge
+from graven.verification.layers import DifferingLayer, first_among_all_layers, first_fused_layer, layer_of
+from graven.verification.references import LITERT, REFERENCES, TFLM, candidates, second_opinions
+from graven.verification.roles import Roles
 from graven.verification.self_test import with_self_test
-from graven.verification.trial import DifferingLayer, Trial
+from graven.verification.shared_mistakes import shared_mistakes
+from graven.verification.trial import Trial, Values
+from graven.verification.wiring import read_wiring
 from graven_node import structural_equal
 from graven_runtime import GravenError
 from graven_target import TargetLike
@@ -42,6 +47,9 @@ class Verification:
     reference: str
     steps: int
     outputs: list[Difference] = field(default_factory=list)
+    off: Side | None = None
+    """Which side the second opinions find wrong, if any was needed and could be had."""
+    second_opinions: list[SecondOpinion] = field(default_factory=list)
     first_differing_layer: DifferingLayer | None = None
     self_test_steps: int = 0
     notes: list[str]
@@ -81,11 +89,9 @@ class Verifier:
         else:
             names = [each.name for each in REFERENCES.values() if each.format is file_format]
             self._references = [REFERENCES[choice("reference", reference, names)]]
-        self._is_approximate = is_approximate(file_format, self._model)
-        self._tolerance = Tolerance(
-            APPROXIMATE_SHARE if tolerance is None and self._is_approximate else tolerance
-        )
         self.artifact = request.compile(self._model)
+        wiring = read_wiring(request.path, file_format, request.importing)
+        self._roles = Roles(wiring, self._model, file_format, tolerance)
 
     def verify(
         self,
@@ -95,37 +101,33 @@ class Verifier:
         layers: bool,
         self_test: str | os.PathLike[str] | None,
     ) -> Verification:
-        inputs, artifact = self._inputs(steps, input_range), self.artifact
-        reference, expected, notes = self._run_a_reference(inputs)
-        trial = Trial(self._request, self._model, reference, inputs, self._tolerance, self._build)
+        inputs, artifact, names = self._inputs(steps, input_range), self.artifact, self._roles.outputs
         result = Verification(
-            name=artifact.name,
-            target=artifact.target.name,
-            reference=reference.name,
-            steps=len(inputs),
-            notes=notes,
+            name=artifact.name, target=artifact.target.name, reference="", steps=len(inputs), notes=[]
         )
         try:
-            result.outputs = trial.differences(artifact, expected)
+            trial, expected = self._run_a_reference(inputs, result)
+            found = dict(zip(names, trial.outputs_of(artifact), strict=True))
         except (RunError, ShapeMismatch) as error:
-            notes.append(f"The C failed where the reference did not: {error}")
+            result.notes.append(f"The C failed where the reference did not: {error}")
             return result
-        outputs_agree = not any(each.differing_values for each in result.outputs)
-        if outputs_agree and layers:
-            result.first_differing_layer = trial.first_among_all_layers()
-        elif outputs_agree and len(inputs) > 2 and all(each.distinct_results == 1 for each in result.outputs):
-            self._look_inside(result, trial)
-        result.agrees = outputs_agree and result.first_differing_layer is None
+        judgement = judge(trial, found, expected)
+        self._report(result, judgement)
+        if not judgement.wrong:
+            self._look_for_shared_mistakes(result, trial)
+            self._look_inside(result, trial, always=layers)
+        result.agrees = not judgement.wrong and result.first_differing_layer is None
         if not result.agrees:
-            self._explain(result, trial)
-            return result
-        if self_test is not None:
-            step_bytes = max(sum(array.nbytes for array in (*inputs[0], *expected[0])), 1)
-            count = (
-                len(inputs) if steps is not None else min(max(_SELF_TEST_BYTES // step_bytes, 1), len(inputs))
+            self._explain(result, trial, judgement)
+        elif self_test is not None:
+            step_bytes = max(
+                sum(port["bytes"] for port in (*artifact.manifest["inputs"], *artifact.manifest["outputs"])),
+                1,
             )
-            with_self_test(artifact, inputs, expected, self._tolerance, count).save(self_test)
-            result.self_test_steps = count
+            fitting = min(max(_SELF_TEST_BYTES // step_bytes, 1), len(inputs))
+            result.self_test_steps = fitting if steps is None else len(inputs)
+            comparisons = [judgement.comparisons[name] for name in names]
+            with_self_test(artifact, inputs[: result.self_test_steps], comparisons).save(self_test)
         return result
 
     def _inputs(self, steps: Steps, input_range: Range | None) -> list[list[Array]]:
@@ -137,37 +139,75 @@ class Verifier:
             return [conform_step(self.artifact.inputs, step) for step in steps]
         if not 1 <= steps <= MAX_STEPS:
             raise OptionError(f"--steps must lie between 1 and {MAX_STEPS}, not {steps}")
-        # On wide inputs, the runtimes of an approximate model drift far apart among themselves.
-        ranges = [input_range] if input_range else FLOAT_RANGES[:1] if self._is_approximate else FLOAT_RANGES
-        return sample_steps(self._model.graph, steps, ranges)
+        return sample_steps(self._model.graph, steps, [input_range] if input_range else FLOAT_RANGES)
 
-    def _run_a_reference(self, inputs: list[list[Array]]) -> tuple[Reference, list[list[Array]], list[str]]:
-        """The first that can run the model, its outputs, and why those before it could not."""
+    def _run_a_reference(self, inputs: list[list[Array]], result: Verification) -> tuple[Trial, Values]:
+        """The first that can run the model, and its outputs. The notes say why those before it could not."""
         failures: list[GravenError] = []
         for reference in self._references:
+            others = second_opinions(reference, self._model, same_runtime=not self._chooses_reference)
+            trial = Trial(self._request, self._model, self._roles, self._build, inputs, reference, others)
+            result.reference, result.notes = reference.name, list(map(str, failures))
             try:
-                expected = reference.run(self._request.path, self._request.importing, inputs)
+                return trial, trial.ask(reference, self._roles.outputs, {})
+            except ShapeMismatch:
+                raise
             except (MissingTool, VerificationError) as failure:
                 failures.append(failure)
-            else:
-                return reference, expected, list(map(str, failures))
         if all(isinstance(failure, MissingTool) for failure in failures):
             raise failures[0]
         causes = "".join(f"\n  {failure}" for failure in failures)
         advice = "If the inputs are the cause, give others with --input or --range."
         raise VerificationError(f"there is nothing to compare the C with:{causes}\n{advice}")
 
-    def _look_inside(self, result: Verification, trial: Trial) -> None:
-        """Outputs that never changed prove little."""
-        note = "The outputs never changed, so the inner tensors"
-        try:
-            result.first_differing_layer = trial.first_among_all_layers()
-            result.notes.append(f"{note} were compared too.")
-        except GravenError as error:
-            result.notes.append(f"{note} matter, and they could not be compared: {error}")
+    def _report(self, result: Verification, judgement: Judgement) -> None:
+        # The manifest has the file's names, which tensors may share.
+        result.outputs = [
+            replace(judgement.comparisons[name].difference(), name=port.name)
+            for name, port in zip(self._roles.outputs, self.artifact.outputs, strict=True)
+        ]
+        result.second_opinions = judgement.opinions
+        result.notes += judgement.notes
+        sides = {each.sides_with for each in judgement.opinions}
+        if sides:
+            result.off = "c" if judgement.wrong else "reference" if "c" in sides else "neither"
 
-    def _explain(self, result: Verification, trial: Trial) -> None:
-        if self._chooses_reference and trial.reference is LITERT and self._rounds_unlike_litert():
+    def _look_for_shared_mistakes(self, result: Verification, trial: Trial) -> None:
+        try:
+            mistakes = shared_mistakes(trial)
+        except GravenError as error:
+            result.notes.append(f"The layers could not be compared with their real-valued meaning: {error}")
+            return
+        for mistake in mistakes:
+            layer = layer_of(trial, mistake.comparison)
+            note = (
+                f'In {layer.operator} "{layer.name}", the C and {trial.reference.title} lie up to '
+                f"{layer.difference.largest_error:.0f} steps from the real result"
+            )
+            if mistake.right_runtime is None:
+                result.notes.append(f"{note}, and no other runtime does better.")
+                continue
+            result.notes.append(f"{note}, which {mistake.right_runtime} gives.")
+            result.off, result.first_differing_layer = "both", result.first_differing_layer or layer
+
+    def _look_inside(self, result: Verification, trial: Trial, *, always: bool) -> None:
+        """At every inner tensor, if that is asked for, or if outputs that never changed prove little."""
+        if result.first_differing_layer:
+            return
+        if always:
+            result.first_differing_layer = first_among_all_layers(trial)
+        elif result.steps > 2 and all(each.distinct_results == 1 for each in result.outputs):
+            note = "The outputs never changed, so the inner tensors"
+            try:
+                result.first_differing_layer = first_among_all_layers(trial)
+                result.notes.append(f"{note} were compared too.")
+            except GravenError as error:
+                result.notes.append(f"{note} matter, and they could not be compared: {error}")
+        if result.first_differing_layer:
+            result.off = "c" if trial.second_opinions else None
+
+    def _explain(self, result: Verification, trial: Trial, judgement: Judgement) -> None:
+        if self._references[0] is TFLM and trial.reference is LITERT and self._rounds_unlike_litert():
             cause = "only LiteRT could run the model, and it does not round as --rounding tflm does"
             raise VerificationError(
                 "\n  ".join([f"{cause}; use --rounding litert throughout", *result.notes])
@@ -176,14 +216,13 @@ class Verifier:
         if datatypes.weights or datatypes.compute:
             result.notes.append("--weights and --compute change results; allow for that with --tolerance.")
         if result.first_differing_layer is None:
-            last = min(each.first_step for each in result.outputs if each.first_step is not None)
-            trial = replace(trial, steps=trial.steps[0 if self._model.graph.states else last : last + 1])
+            trial, _ = trial.narrowed([judgement.first_wrong_step])
             try:
-                result.first_differing_layer = trial.first_among_all_layers() or trial.first_fused_layer()
+                result.first_differing_layer = first_among_all_layers(trial) or first_fused_layer(trial)
             except GravenError as error:
                 result.notes.append(f"The layers could not be compared: {error}")
 
     def _rounds_unlike_litert(self) -> bool:
         importing = replace(self._request.importing, rounding="litert")
         other = replace(self._request, importing=importing).read()
-        return not self._is_approximate and not structural_equal(other.graph, self._model.graph)
+        return not structural_equal(other.graph, self._model.graph)

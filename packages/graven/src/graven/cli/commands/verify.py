@@ -17,9 +17,10 @@ from graven.errors import OptionError
 from graven.files.arrays import read_steps
 from graven.running.sample_inputs import Range
 from graven.verification import Difference, Verification, Verifier
-from graven.verification.references import REFERENCES
+from graven.verification.references import REFERENCES, TITLES
 
 MISMATCH = 1
+_OPINIONS_SHOWN = 12
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -64,27 +65,66 @@ def _range(text: str | None) -> Range | None:
 
 
 def _view(result: Verification) -> list[object]:
-    verdict = "agrees with" if result.agrees else "DIFFERS from"
-    title = REFERENCES[result.reference].title
-    view: list[object] = [f"{result.name} for {result.target} {verdict} {title} over {_steps(result.steps)}"]
+    view: list[object] = [f"{result.name} for {result.target} {_verdict(result)}"]
     if result.outputs:
         headings = ["output", ">largest error", ">allowed", ">values beyond", ">distinct results"]
         view += ["", table(headings, map(_row, result.outputs))]
     if layer := result.first_differing_layer:
         found = layer.difference
+        largest, allowed = _errors(found)
         view.append(
             f'\nThe first layer that differs is {layer.operator} "{layer.name}":\n'
             f"{found.differing_values:,} of {found.values:,} values are off by up to "
-            f"{found.largest_error:.3g}, where {found.allowed_error:.3g} is allowed."
+            f"{largest}, where {allowed} is allowed."
         )
         if layer.only_when_fused:
             view.append("It differs only when it is fused with the layers before it.")
-    return [*view, *result.notes]
+    return [*view, *_opinions(result), *result.notes]
+
+
+def _verdict(result: Verification) -> str:
+    title, steps = TITLES[result.reference], _steps(result.steps)
+    if result.off == "reference":
+        return f"agrees with a second opinion over {steps}; {title} is off"
+    if result.off == "both":
+        return f"DIFFERS from the model's meaning over {steps}; the C and {title} are both off"
+    verdict = f"{'agrees with' if result.agrees else 'DIFFERS from'} {title} over {steps}"
+    if result.off == "neither":
+        return f"{verdict}, as closely as rounding allows"
+    return f"{verdict}; the C is off" if result.off else verdict
+
+
+def _opinions(result: Verification) -> list[object]:
+    opinions, title = result.second_opinions, TITLES[result.reference]
+    if not opinions:
+        return []
+    sides = {"c": "the C", "reference": title, "both": "both", "neither": "neither"}
+    rows = [
+        (
+            each.title,
+            each.tensor,
+            sides[each.sides_with],
+            f"{each.c_error:.3g}",
+            f"{each.reference_error:.3g}",
+        )
+        for each in opinions[:_OPINIONS_SHOWN]
+    ]
+    headings = ["second opinion", "on", "sides with", ">the C's error", ">the reference's"]
+    more = [f"and {len(opinions) - len(rows):,} more"] if len(opinions) > len(rows) else []
+    return ["", table(headings, rows), *more]
 
 
 def _row(output: Difference) -> tuple[object, ...]:
-    errors = f"{output.largest_error:.3g}", f"{output.allowed_error:.3g}"
-    return output.name, *errors, f"{output.differing_values:,} of {output.values:,}", output.distinct_results
+    beyond = f"{output.differing_values:,} of {output.values:,}"
+    return output.name, *_errors(output), beyond, output.distinct_results
+
+
+def _errors(difference: Difference) -> list[str]:
+    """The largest and the allowed one."""
+    errors, step = (difference.largest_error, difference.allowed_error), difference.quantization_step
+    if not step or not all(map(math.isfinite, errors)):
+        return [f"{error:.3g}" for error in errors]
+    return [_steps(round(error / step)) for error in errors]
 
 
 def _steps(count: int) -> str:

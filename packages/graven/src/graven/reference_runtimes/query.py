@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TypeAlias
 
 import numpy as np
@@ -16,12 +18,35 @@ from graven_graph import Array, ImportOptions
 Results: TypeAlias = Iterator[list[Array]]
 
 
+class Form(Enum):
+    """How the model is rewritten before it is run."""
+
+    AS_STORED = auto()
+    FLOAT64 = auto()
+    """ONNX: float32 becomes float64."""
+    FLOAT_WEIGHTS = auto()
+    """TFLite: the integer weights of float layers are dequantised, so that their inputs stay float."""
+    REAL_VALUED = auto()
+    """TFLite: all that is quantised becomes float. Such a result is given in steps, but not rounded."""
+
+
 @dataclass(frozen=True)
-class Job:
+class Query:
     path: Path
     options: ImportOptions
     steps: Sequence[Sequence[Array]]
     """Each has an array for every input that is not bound."""
+    pinned: Mapping[str, Sequence[Array]]
+    """The values, in each step, that the readers of these inner tensors get in place of the runtime's own.
+
+    Where such a tensor is asked for, the result is still what its operator computed.
+    """
+    form: Form
+
+    def answer(self, runner: str) -> list[list[Array]]:
+        """The wanted tensors after each step, from the function `MODULE:FUNCTION` of this package."""
+        run = resolve_name(f"{__package__}.{runner}")
+        return [list(map(np.array, tensors)) for tensors in run(self)]
 
     def bound(self, names: Sequence[str], shape: Sequence[int], element: DTypeLike) -> Array | None:
         """The value, if any, of the input that goes by these names. An open extent is negative."""
@@ -37,7 +62,7 @@ class Job:
         return np.full(shape, value.item(), element) if value.size == 1 else value
 
     def feeds(self, bound: Sequence[Array | None]) -> Iterator[list[Array]]:
-        """Each step, with the bound values in their places."""
-        for step in self.steps:
-            given = iter(step)
+        """Each step, with the bound values in their places. Pinned tensors are the last inputs."""
+        for number, step in enumerate(self.steps):
+            given = iter([*step, *(values[number] for values in self.pinned.values())])
             yield [next(given) if value is None else value for value in bound]

@@ -1,0 +1,234 @@
+"""Rewrites a TFLite file through LiteRT's own schema, so no mistake of Graven's importer carries over."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from graven_graph import Array
+
+_Code, _Type = schema.BuiltinOperator, schema.TensorType
+_TYPE_NAMES = {number: name.lower() for name, number in vars(_Type).items() if name.isupper()}
+_PACKED_BITS = {"int4": 4, "int2": 2}
+_ABSENT = -1
+_BIASED = {_Code.CONV_2D: (0, 1, 2), _Code.DEPTHWISE_CONV_2D: (0, 1, 2), _Code.FULLY_CONNECTED: (0, 1, 2)}
+_BIASED |= {_Code.TRANSPOSE_CONV: (2, 1, 3)}
+"""Where the inputs hold the data, the weights and the bias, whose scale is the product of the other two."""
+_MAY_READ_VARIABLES = (_Code.READ_VARIABLE, _Code.WHILE, _Code.IF, _Code.STABLEHLO_COMPOSITE)
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Between the stored integers of a tensor and the real numbers that they stand for."""
+
+    step: float
+    zero_point: int
+    element: str
+
+    def real(self, stored: Array) -> Array:
+        return np.asarray((stored.astype(np.float64) - self.zero_point) * self.step, np.float32)
+
+    def steps(self, real: Array) -> Array:
+        limits = np.iinfo(self.element)
+        return np.asarray(
+            np.clip(real.astype(np.float64) / self.step + self.zero_point, limits.min, limits.max)
+        )
+
+
+class Editor:
+    """Edits one subgraph, which becomes the first. A tensor is its index."""
+
+    def __init__(self, content: bytes, subgraph: int) -> None:
+        self._model = schema.ModelT.InitFromPackedBuf(content)
+        self._graph = self._model.subgraphs[0] = self._model.subgraphs[subgraph]
+        # Signatures and an offline memory plan describe the file as it was.
+        self._model.signatureDefs = self._model.metadata = None
+        for buffer in self._model.buffers:
+            if buffer.offset > 1:  # The data lies after the flatbuffer.
+                buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
+        for operator in self._graph.operators:
+            operator.inputs, operator.outputs = _indices(operator.inputs), _indices(operator.outputs)
+
+    def content(self) -> bytes:
+        builder = flatbuffers.Builder()
+        builder.Finish(self._model.Pack(builder), b"TFL3")
+        return bytes(builder.Output())
+
+    def pin(self, pinned: Mapping[int, Sequence[int]], wanted: Sequence[int]) -> list[int]:
+        """Makes tensors inputs of these shapes, and gives the new outputs. Unneeded operators go."""
+        graph = self._graph
+        for index, shape in pinned.items():
+            graph.tensors[index].shape = list(shape)
+        computed = {index: self._add_tensor(copy(graph.tensors[index])) for index in pinned}
+        for operator in graph.operators:
+            operator.outputs = [computed.get(index, index) for index in operator.outputs]
+        graph.inputs = [*_indices(graph.inputs), *pinned]
+        graph.outputs = [computed.get(index, index) for index in wanted]
+        graph.operators = self._needed_operators(with_assignments=False)
+        return list(graph.outputs)
+
+    def dequantize_weights(self) -> None:
+        """Of the layers that compute in floats, in every subgraph."""
+        for graph in self._model.subgraphs:
+            tensors = graph.tensors
+            for operator in graph.operators or ():
+                is_float = any(tensors[index].type == _Type.FLOAT32 for index in _indices(operator.outputs))
+                if not is_float or self._code(operator) in (_Code.DEQUANTIZE, _Code.CAST):
+                    continue
+                operator.inputs = _indices(operator.inputs)
+                for position, index in enumerate(operator.inputs):
+                    if index != _ABSENT and self._is_stored(tensors[index]) and _is_quantized(tensors[index]):
+                        operator.inputs[position] = len(tensors)
+                        tensors.append(self._as_floats(tensors[index], tensors))
+
+    def dequantize_everything(self) -> dict[int, Scale]:
+        """Gives the scales that the inputs and outputs had."""
+        graph, tensors = self._graph, self._graph.tensors
+        scales = {
+            index: Scale(float(known.scale[0]), int(_zero_points(known)[0]), _TYPE_NAMES[tensors[index].type])
+            for index in (*graph.inputs, *graph.outputs)
+            if _is_quantized(tensors[index]) and (known := tensors[index].quantization)
+        }
+        for operator in graph.operators:
+            self._make_float(operator)
+        used = {*scales, *(index for each in graph.operators for index in (*each.inputs, *each.outputs))}
+        floats = {
+            index: self._as_floats(tensors[index], tensors)
+            for index in used - {_ABSENT}
+            if _is_quantized(tensors[index])
+        }
+        graph.tensors = [floats.get(index, tensor) for index, tensor in enumerate(tensors)]
+        graph.operators = [part for each in graph.operators for part in self._with_real_state(each, tensors)]
+        return scales
+
+    def _make_float(self, operator: Any) -> None:
+        code, tensors = self._code(operator), self._graph.tensors
+        operator.intermediates = None
+        if code in (_Code.QUANTIZE, _Code.DEQUANTIZE):
+            operator.opcodeIndex = self._add_code(_Code.CAST)
+            operator.builtinOptionsType, operator.builtinOptions = schema.BuiltinOptions.NONE, None
+        elif code in _BIASED and _is_quantized(tensors[operator.inputs[_BIASED[code][0]]]):
+            x, weights, position = _BIASED[code]
+            inputs = [*operator.inputs, _ABSENT][: position + 1]
+            operands = [None if index == _ABSENT else tensors[index] for index in inputs]
+            bias = self._scaled_bias(operands[x], operands[weights], operands[position], code)
+            operator.inputs = [*inputs[:position], self._add_tensor(bias)]
+        if hasattr(operator.builtinOptions, "quantizedBiasType"):
+            operator.builtinOptions.quantizedBiasType = _Type.FLOAT32
+
+    def _scaled_bias(self, x: Any, weights: Any, bias: Any, code: int) -> Any:
+        """Runtimes ignore the scale that a bias declares. LiteRT's convolutions refuse to do without one."""
+        if bias is None:
+            zeros = np.zeros(weights.shape[-1 if code == _Code.DEPTHWISE_CONV_2D else 0], np.float32)
+            return schema.TensorT([zeros.size], _Type.FLOAT32, self._add_buffer(zeros))
+        scaled, scales = copy(bias), x.quantization.scale[0] * np.asarray(weights.quantization.scale, float)
+        scaled.quantization = schema.QuantizationParametersT(scale=scales)
+        return scaled
+
+    def _with_real_state(self, operator: Any, declared: Sequence[Any]) -> list[Any]:
+        """An SVDF's features are rounded and clipped as they enter its state, which a float SVDF does not do.
+
+        So they are computed apart, and the SVDF takes them through an identity matrix.
+        """
+        if self._code(operator) != _Code.SVDF or not _is_quantized(state := declared[operator.inputs[4]]):
+            return [operator]
+        x, weights, *others = operator.inputs
+        batch, filters = int(declared[x].shape[0]), int(declared[weights].shape[0])
+        features, rounded = (self._add_tensor(schema.TensorT([batch, filters])) for _ in range(2))
+        stored = self._add_tensor(
+            schema.TensorT([batch, filters], state.type, quantization=state.quantization)
+        )
+        identity = self._add_buffer(np.eye(filters, dtype=np.float32))
+        operator.inputs = [rounded, self._add_tensor(schema.TensorT([filters] * 2, buffer=identity)), *others]
+        return [
+            schema.OperatorT(self._add_code(_Code.FULLY_CONNECTED), [x, weights, _ABSENT], [features]),
+            schema.OperatorT(self._add_code(_Code.QUANTIZE), [features], [stored]),
+            schema.OperatorT(self._add_code(_Code.DEQUANTIZE), [stored], [rounded]),
+            operator,
+        ]
+
+    def _needed_operators(self, *, with_assignments: bool) -> list[Any]:
+        needed, kept = set(self._graph.outputs), []
+        for operator in reversed(self._graph.operators):
+            if not needed.isdisjoint(operator.outputs) or (with_assignments and not operator.outputs):
+                needed.update(operator.inputs)
+                kept.append(operator)
+        if not with_assignments and any(self._code(each) in _MAY_READ_VARIABLES for each in kept):
+            return self._needed_operators(with_assignments=True)
+        return kept[::-1]
+
+    def _code(self, operator: Any) -> int:
+        entry = self._model.operatorCodes[operator.opcodeIndex]
+        return int(max(entry.builtinCode, entry.deprecatedBuiltinCode))
+
+    def _add_code(self, code: int) -> int:
+        self._model.operatorCodes.append(schema.OperatorCodeT(code, None, 1, code))
+        return len(self._model.operatorCodes) - 1
+
+    def _add_tensor(self, tensor: Any) -> int:
+        self._graph.tensors.append(tensor)
+        return len(self._graph.tensors) - 1
+
+    def _add_buffer(self, data: Array) -> int:
+        self._model.buffers.append(schema.BufferT(data.reshape(-1).view(np.uint8)))
+        return len(self._model.buffers) - 1
+
+    def _is_stored(self, tensor: Any) -> bool:
+        data = self._model.buffers[tensor.buffer].data
+        return data is not None and len(data) > 0
+
+    def _as_floats(self, tensor: Any, tensors: Sequence[Any]) -> Any:
+        floats = copy(tensor)
+        floats.type, floats.quantization = _Type.FLOAT32, None
+        if self._is_stored(tensor):
+            floats.buffer = self._add_buffer(self._real_values(tensor, tensors).astype(np.float32))
+        return floats
+
+    def _real_values(self, tensor: Any, tensors: Sequence[Any]) -> Array:
+        stored, known = self._stored_values(tensor).astype(np.float64), tensor.quantization
+        if blocks := known.details if _is_blockwise(known) else None:
+            scales = self._stored_values(tensors[blocks.scales]).reshape(-1, 1)
+            offsets = (
+                0 if blocks.zeroPoints < 0 else self._stored_values(tensors[blocks.zeroPoints]).reshape(-1, 1)
+            )
+            return np.asarray((stored.reshape(-1, blocks.blockSize) - offsets) * scales)
+        shape = [-1 if axis == known.quantizedDimension % stored.ndim else 1 for axis in range(stored.ndim)]
+        return np.asarray((stored - np.reshape(_zero_points(known), shape)) * np.reshape(known.scale, shape))
+
+    def _stored_values(self, tensor: Any) -> Array:
+        data, shape = np.asarray(self._model.buffers[tensor.buffer].data, np.uint8), _indices(tensor.shape)
+        element = _TYPE_NAMES[tensor.type]
+        if bits := _PACKED_BITS.get(element):
+            # Each field moves to the top of its byte, the lowest first, and comes back with its sign.
+            shifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+            values = (data[:, np.newaxis] << shifts).view(np.int8).ravel() >> (8 - bits)
+        else:
+            values = data.view(element)
+        return values[: math.prod(shape)].reshape(shape)
+
+
+def _indices(vector: Array | Sequence[int] | None) -> list[int]:
+    return [] if vector is None else [int(each) for each in vector]
+
+
+def _is_blockwise(quantization: Any) -> bool:
+    return hasattr(quantization.details, "blockSize")
+
+
+def _is_quantized(tensor: Any) -> bool:
+    known = tensor.quantization
+    if known is None or "int" not in _TYPE_NAMES[tensor.type]:
+        return False
+    return _is_blockwise(known) or (known.scale is not None and np.any(known.scale).item())
+
+
+def _zero_points(quantization: Any) -> Array:
+    return np.zeros(1) if not _indices(quantization.zeroPoint) else np.asarray(quantization.zeroPoint)

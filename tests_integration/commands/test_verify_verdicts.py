@@ -1,0 +1,208 @@
+"""`graven verify` passes right results that a runtime disputes, and fails the faults planted beside them.
+
+A fault is planted by compiling a changed copy of the model, while the references run the true one.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import graven
+from graven.compilation import Request
+from graven.verification import Verifier
+from graven.verification.references import Reference
+from testkit.command_line import graven_command
+from testkit.onnx.models import parse
+from testkit.self_tests import run_self_test
+from testkit.tflite.builder import Builder
+
+
+@pytest.fixture(autouse=True)
+def _references_in_this_process(monkeypatch):
+    """Starting a process for each takes longer than all the rest."""
+    monkeypatch.setattr(Reference, "run", lambda reference, query: query.answer(reference.runner))
+
+
+@pytest.fixture
+def verify(tmp_path, monkeypatch):
+    """Takes the bytes of the true model, and of the one to compile in its place."""
+    read, explain = Request.read, Verifier._explain
+
+    def verify(true, compiled=None, *, locate=False, **options):
+        (tmp_path / "true").write_bytes(true)
+        (tmp_path / "compiled").write_bytes(compiled or true)
+        monkeypatch.setattr(Request, "read", lambda each: read(replace(each, path=tmp_path / "compiled")))
+        # The search for the layer takes most of the time of a mismatch.
+        monkeypatch.setattr(Verifier, "_explain", explain if locate else lambda *_: None)
+        return graven.verify(tmp_path / "true", "portable", name="net", **options)
+
+    return verify
+
+
+def onnx_file(graph, **constants):
+    return parse(graph, **constants).SerializeToString()
+
+
+def opinions(result):
+    return [(each.name, each.sides_with) for each in result.second_opinions]
+
+
+def labelled(ending, lead):
+    """On `EVEN_SCORES` the first float score leads the second by `lead`, in a quantised model."""
+    graph = f"""(float[1, 3] x) => (y) {{
+        q = QuantizeLinear(x, s)  d = DequantizeLinear(q, s)  scores = Add(d, b)  {ending} }}"""
+    ids, bias = np.arange(50_000, 50_003), np.float32([lead, 0, 0])
+    return onnx_file(graph, s=np.float32(0.125), b=bias, ids=ids, two=np.int64([2]))
+
+
+EVEN_SCORES = [[np.float32([[1, 1, 0]])]]
+ENDINGS = {
+    "gathered and cast": "i = ArgMax<axis=1>(scores)  g = Gather(ids, i)  y = Cast<to=1>(g)",
+    "top k": "v, i = TopK(scores, two)  y = Flatten(i)",
+    "classifier": """y, z = ai.onnx.ml.LinearClassifier<
+        classlabels_ints=[7, 8, 9], coefficients=[1., 0., 0., 0., 1., 0., 0., 0., 1.],
+        intercepts=[0., 0., 0.]>(scores)""",
+}
+
+
+@pytest.mark.parametrize("kind", ENDINGS)
+@pytest.mark.parametrize(("lead", "agrees"), [(5e-5, True), (3e-4, False)])
+def test_a_label_may_differ_only_where_scores_tie(kind, lead, agrees, verify):
+    true, flipped = labelled(ENDINGS[kind], lead), labelled(ENDINGS[kind], -lead)
+    result = verify(true, flipped, steps=EVEN_SCORES, reference="onnxruntime")
+    assert result.agrees == agrees
+    assert any("the other way" in note for note in result.notes) == agrees
+
+
+@pytest.mark.parametrize(("lead", "agrees"), [(1, True), (2, False)])
+def test_quantised_scores_tie_within_one_step(lead, agrees, verify):
+    def model(operator):
+        build = Builder()
+        label = build.op(operator, build.input([1, 2]), 1, out=build.tensor([1], "int32"), output_type=2)
+        return build.finish(build.reshape(label, [1, 1]))
+
+    steps = [[np.int8([[5 + lead, 5]])]]
+    assert verify(model("ARG_MAX"), model("ARG_MIN"), steps=steps, reference="tflm").agrees == agrees
+
+
+def amplified(before=0.0, after=0.0):
+    """One step of the first rounding is five of the output. The offsets are in steps."""
+    graph = """(float[4] x) => (float[4] y) {
+        a = Add(x, before)  q = QuantizeLinear(a, one)  d = DequantizeLinear(q, one)
+        e = Sqrt(d)  f = Mul(e, e)  g = Add(f, after)
+        r = QuantizeLinear(g, fifth)  y = DequantizeLinear(r, fifth) }"""
+    numbers = {"one": 1, "fifth": 0.2, "before": before, "after": 0.2 * after}
+    return onnx_file(graph, **{name: np.float32(number) for name, number in numbers.items()})
+
+
+HALVES = [[np.float32([2.5, 7.3, 20.1, 50])]]
+
+
+def test_a_half_may_round_either_way_however_far_that_carries(verify, tmp_path):
+    result = verify(amplified(), amplified(before=1e-3), steps=HALVES, self_test=tmp_path / "lib")
+    assert (result.agrees, result.off) == (True, None)
+    assert run_self_test(tmp_path / "lib", "net", "portable") == 0
+
+
+@pytest.mark.parametrize(("fault", "steps"), [({"before": 0.3}, 5), ({"after": 2}, 2)])
+def test_quantised_errors_count_in_steps(fault, steps, verify):
+    """Both faults are far below 5% of the largest value, and the first looks like a tie at the output."""
+    result = verify(amplified(), amplified(**fault), steps=HALVES)
+    (output,) = result.outputs
+    assert (result.agrees, result.off) == (False, "c")
+    assert output.largest_error / output.quantization_step == pytest.approx(steps, abs=0.01)
+
+
+def sigmoid(gain=1.0):
+    return onnx_file("(float[64] x) => (y) { s = Sigmoid(x)  y = Mul(s, k) }", k=np.float32(gain))
+
+
+def test_an_error_of_onnxruntime_is_named_and_kept_out_of_the_self_test(tmp_path):
+    (tmp_path / "net.onnx").write_bytes(sigmoid())
+    ended = graven_command(
+        "verify", tmp_path / "net.onnx", "--range=-16,-10", "--self-test", tmp_path / "lib"
+    )
+    assert (ended.status, "onnxruntime is off" in ended.out) == (0, True)
+    assert run_self_test(tmp_path / "lib", "net", "native") == 0
+
+
+def test_an_error_of_onnxruntime_does_not_cover_a_smaller_fault(verify):
+    result = verify(sigmoid(), sigmoid(1.0003), input_range=(-16, -10))
+    assert (result.agrees, result.off) == (False, "c")
+    assert result.second_opinions[0].c_error < result.second_opinions[0].reference_error
+
+
+def cancelling(file_format, gain=1.0):
+    """The products are thousands of times larger than their sum."""
+    random = np.random.default_rng(0)
+    weights = np.float32(random.normal(0, 1, (16, 128)) * gain + np.repeat([2000, -2000], 64))
+    if file_format == "onnx":
+        graph = "(float[1, 64] x) => (y) { c = Concat<axis=1>(x, x)  y = MatMul(c, w) }"
+        return onnx_file(graph, w=weights.T.copy())
+    build = Builder()
+    x = build.input([1, 64], "float32")
+    twice = build.op("CONCATENATION", x, x, out=(1, 128), axis=1)
+    return build.finish(
+        build.op("FULLY_CONNECTED", twice, build.constant(weights, "float32"), None, out=(1, 16))
+    )
+
+
+@pytest.mark.parametrize("file_format", ["onnx", "tflite"])
+def test_an_ill_conditioned_model_is_allowed_its_own_rounding_and_no_more(file_format, verify):
+    true = cancelling(file_format)
+    result = verify(true, cancelling(file_format, 1.0005), steps=4, input_range=(-1, 1))
+    assert (result.agrees, result.off) == (True, "neither")
+    assert not verify(true, cancelling(file_format, 1.03), steps=4, input_range=(-1, 1)).agrees
+
+
+def hybrid(gain=1.0):
+    build = Builder()
+    weights = build.constant(build.random.integers(-127, 128, (8, 32)), "int8", 0.01 * gain)
+    return build.finish(
+        build.op("FULLY_CONNECTED", build.input([1, 32], "float32"), weights, None, out=(1, 8))
+    )
+
+
+def test_int8_weights_are_judged_with_float_activations(verify):
+    result = verify(hybrid())
+    assert (result.agrees, result.off, opinions(result)) == (True, "reference", [("dequantized", "c")])
+    result = verify(hybrid(), hybrid(1.001))
+    assert (result.agrees, result.off) == (False, "c")
+
+
+def relu6_then_dense(middle="RELU6", scale=6 / 255, gain=1.0):
+    """TFLM's RELU6 ignores the output's scale, and LiteRT rounds the dense layer in another way."""
+    build = Builder()
+    x = build.input([1, 8], "int8", 0.05, 3)
+    clipped = build.tensor([1, 8], "int8", scale, -128 if scale != 0.05 else 3)
+    weights = build.constant(build.random.integers(-2, 3, (16, 8)), "int8", gain * 6 / 255 / scale, 0)
+    out = build.tensor([1, 16], "int8", 7 * 6 / 255, 0)
+    return build.finish(build.op("FULLY_CONNECTED", build.op(middle, x, out=clipped), weights, None, out=out))
+
+
+def test_a_mistake_of_tflm_is_named_and_covers_no_fault_in_the_next_layer(verify, tmp_path):
+    true, right = relu6_then_dense(), relu6_then_dense("RELU")  # The output's range ends at 6.
+    result = verify(true, right, self_test=tmp_path / "lib")
+    assert (result.agrees, result.off, opinions(result)) == (True, "reference", [("real", "c")])
+    assert run_self_test(tmp_path / "lib", "net", "portable") == 0
+    result = verify(true, relu6_then_dense("RELU", gain=1.002), locate=True)
+    assert (result.agrees, result.off, result.first_differing_layer.operator) == (
+        False,
+        "c",
+        "FULLY_CONNECTED",
+    )
+
+
+def test_c_that_copies_a_mistake_of_tflm_does_not_agree(verify):
+    def model(*quantization):
+        build = Builder()
+        return build.finish(
+            build.op(
+                "RELU6", build.input([64], "int8", 0.05, 3), out=build.tensor([64], "int8", *quantization)
+            )
+        )
+
+    result = verify(model(6 / 255, -128), model(0.05, 3))
+    assert (result.agrees, result.off, result.outputs[0].differing_values) == (False, "both", 0)
+    assert result.first_differing_layer.operator == "RELU6"
