@@ -9,6 +9,7 @@ from graven_codegen.entry_points import EntryPoints, Status
 from graven_codegen.header import run_parameters
 from graven_codegen.header_layout import banner, function_text, header_file, initialiser, join_sections
 from graven_codegen.identifiers import c_comment, c_string
+from graven_codegen.wrapping import wrapped
 from graven_runtime import packed_header
 
 _LOOKUP = "_lookup_linked_param"
@@ -62,7 +63,7 @@ def packed_files(
     ]
     return {
         f"{name}_packed.h": header_file(f"{name}_packed.h", subject, header),
-        f"{name}_packed.c": join_sections(source),
+        f"{name}_packed.c": wrapped(join_sections(source)),
     }
 
 

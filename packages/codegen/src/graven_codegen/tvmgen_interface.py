@@ -16,6 +16,7 @@ from graven_codegen.header_layout import (
     segment_macro,
 )
 from graven_codegen.identifiers import c_identifier
+from graven_codegen.wrapping import wrapped
 
 _TWO_NAMES = """\
 /* microTVM called an output by its name in the model or by its position, so each has both names. */
@@ -72,7 +73,7 @@ def tvmgen_files(entry: EntryPoints, workspace_section: str | None = None) -> di
     ]
     return {
         f"{prefix}.h": header_file(f"{prefix}.h", subject, header),
-        f"{prefix}.c": join_sections(source),
+        f"{prefix}.c": wrapped(join_sections(source)),
     }
 
 
