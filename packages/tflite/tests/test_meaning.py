@@ -157,6 +157,17 @@ def test_subgraphs_take_and_give_numbers_on_their_own_scales(builder, evaluate):
     assert max(errors_in_steps(content, steps, evaluate(content, steps))) <= 2
 
 
+def test_a_variable_keeps_its_real_value_across_scales(builder, evaluate):
+    x, handle = builder.input((1,), "int8", 0.5, 3), control.handle(builder, "last")
+    reads = [
+        builder.op("READ_VARIABLE", handle, out=builder.tensor((1,), "int8", *q))
+        for q in ((0.25, -9), (1, 0))
+    ]
+    builder.op("ASSIGN_VARIABLE", handle, x, out=[])
+    first, second = evaluate(builder.finish(*reads), [[[3 + 10]], [[0]]])
+    assert [each.item() for each in (*first, *second)] == [-9, 0, -9 + 20, 5]
+
+
 def test_an_svdf_state_saturates(builder, evaluate):
     """With weights of 1 and a memory of one step, the output is the state."""
     x, one = builder.input((1, 1), "int8", 1.0, 0), builder.constant([[1]], "int8", 1.0, 0)

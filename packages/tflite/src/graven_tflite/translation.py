@@ -16,7 +16,7 @@ from graven_tflite.registry import supported_operators
 from graven_tflite.stored_data import stored_constant
 from graven_tflite.structure import Declaration, Instruction, Subgraph
 from graven_tflite.tensors import Declared, Tensor
-from graven_tflite.variables import Variables
+from graven_tflite.variables import Resources, Variables
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,7 @@ class Translation:
         """`is_resized`: options changed an input. `is_open`: an input's shape is only a stand-in."""
         self.calls, self.follows_litert = calls, follows_litert
         self.variables = Variables()
-        self.resources: dict[tuple[str, str], int] = {}
-        """The number that stands for each resource variable, by container and name."""
+        self.resources = Resources(calls.subgraphs)
         self.blockers: dict[Instruction, Blocker] = {}
         self.called: dict[Subgraph, None] = {}
         self._remedies, self._is_resized, self._is_open = remedies, is_resized, is_open

@@ -2,10 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 
 from graven_graph import Broadcast, Constant, Input, State, Value, ops, require
+from graven_tflite.structure import Declaration, Subgraph
+
+
+class Resources:
+    """Numbers the resource variables. They declare no scale, so each takes that of its first read."""
+
+    def __init__(self, subgraphs: Iterable[Subgraph]) -> None:
+        self._numbers: dict[tuple[str, str], int] = {}
+        self.first_reads: dict[int, Declaration] = {}
+        handles: dict[Declaration | None, int] = {}
+        for each in (each for subgraph in subgraphs for each in subgraph.instructions if each.outputs):
+            if each.operator == "VAR_HANDLE":
+                names = (each.options.get(option, "") for option in ("container", "shared_name"))
+                handles[each.outputs[0]] = self.number_of(*names)
+            elif each.operator == "READ_VARIABLE" and each.inputs and each.inputs[0] in handles:
+                self.first_reads.setdefault(handles[each.inputs[0]], each.outputs[0])
+
+    def number_of(self, container: str, name: str) -> int:
+        return self._numbers.setdefault((container, name), len(self._numbers))
 
 
 class Variables:

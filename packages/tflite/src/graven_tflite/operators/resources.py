@@ -5,33 +5,38 @@ from __future__ import annotations
 import graven_ir as ir
 from graven_graph import Value, ops, require
 from graven_tflite.registry import operator
+from graven_tflite.requantization import on_scale_of
 from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.translation import Call
 
 
 @operator("VAR_HANDLE")
 def var_handle(call: Call, *, container: str = "", shared_name: str = "") -> Value:
-    resources = call.translation.resources
-    return ops.constant(resources.setdefault((container, shared_name), len(resources)), ir.INT32)
+    return ops.constant(call.translation.resources.number_of(container, shared_name), ir.INT32)
 
 
-def _variable(call: Call, handle: Tensor, like: Declared) -> int:
-    """The variable's number. Until something is assigned, it holds zeros."""
+def _variable(call: Call, handle: Tensor, like: Declared) -> tuple[int, Declared]:
+    """The variable's number, and a tensor with its quantisation. Until it is assigned, it holds zeros."""
     require(handle.value.is_constant, "which variable it uses depends on the data")
-    if handle.integer not in call.translation.variables:
-        zeros = ops.full(like.shape, like.zero_point, like.dtype)
-        call.translation.variables.declare(handle.integer, handle.name, zeros)
-    return handle.integer
+    number = handle.integer
+    held = Declared(call.translation.resources.first_reads.get(number, like.declaration))
+    if number not in call.translation.variables:
+        call.translation.variables.declare(
+            number, handle.name, ops.full(like.shape, held.zero_point, like.dtype)
+        )
+    return number, held
 
 
 @operator("READ_VARIABLE")
 def read_variable(call: Call, handle: Tensor) -> Value:
-    return call.translation.variables.read(_variable(call, handle, call.output))
+    number, held = _variable(call, handle, call.output)
+    return on_scale_of(call.output, Tensor(held.declaration, call.translation.variables.read(number)))
 
 
 @operator("ASSIGN_VARIABLE")
 def assign_variable(call: Call, handle: Tensor, x: Tensor) -> list[Value]:
-    call.translation.variables.write(_variable(call, handle, x), x.value)
+    number, held = _variable(call, handle, x)
+    call.translation.variables.write(number, on_scale_of(held, x))
     return []
 
 
