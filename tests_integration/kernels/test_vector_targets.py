@@ -130,3 +130,21 @@ def test_masks_of_bytes_select_wider_lanes(build, tmp_path):
         body, inputs, "chosen, signed, logs", low=np.float32(-9), causal=np.tri(5, 37, dtype=bool)
     )
     check_onnx([onnx_cases.Case("masks", model, inputs, 1e-5)], build, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "build", [each for each in VECTOR_BUILDS if each.name.endswith("clang-unsigned")], ids=str
+)
+def test_a_nan_is_neither_less_nor_greater_than_a_constant(build, tmp_path):
+    """Clang's own vector comparison for Helium says that it is less."""
+    require_processor(build)
+    body = """byte = Cast<to=19>(x) less = Less(x, k) whole = Cast<to=6>(x)
+        low = Clip(x, k) square = Mul(low, low)"""
+    x = np.tile(np.float32([np.nan, -7, 6]), 5)
+    model = model_of(body, {"x": x}, "byte, less, square, whole", k=np.float32(-5))
+    artifact = graven.compile(save(model, tmp_path), build.target)
+    byte, *others = outputs_of(build.harness(artifact, tmp_path), [[x]])[0]
+    # In float8_e5m2, a NaN is 0x7E, -7 is 0xC7 and 6 is 0x46.
+    expected = [[0x7E, 0xC7, 0x46], [False, True, False], [np.nan, 25, 36], [0, -7, 6]]
+    for actual, period in zip([byte.view(np.uint8), *others], expected, strict=True):
+        np.testing.assert_array_equal(actual, np.tile(period, 5))

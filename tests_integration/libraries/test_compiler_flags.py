@@ -84,3 +84,15 @@ def test_helium_refuses_strict_alignment_and_the_other_byte_order(compiler):
     artifact = compiled(network(), "cortex-m55")
     assert_refused(artifact, "-mno-unaligned-access", "-munaligned-access", compiler)
     assert_refused(artifact, "-mbig-endian", "generated for the target", compiler)
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler"),
+    [("x86-64-v3", "gcc"), ("x86-64-v3", "clang"), ("aarch64", "clang"), ("cortex-m4", "gcc")],
+)
+def test_no_fused_multiply_add_changes_a_rounded_result(target, compiler):
+    """Each product is rounded to exactly the negative of what is added. A fused one leaves its error."""
+    text = """(float[40] a, float[40] b, float[40] c) => (int32[40] y) {
+        p = Mul(a, b) s = Add(p, c) wide = Mul(s, k) y = Cast<to=6>(wide) }"""
+    a, b = np.random.default_rng(0).uniform(1, 2, (2, 40)).astype(np.float32)
+    assert_right(onnx_model(text, k=np.float32(2**30)), [[a, b, -(a * b)]], target, "", compiler)

@@ -1,6 +1,6 @@
 """Loop IR to C, with headers and calling interfaces."""
 
-from graven_codegen import half_forms, scalar_forms, vector_forms  # noqa: F401 (imported to register their forms)
+from graven_codegen import half_forms, helium_comparisons, scalar_forms, vector_forms  # noqa: F401 (imported to register their forms)
 from graven_codegen.assumptions import DOUBLE_CONSTANTS_GUARD, target_guard
 from graven_codegen.c_types import CodegenError, c_literal, c_type, qualified
 from graven_codegen.entry_builders import ResetBuilder, RunBuilder

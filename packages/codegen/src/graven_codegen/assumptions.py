@@ -6,7 +6,7 @@ A file gets only the guards that its own code needs, so integer code builds unde
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import graven_ir as ir
 from graven_codegen.identifiers import c_string
@@ -50,6 +50,18 @@ _UNALIGNED_ACCESS = """\
 #error "this file reads words at any address: build it with -munaligned-access, and leave UNALIGN_TRP clear"
 #endif"""
 
+_UNFUSED_MACROS = r"""/* These floats are rounded to integers, which a fused multiply-add would change. */
+#if defined(__clang__)
+#define GV_BEGIN_UNFUSED _Pragma("STDC FP_CONTRACT OFF")
+#define GV_END_UNFUSED _Pragma("STDC FP_CONTRACT DEFAULT")
+#elif defined(__GNUC__)
+#define GV_BEGIN_UNFUSED _Pragma("GCC push_options") _Pragma("GCC optimize(\"fp-contract=off\")")
+#define GV_END_UNFUSED _Pragma("GCC pop_options")
+#else
+#define GV_BEGIN_UNFUSED
+#define GV_END_UNFUSED
+#endif"""
+
 _GUARDS = (_EXACT_FLOATS, _NO_EXCESS_PRECISION, DOUBLE_CONSTANTS_GUARD, _UNALIGNED_ACCESS)
 _MOVES = frozenset(["select", "splat", "vector", "lane"])
 _SUMS = frozenset(["add", "mul", "multiply_add"])
@@ -77,11 +89,19 @@ class Assumptions:
         self._features = features
         self._needed: set[str] = set()
         self._sums_floats = self._has_fractions = False
+        self._with_plain_products: set[ir.Function] = set()
 
-    def note(self, function: ir.Function, parts: Iterable[Node]) -> None:
+    def note(self, function: ir.Function, parts: Sequence[Node]) -> None:
         """`parts` are the function's own nodes, without those of the functions that it calls."""
         if function.linkage is ir.Linkage.EXPORTED:
             self._has_fractions |= any(param.dtype.is_float for param in function.params)
+        float_ops = {part.op for part in parts if isinstance(part, ir.Call) and part.dtype.is_float}
+        if (
+            "mul" in float_ops
+            and "multiply_add" not in float_ops
+            and function.linkage is not ir.Linkage.INLINE
+        ):
+            self._with_plain_products.add(function)
         for part in parts:
             if not isinstance(part, ir.Expr | ir.Buffer | ir.Assembly):
                 continue
@@ -112,7 +132,19 @@ class Assumptions:
     @property
     def guards(self) -> list[str]:
         needed = self._needed | {_EXACT_FLOATS} if self._sums_floats and self._has_fractions else self._needed
-        return [guard for guard in _GUARDS if guard in needed]
+        macros = [_UNFUSED_MACROS] if any(map(self._must_not_fuse, self._with_plain_products)) else []
+        return [guard for guard in _GUARDS if guard in needed] + macros
+
+    def guarded(self, function: ir.Function, text: str) -> str:
+        """The function's definition, once every function of the file has been noted."""
+        return f"GV_BEGIN_UNFUSED\n{text}\nGV_END_UNFUSED" if self._must_not_fuse(function) else text
+
+    def _must_not_fuse(self, function: ir.Function) -> bool:
+        """Compilers fuse `a * b + c` by default, so rounded results would differ between machines.
+
+        A function with `multiply_add` allows that. It is a long sum, whose order differs between them too.
+        """
+        return _NO_EXCESS_PRECISION in self._needed and function in self._with_plain_products
 
 
 def _touches_floats(call: ir.Call | ir.Extern) -> bool:

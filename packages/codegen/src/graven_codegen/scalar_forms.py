@@ -112,7 +112,7 @@ def _division(call: Call) -> Form:
 
 
 @_scalar("min", "max")
-def _extreme(call: Call) -> Form:
+def extreme(call: Call) -> Form:
     return Form(f"$1 {'<' if call.op == 'min' else '>'} $0 ? $1 : $0", Binding.LOOSE)
 
 
@@ -143,7 +143,7 @@ def _leading_zeros(call: Call) -> Form:
 
 
 @_scalar(*COMPARISONS)
-def _comparison(call: Call) -> Form:
+def comparison(call: Call) -> Form:
     return Form(f"$0 {OPERATORS[call.op]} $1", Binding.LOOSE, (Binding.SUM, Binding.SUM))
 
 
@@ -153,7 +153,7 @@ def _selection(_: Call) -> Form:
 
 
 @_scalar("cast")
-def _conversion(call: Call) -> Form:
+def conversion(call: Call) -> Form:
     source, result = call.args[0].dtype, call.dtype
     if source.is_handle:
         return Form("($T)(uintptr_t)$0")

@@ -39,14 +39,15 @@ def print_c(
         target_guard(target),
         *source.assumptions.guards,
     ]
-    return join_sections([*sections, *source.prelude.sections(includes), *source.definitions])
+    definitions = [source.assumptions.guarded(*defined) for defined in source.definitions.items()]
+    return join_sections([*sections, *source.prelude.sections(includes), *definitions])
 
 
 class _Source:
     def __init__(self, target: Target) -> None:
         self.prelude = Prelude()
         self.assumptions = Assumptions(target.features)
-        self.definitions: list[str] = []
+        self.definitions: dict[ir.Function, str] = {}
         self._target = target
         self._names: dict[ir.Function, str] = {}
         self._by_hash: dict[int, ir.Function] = {}
@@ -73,8 +74,7 @@ class _Source:
         parts = list(post_order(children(function), within))
         self.assumptions.note(function, parts)
         visible = [part.name for part in parts if isinstance(part, ir.Symbol | ir.Extern | ir.Function)]
-        text = FunctionPrinter(self, visible).print(function, name)
-        self.definitions.append(text)
+        self.definitions[function] = FunctionPrinter(self, visible).print(function, name)
         return name
 
     def form_of(self, call: ir.Call) -> Form:

@@ -73,7 +73,7 @@ def _shift(call: Call) -> Form:
 
 
 @_vector(*COMPARISONS, "isnan")
-def _comparison(call: Call) -> Form | None:
+def comparison(call: Call) -> Form | None:
     source = call.args[0].dtype
     if source.is_bool and call.op not in ("eq", "ne"):
         return None
@@ -82,7 +82,7 @@ def _comparison(call: Call) -> Form | None:
 
 
 @_vector("select", "min", "max")
-def _selection(call: Call) -> Form | None:
+def selection(call: Call) -> Form | None:
     words = _words(call.dtype)
     name = c_type(words)
     if call.op == "select":
