@@ -10,6 +10,7 @@ import pytest
 
 import graven
 from graven.compilation import Request
+from graven.errors import VerificationError
 from graven.verification import Verifier
 from graven.verification.references import Reference
 from testkit.command_line import graven_command
@@ -21,7 +22,14 @@ from testkit.tflite.builder import Builder
 @pytest.fixture(autouse=True)
 def _references_in_this_process(monkeypatch):
     """Starting a process for each takes longer than all the rest."""
-    monkeypatch.setattr(Reference, "run", lambda reference, query: query.answer(reference.runner))
+
+    def run(reference, query):
+        try:
+            return query.answer(reference.runner)
+        except (RuntimeError, ValueError) as error:
+            raise VerificationError(str(error)) from error
+
+    monkeypatch.setattr(Reference, "run", run)
 
 
 @pytest.fixture
@@ -156,6 +164,15 @@ def test_an_ill_conditioned_model_is_allowed_its_own_rounding_and_no_more(file_f
     assert not verify(true, cancelling(file_format, 1.03), steps=4, input_range=(-1, 1)).agrees
 
 
+def test_the_logarithm_of_a_spectrum_is_ill_conditioned(verify):
+    """NumPy's transform is far more accurate than any in float32, so it is no measure of the C."""
+    graph = """(float[1, 512, 1] x) => (y) {
+        s = DFT<onesided=1>(x)  m = ReduceL2(s, last)  y = Log(m) }"""
+    tone = np.sin(np.arange(512) * np.pi / 8) + np.random.default_rng(0).normal(0, 1e-4, (3, 512))
+    result = verify(onnx_file(graph, last=[-1]), steps=[[row.reshape(1, 512, 1)] for row in tone])
+    assert (result.agrees, result.off) == (True, "neither")
+
+
 def hybrid(gain=1.0):
     build = Builder()
     weights = build.constant(build.random.integers(-127, 128, (8, 32)), "int8", 0.01 * gain)
@@ -171,27 +188,90 @@ def test_int8_weights_are_judged_with_float_activations(verify):
     assert (result.agrees, result.off) == (False, "c")
 
 
-def relu6_then_dense(middle="RELU6", scale=6 / 255, gain=1.0):
+def test_weights_in_blocks_and_in_another_file_reach_the_reference(verify, tmp_path):
+    build = Builder()
+    weights = build.constant(build.random.integers(-8, 8, (3, 10)), "int4", 0)
+    scales, offsets = (
+        build.constant([[1, 2], [3, 4]], "float16"),
+        build.constant([[1, 0], [-2, 3]], "int8", 0),
+    )
+    build.blockwise(weights, scales, offsets, block_shape=[2, 6])
+    build.external(weights, tmp_path / "weights.bin")
+    y = build.op("FULLY_CONNECTED", build.input([1, 10], "float32"), weights, None, out=(1, 3))
+    assert verify(build.finish(y)).agrees
+
+
+def test_a_runtime_that_cannot_read_compressed_weights_has_no_say(verify):
+    build = Builder()
+    weights = build.constant([[-90, 70, 70, -90]], "int8", 0.01, 0)
+    build.compress(weights, 1)
+    y = build.op("FULLY_CONNECTED", build.input([1, 4]), weights, None, out=build.tensor([1, 1], "int8"))
+    result = verify(build.finish(y))
+    assert (result.agrees, "only TFLM reads" in result.notes[0]) == (True, True)
+
+
+def test_stale_shapes_mislead_only_tflm(verify):
+    """Keras declares a batch of 1 between the two halves of a dilated convolution."""
+    build = Builder()
+    x = build.input([1, 8, 2])
+    phases = build.op("SPACE_TO_BATCH_ND", x, [2], [[0, 0]], out=(1, 4, 2))
+    doubled = build.binary("ADD", phases, phases)
+    y = build.op("BATCH_TO_SPACE_ND", doubled, [2], [[0, 0]], out=(1, 8, 2))
+    for tensor in (phases, doubled):
+        build.graph.tensors[tensor.index].shapeSignature = [-1, 4, 2]
+    result = verify(build.finish(y), layers=True)
+    assert (result.agrees, result.off) == (True, "reference")
+
+
+def relu6_then_dense(gain=1.0):
     """TFLM's RELU6 ignores the output's scale, and LiteRT rounds the dense layer in another way."""
     build = Builder()
     x = build.input([1, 8], "int8", 0.05, 3)
-    clipped = build.tensor([1, 8], "int8", scale, -128 if scale != 0.05 else 3)
-    weights = build.constant(build.random.integers(-2, 3, (16, 8)), "int8", gain * 6 / 255 / scale, 0)
+    clipped = build.tensor([1, 8], "int8", 6 / 255, -128)
+    weights = build.constant(build.random.integers(-2, 3, (16, 8)), "int8", gain, 0)
     out = build.tensor([1, 16], "int8", 7 * 6 / 255, 0)
-    return build.finish(build.op("FULLY_CONNECTED", build.op(middle, x, out=clipped), weights, None, out=out))
+    return build.finish(
+        build.op("FULLY_CONNECTED", build.op("RELU6", x, out=clipped), weights, None, out=out)
+    )
 
 
 def test_a_mistake_of_tflm_is_named_and_covers_no_fault_in_the_next_layer(verify, tmp_path):
-    true, right = relu6_then_dense(), relu6_then_dense("RELU")  # The output's range ends at 6.
-    result = verify(true, right, self_test=tmp_path / "lib")
+    true = relu6_then_dense()
+    result = verify(true, self_test=tmp_path / "lib")
     assert (result.agrees, result.off, opinions(result)) == (True, "reference", [("real", "c")])
     assert run_self_test(tmp_path / "lib", "net", "portable") == 0
-    result = verify(true, relu6_then_dense("RELU", gain=1.002), locate=True)
+    result = verify(true, relu6_then_dense(gain=1.002), locate=True)
     assert (result.agrees, result.off, result.first_differing_layer.operator) == (
         False,
         "c",
         "FULLY_CONNECTED",
     )
+
+
+@pytest.mark.parametrize("operator", ["ADD_N", "CUMSUM"])
+def test_an_operator_that_only_tflm_has_is_judged_on_real_numbers(operator, verify):
+    build = Builder()
+    x, out = build.input([16], "int8", 0.02, -40), build.tensor([16], "int8", 0.1, 0)
+    other = build.as_input(build.like(x)) if operator == "ADD_N" else 0
+    result = verify(build.finish(build.op(operator, x, other, out=out)))
+    assert (result.agrees, result.off, opinions(result)) == (True, "reference", [("real", "c")])
+
+
+def test_an_svdf_state_saturates(verify):
+    build = Builder()
+    x, state = build.input([1, 8], "int8", 0.05, 0), build.tensor([1, 12], "int8", 0.02, 60, variable=True)
+    weights = build.weights((4, 8), "int8", 8), build.weights((4, 3), "int8", 3)
+    y = build.op(
+        "SVDF",
+        x,
+        *weights,
+        build.constant([0] * 4, "int32", 0.02 * weights[1].scale),
+        state,
+        out=build.tensor([1, 4], "int8", 0.05, 0),
+        rank=1,
+    )
+    result = verify(build.finish(y), steps=14)
+    assert (result.agrees, result.off, opinions(result)) == (True, "reference", [("real", "c")])
 
 
 def test_c_that_copies_a_mistake_of_tflm_does_not_agree(verify):

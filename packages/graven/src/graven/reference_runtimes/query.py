@@ -42,6 +42,7 @@ class Query:
     Where such a tensor is asked for, the result is still what its operator computed.
     """
     form: Form
+    has_data_files: bool
 
     def answer(self, runner: str) -> list[list[Array]]:
         """The wanted tensors after each step, from the function `MODULE:FUNCTION` of this package."""

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from graven.reference_runtimes.tflite_buffers import TYPE_NAMES, Buffers, integers, is_quantized, zero_points
 from graven_graph import Array
 
 _Code, _Type = schema.BuiltinOperator, schema.TensorType
-_TYPE_NAMES = {number: name.lower() for name, number in vars(_Type).items() if name.isupper()}
-_PACKED_BITS = {"int4": 4, "int2": 2}
 _ABSENT = -1
 _BIASED = {_Code.CONV_2D: (0, 1, 2), _Code.DEPTHWISE_CONV_2D: (0, 1, 2), _Code.FULLY_CONNECTED: (0, 1, 2)}
 _BIASED |= {_Code.TRANSPOSE_CONV: (2, 1, 3)}
@@ -45,17 +44,16 @@ class Scale:
 class Editor:
     """Edits one subgraph, which becomes the first. A tensor is its index."""
 
-    def __init__(self, content: bytes, subgraph: int) -> None:
-        self._model = schema.ModelT.InitFromPackedBuf(content)
-        self._graph = self._model.subgraphs[0] = self._model.subgraphs[subgraph]
+    def __init__(self, path: Path, subgraph: int) -> None:
+        content = path.read_bytes()
+        self._model = model = schema.ModelT.InitFromPackedBuf(content)
+        self._buffers = Buffers(model, path, content)
+        self._graph = model.subgraphs[0] = model.subgraphs[subgraph]
         # Signatures and an offline memory plan describe the file as it was.
-        self._model.signatureDefs = self._model.metadata = None
-        for buffer in self._model.buffers:
-            if buffer.offset > 1:  # The data lies after the flatbuffer.
-                buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
-                buffer.offset = buffer.size = 0
+        model.signatureDefs = None
+        model.metadata = [each for each in model.metadata or () if each.name != b"OfflineMemoryAllocation"]
         for operator in self._graph.operators:
-            operator.inputs, operator.outputs = _indices(operator.inputs), _indices(operator.outputs)
+            operator.inputs, operator.outputs = integers(operator.inputs), integers(operator.outputs)
 
     def content(self) -> bytes:
         builder = flatbuffers.Builder()
@@ -70,7 +68,7 @@ class Editor:
         computed = {index: self._add_tensor(copy(graph.tensors[index])) for index in pinned}
         for operator in graph.operators:
             operator.outputs = [computed.get(index, index) for index in operator.outputs]
-        graph.inputs = [*_indices(graph.inputs), *pinned]
+        graph.inputs = [*integers(graph.inputs), *pinned]
         graph.outputs = [computed.get(index, index) for index in wanted]
         graph.operators = self._needed_operators(with_assignments=False)
         return list(graph.outputs)
@@ -80,12 +78,16 @@ class Editor:
         for graph in self._model.subgraphs:
             tensors = graph.tensors
             for operator in graph.operators or ():
-                is_float = any(tensors[index].type == _Type.FLOAT32 for index in _indices(operator.outputs))
+                is_float = any(tensors[index].type == _Type.FLOAT32 for index in integers(operator.outputs))
                 if not is_float or self._code(operator) in (_Code.DEQUANTIZE, _Code.CAST):
                     continue
-                operator.inputs = _indices(operator.inputs)
+                operator.inputs = integers(operator.inputs)
                 for position, index in enumerate(operator.inputs):
-                    if index != _ABSENT and self._is_stored(tensors[index]) and _is_quantized(tensors[index]):
+                    if (
+                        index != _ABSENT
+                        and self._buffers.holds(tensors[index])
+                        and is_quantized(tensors[index])
+                    ):
                         operator.inputs[position] = len(tensors)
                         tensors.append(self._as_floats(tensors[index], tensors))
 
@@ -93,9 +95,9 @@ class Editor:
         """Gives the scales that the inputs and outputs had."""
         graph, tensors = self._graph, self._graph.tensors
         scales = {
-            index: Scale(float(known.scale[0]), int(_zero_points(known)[0]), _TYPE_NAMES[tensors[index].type])
+            index: Scale(float(known.scale[0]), int(zero_points(known)[0]), TYPE_NAMES[tensors[index].type])
             for index in (*graph.inputs, *graph.outputs)
-            if _is_quantized(tensors[index]) and (known := tensors[index].quantization)
+            if is_quantized(tensors[index]) and (known := tensors[index].quantization)
         }
         for operator in graph.operators:
             self._make_float(operator)
@@ -103,7 +105,7 @@ class Editor:
         floats = {
             index: self._as_floats(tensors[index], tensors)
             for index in used - {_ABSENT}
-            if _is_quantized(tensors[index])
+            if is_quantized(tensors[index])
         }
         graph.tensors = [floats.get(index, tensor) for index, tensor in enumerate(tensors)]
         graph.operators = [part for each in graph.operators for part in self._with_real_state(each, tensors)]
@@ -115,7 +117,7 @@ class Editor:
         if code in (_Code.QUANTIZE, _Code.DEQUANTIZE):
             operator.opcodeIndex = self._add_code(_Code.CAST)
             operator.builtinOptionsType, operator.builtinOptions = schema.BuiltinOptions.NONE, None
-        elif code in _BIASED and _is_quantized(tensors[operator.inputs[_BIASED[code][0]]]):
+        elif code in _BIASED and is_quantized(tensors[operator.inputs[_BIASED[code][0]]]):
             x, weights, position = _BIASED[code]
             inputs = [*operator.inputs, _ABSENT][: position + 1]
             operands = [None if index == _ABSENT else tensors[index] for index in inputs]
@@ -128,7 +130,7 @@ class Editor:
         """Runtimes ignore the scale that a bias declares. LiteRT's convolutions refuse to do without one."""
         if bias is None:
             zeros = np.zeros(weights.shape[-1 if code == _Code.DEPTHWISE_CONV_2D else 0], np.float32)
-            return schema.TensorT([zeros.size], _Type.FLOAT32, self._add_buffer(zeros))
+            return schema.TensorT([zeros.size], _Type.FLOAT32, self._buffers.add(zeros))
         scaled, scales = copy(bias), x.quantization.scale[0] * np.asarray(weights.quantization.scale, float)
         scaled.quantization = schema.QuantizationParametersT(scale=scales)
         return scaled
@@ -138,7 +140,7 @@ class Editor:
 
         So they are computed apart, and the SVDF takes them through an identity matrix.
         """
-        if self._code(operator) != _Code.SVDF or not _is_quantized(state := declared[operator.inputs[4]]):
+        if self._code(operator) != _Code.SVDF or not is_quantized(state := declared[operator.inputs[4]]):
             return [operator]
         x, weights, *others = operator.inputs
         batch, filters = int(declared[x].shape[0]), int(declared[weights].shape[0])
@@ -146,7 +148,7 @@ class Editor:
         stored = self._add_tensor(
             schema.TensorT([batch, filters], state.type, quantization=state.quantization)
         )
-        identity = self._add_buffer(np.eye(filters, dtype=np.float32))
+        identity = self._buffers.add(np.eye(filters, dtype=np.float32))
         operator.inputs = [rounded, self._add_tensor(schema.TensorT([filters] * 2, buffer=identity)), *others]
         return [
             schema.OperatorT(self._add_code(_Code.FULLY_CONNECTED), [x, weights, _ABSENT], [features]),
@@ -177,58 +179,9 @@ class Editor:
         self._graph.tensors.append(tensor)
         return len(self._graph.tensors) - 1
 
-    def _add_buffer(self, data: Array) -> int:
-        self._model.buffers.append(schema.BufferT(data.reshape(-1).view(np.uint8)))
-        return len(self._model.buffers) - 1
-
-    def _is_stored(self, tensor: Any) -> bool:
-        data = self._model.buffers[tensor.buffer].data
-        return data is not None and len(data) > 0
-
     def _as_floats(self, tensor: Any, tensors: Sequence[Any]) -> Any:
         floats = copy(tensor)
         floats.type, floats.quantization = _Type.FLOAT32, None
-        if self._is_stored(tensor):
-            floats.buffer = self._add_buffer(self._real_values(tensor, tensors).astype(np.float32))
+        if self._buffers.holds(tensor):
+            floats.buffer = self._buffers.add(self._buffers.real_values(tensor, tensors).astype(np.float32))
         return floats
-
-    def _real_values(self, tensor: Any, tensors: Sequence[Any]) -> Array:
-        stored, known = self._stored_values(tensor).astype(np.float64), tensor.quantization
-        if blocks := known.details if _is_blockwise(known) else None:
-            scales = self._stored_values(tensors[blocks.scales]).reshape(-1, 1)
-            offsets = (
-                0 if blocks.zeroPoints < 0 else self._stored_values(tensors[blocks.zeroPoints]).reshape(-1, 1)
-            )
-            return np.asarray((stored.reshape(-1, blocks.blockSize) - offsets) * scales)
-        shape = [-1 if axis == known.quantizedDimension % stored.ndim else 1 for axis in range(stored.ndim)]
-        return np.asarray((stored - np.reshape(_zero_points(known), shape)) * np.reshape(known.scale, shape))
-
-    def _stored_values(self, tensor: Any) -> Array:
-        data, shape = np.asarray(self._model.buffers[tensor.buffer].data, np.uint8), _indices(tensor.shape)
-        element = _TYPE_NAMES[tensor.type]
-        if bits := _PACKED_BITS.get(element):
-            # Each field moves to the top of its byte, the lowest first, and comes back with its sign.
-            shifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-            values = (data[:, np.newaxis] << shifts).view(np.int8).ravel() >> (8 - bits)
-        else:
-            values = data.view(element)
-        return values[: math.prod(shape)].reshape(shape)
-
-
-def _indices(vector: Array | Sequence[int] | None) -> list[int]:
-    return [] if vector is None else [int(each) for each in vector]
-
-
-def _is_blockwise(quantization: Any) -> bool:
-    return hasattr(quantization.details, "blockSize")
-
-
-def _is_quantized(tensor: Any) -> bool:
-    known = tensor.quantization
-    if known is None or "int" not in _TYPE_NAMES[tensor.type]:
-        return False
-    return _is_blockwise(known) or (known.scale is not None and np.any(known.scale).item())
-
-
-def _zero_points(quantization: Any) -> Array:
-    return np.zeros(1) if not _indices(quantization.zeroPoint) else np.asarray(quantization.zeroPoint)

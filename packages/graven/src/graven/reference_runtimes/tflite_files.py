@@ -20,8 +20,10 @@ _SPARE_ARENA_BYTES = 1 << 24
 class _Program:
     """The file that answers a query, with the entry point to call. A tensor is its index in that subgraph."""
 
-    def __init__(self, query: Query) -> None:
+    def __init__(self, query: Query, *, reads_palettes: bool) -> None:
         entry = entry_point(query.path, query.options)
+        if not reads_palettes and any(tensor.palette for tensor in entry.graph.tensors):
+            raise ValueError("only TFLM reads its compressed weights")
         index = {tensor: position for position, tensor in enumerate(entry.graph.tensors)}
         pinned = {index[entry.by_name[name]]: values[0].shape for name, values in query.pinned.items()}
 
@@ -36,10 +38,10 @@ class _Program:
         ]
         self._feeds = query.feeds([*bound, *(None for _ in pinned)])
         self._scales = {}
-        if pinned or query.form is not Form.AS_STORED:
+        if pinned or query.has_data_files or query.form is not Form.AS_STORED:
             from graven.reference_runtimes.tflite_editor import Editor
 
-            editor = Editor(query.path.read_bytes(), self.subgraph)
+            editor = Editor(query.path, self.subgraph)
             self.wanted = self.outputs = editor.pin(pinned, self.wanted)
             if query.form is Form.FLOAT_WEIGHTS:
                 editor.dequantize_weights()
@@ -74,7 +76,7 @@ def _with_outputs(content: bytes, subgraph: int, outputs: Sequence[int]) -> byte
 def run_litert(query: Query, resolver: str = "BUILTIN_REF") -> Results:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    program = _Program(query)
+    program = _Program(query, reads_palettes=False)
     kernels = OpResolverType[resolver]
     interpreter = Interpreter(model_content=program.content, experimental_op_resolver_type=kernels)
     for step, arrays in enumerate(program.feeds()):
@@ -102,7 +104,7 @@ def run_xnnpack(query: Query) -> Results:
 def run_tflm(query: Query) -> Results:
     from tflite_micro.python.tflite_micro import runtime
 
-    program = _Program(query)
+    program = _Program(query, reads_palettes=True)
     if program.subgraph:
         raise ValueError("it runs only a model's first signature")
     arena_bytes = min(_SPARE_ARENA_BYTES + 8 * program.element_count, 2**31 - 1)

@@ -25,6 +25,8 @@ Side: TypeAlias = Literal["c", "reference", "both", "neither"]
 
 _NOISE_MARGIN = 10
 """How many times the references' own rounding error the C may have, in an ill-conditioned model."""
+_NUMPY_LEAD = 10
+"""How much more accurate than plain float32 the evaluator may be, since NumPy sums in pairs or in float64."""
 _MOST_NOISE = 0.01
 """The share of the largest value past which no error is put down to rounding."""
 _JITTER = 2.0**-21
@@ -198,7 +200,11 @@ class _Dispute:
             return  # Nothing speaks for a wider allowance.
         for name in names:
             # An error that only one of them has is a flaw of that runtime, not of the model.
-            noise = np.min([largest_errors(sample[name], truth[name]) for sample in samples], axis=0)
+            noises = [
+                largest_errors(sample[name], truth[name]) * (_NUMPY_LEAD if source is ONNX else 1)
+                for source, sample in samples.items()
+            ]
+            noise = np.min(noises, axis=0)
             noise = _NOISE_MARGIN * np.maximum(noise, np.median(noise))
             noise = np.minimum(noise, _MOST_NOISE * largest_magnitudes(truth[name]))
             comparison = self._compared(name, truth[name])
@@ -212,13 +218,13 @@ class _Dispute:
                 f"so the C is allowed {_NOISE_MARGIN} times that."
             )
 
-    def _roundings_of(self, best: Reference, names: Sequence[str]) -> list[Values]:
+    def _roundings_of(self, best: Reference, names: Sequence[str]) -> dict[Reference, Values]:
         """Results that differ from those of `best` by float32's rounding."""
         if best is FLOAT64:
-            return [answer for source, answer in self._answers.items() if source is not best]
+            return {source: answer for source, answer in self._answers.items() if source is not best}
         random = np.random.default_rng(0)
         steps = [[_jittered(array, random) for array in step] for step in self._trial.steps]
-        return [replace(self._trial, steps=steps).ask(best, names, self._pinned)]
+        return {best: replace(self._trial, steps=steps).ask(best, names, self._pinned)}
 
     def _note_inconsistency(self) -> None:
         """If the reference has the C's value at every pin, it contradicts its own run of the whole model."""

@@ -54,7 +54,10 @@ class Trial:
         names, tensors = list(dict.fromkeys(names)), self.model.tensors
         shaped = {name: list(rows.reshape(len(rows), *tensors[name].shape)) for name, rows in pinned.items()}
         importing = replace(self.request.importing, outputs=names)
-        steps = reference.run(Query(self.request.path, importing, self.steps, shaped, reference.form))
+        query = Query(
+            self.request.path, importing, self.steps, shaped, reference.form, bool(self.model.data_files)
+        )
+        steps = reference.run(query)
         values = {}
         for name, column in zip(names, zip(*steps, strict=True), strict=True):
             check_shapes(name, tensors[name].shape, column)
