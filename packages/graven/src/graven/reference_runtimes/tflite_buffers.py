@@ -57,9 +57,8 @@ class Buffers:
         places = [np.arange(extent) // size for extent, size in zip(stored.shape, sizes, strict=True)]
 
         def of_each_element(index: int) -> Array:
-            return self._stored_values(tensors[index]).reshape([each[-1] + 1 for each in places])[
-                np.ix_(*places)
-            ]
+            by_block = self._stored_values(tensors[index]).reshape([each[-1] + 1 for each in places])
+            return np.asarray(by_block[np.ix_(*places)])
 
         offsets = 0 if blocks.zeroPoints < 0 else of_each_element(blocks.zeroPoints)
         return np.asarray((stored - offsets) * of_each_element(blocks.scales))

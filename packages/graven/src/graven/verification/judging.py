@@ -26,7 +26,7 @@ Side: TypeAlias = Literal["c", "reference", "both", "neither"]
 _NOISE_MARGIN = 10
 """How many times the references' own rounding error the C may have, in an ill-conditioned model."""
 _NUMPY_LEAD = 10
-"""How much more accurate than plain float32 the evaluator may be, since NumPy sums in pairs or in float64."""
+"""How much more accurate than plain float32 the evaluator may be, since NumPy sums in pairs."""
 _MOST_NOISE = 0.01
 """The share of the largest value past which no error is put down to rounding."""
 _JITTER = 2.0**-21
@@ -220,6 +220,9 @@ class _Dispute:
 
     def _roundings_of(self, best: Reference, names: Sequence[str]) -> dict[Reference, Values]:
         """Results that differ from those of `best` by float32's rounding."""
+        reference, operators = self._trial.reference, self._trial.model.outline.operators.values()
+        if best is FLOAT64 and not {"DFT", "STFT"}.isdisjoint(operators):
+            return {reference: self._answers[reference]}  # NumPy's transforms always work in float64.
         if best is FLOAT64:
             return {source: answer for source, answer in self._answers.items() if source is not best}
         random = np.random.default_rng(0)
