@@ -101,13 +101,15 @@ class Editor:
         }
         for operator in graph.operators:
             self._make_float(operator)
-        used = {*scales, *(index for each in graph.operators for index in (*each.inputs, *each.outputs))}
-        floats = {
-            index: self._as_floats(tensors[index], tensors)
-            for index in used - {_ABSENT}
-            if is_quantized(tensors[index])
+        used = {
+            *graph.inputs,
+            *(index for each in graph.operators for index in (*each.inputs, *each.outputs)),
         }
-        graph.tensors = [floats.get(index, tensor) for index, tensor in enumerate(tensors)]
+        # LiteRT checks even unused tensors, and refuses the quantisation of some converters' biases.
+        graph.tensors = [schema.TensorT([]) for _ in tensors]
+        for index in used - {_ABSENT}:
+            tensor = tensors[index]
+            graph.tensors[index] = self._as_floats(tensor, tensors) if is_quantized(tensor) else tensor
         graph.operators = [part for each in graph.operators for part in self._with_real_state(each, tensors)]
         return scales
 
