@@ -122,6 +122,14 @@ def test_quantised_errors_count_in_steps(fault, steps, verify):
     assert output.largest_error / output.quantization_step == pytest.approx(steps, abs=0.01)
 
 
+def test_integers_that_nothing_rounded_get_no_step(verify):
+    def model(zero_point):
+        graph = "(int8[8] x) => (y) { y = DequantizeLinear(x, s, z) }"
+        return onnx_file(graph, s=np.float32(0.1), z=np.int8(zero_point))
+
+    assert not verify(model(0), model(1)).agrees
+
+
 def sigmoid(gain=1.0):
     return onnx_file("(float[64] x) => (y) { s = Sigmoid(x)  y = Mul(s, k) }", k=np.float32(gain))
 
@@ -139,6 +147,7 @@ def test_an_error_of_onnxruntime_does_not_cover_a_smaller_fault(verify):
     result = verify(sigmoid(), sigmoid(1.0003), input_range=(-16, -10))
     assert (result.agrees, result.off) == (False, "c")
     assert result.second_opinions[0].c_error < result.second_opinions[0].reference_error
+    assert not verify(sigmoid(), sigmoid(1.0003), input_range=(-16, -10), reference="onnxruntime").agrees
 
 
 def cancelling(file_format, gain=1.0):

@@ -106,7 +106,8 @@ class _Dispute:
         for opinion in self._trial.second_opinions:
             if self.open:
                 self._consult(opinion)
-        if any(each.tolerance.is_float_rounding for each in self.open.values()):
+        has_floats = any(each.tolerance.is_float_rounding for each in self.open.values())
+        if has_floats and self._trial.second_opinions:
             self._allow_for_conditioning()
         if not self.open:
             self.opinions = [each for each in self.opinions if each.sides_with in ("c", "both")]

@@ -48,6 +48,8 @@ class Roles:
         self.pinnable: list[str] = []
         """The tensors at which the two sides may part for good reasons, and from which they then drift."""
         self._labels: set[str] = set()
+        self._rounded: set[str] = set()
+        """Quantised by the model itself, and since then only moved or dequantised."""
         self._steps = {name: 1.0 for name in wiring.quantized if self._is_integer(name)}
         for operator in wiring.operators:
             for position, name in enumerate(operator.outputs):
@@ -61,7 +63,7 @@ class Roles:
         if share is None and name in self.writers and self.writers[name].kind in _QUANTISES_INSIDE:
             share = _ONE_STEP_OF_A_BYTE
         # ONNX leaves it open how a product is rounded, and TFLite's runtimes each have one way.
-        allowed_steps = 1 if self._is_onnx and step is not None else 0
+        allowed_steps = 1 if self._is_onnx and name in self._rounded else 0
         return Tolerance(element, name in self._labels, step, allowed_steps, share)
 
     def is_quantized(self, name: str) -> bool:
@@ -83,8 +85,11 @@ class Roles:
             self.ties[name] = choice
         elif rounding := self._rounding(name, operator, position):
             self.ties[name], self._steps[name] = rounding, 1.0
+            self._rounded.add(name)
         elif (step := self._step(operator, position)) is not None:
             self._steps.setdefault(name, step)
+            if operator.inputs[0] in self._rounded:
+                self._rounded.add(name)
         if choice or _POSITIONS.get(operator.kind) == position or self._follows_from_labels(name, operator):
             self._labels.add(name)
         element = self._values[name].dtype
@@ -122,9 +127,11 @@ class Roles:
 
     def _step(self, operator: Operator, position: int) -> float | None:
         if operator.kind in ("DequantizeLinear", "DEQUANTIZE"):
-            scale = operator.attributes.get("scale")
-            is_known = scale is not None and self._is_integer(operator.inputs[0])
-            return float(abs(scale).max()) if scale is not None and is_known else None
+            scale, source = operator.attributes.get("scale"), operator.inputs[0]
+            # The steps of wider integers are finer than float32.
+            if scale is None or not self._is_integer(source) or self._values[source].dtype.bits > 16:
+                return None
+            return float(abs(scale).max())
         is_indices = position > 0 and operator.kind in ("TopK", "TOPK_V2", "MaxPool")
         if operator.kind not in _MOVES or is_indices:
             return None
