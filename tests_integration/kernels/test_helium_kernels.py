@@ -1,4 +1,4 @@
-"""The Helium kernels on an emulated Cortex-M55, against the generic lowering."""
+"""The Helium kernels on an emulated Cortex-M55, against NumPy."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from graven_graph import Graph, Rounding, Sweep, centered, integer_conv, ops, re
 from graven_toolchain import BuildOptions
 from testkit.graphs.compiled import assert_runs_as_evaluated
 from testkit.graphs.random_layers import RandomLayers
-from testkit.graphs.tuned_layers import STRICT, assert_equal_to_generic, chained_layers, separate_layers
+from testkit.graphs.tuned_layers import STRICT, assert_runs_exactly, chained_layers, separate_layers
 
 M55 = "cortex-m55"
 STILL, SAME, HALVING = Sweep(), Sweep(3, before=1, after=1), Sweep(2, 2)
@@ -68,8 +68,8 @@ def add_pooling_and_maps(layers):
 
 
 def test_random_layers():
-    kernels = kernels_of(assert_equal_to_generic(separate_layers(55, 35), M55))
-    assert {"helium.convolution", "helium.depthwise", "helium.elementwise"} <= kernels
+    kernels = kernels_of(assert_runs_exactly(separate_layers(55, 35), M55))
+    assert {"inner_product.convolution", "inner_product.depthwise", "lanes.elementwise"} <= kernels
 
 
 @pytest.mark.parametrize(("optimize", "stride"), [(Optimize.SPEED, 1), (Optimize.RAM, 2), (Optimize.SIZE, 3)])
@@ -81,10 +81,10 @@ def test_layers_past_each_limit(optimize, stride):
         add_convolution(layers, *LARGE_CONVOLUTIONS[case], ir.INT16)
     for case in list(LARGE_CONVOLUTIONS.values())[:8:stride]:
         add_convolution(layers, *case, ir.FLOAT32)
-    manifest = assert_equal_to_generic(layers, M55, CompileOptions(optimize=optimize))
-    assert (
-        sum(layer["kernel"].startswith("helium.") for layer in manifest["layers"]) >= len(layers.outputs) - 3
-    )
+    manifest = assert_runs_exactly(layers, M55, CompileOptions(optimize=optimize))
+    # Helium has no form for floats with few outputs, or for depthwise weights that a zero point widens.
+    missed = [layer for layer in manifest["layers"] if not layer["kernel"].startswith(("inner_product.", "lanes."))]
+    assert {layer["missed"][0]["reason"] for layer in missed} <= {"a group has fewer than 4 outputs", "it has no form for int8 by int16"}
 
 
 def test_weights_that_a_zero_point_widens():
@@ -93,18 +93,17 @@ def test_weights_that_a_zero_point_widens():
         weights = ops.constant(layers.numbers([6, 1, 1, depth], ir.UINT8))
         x = layers.image([1, 2, 4, depth], of)
         layers.outputs.append(integer_conv(x, 0, weights, 77, None, [STILL, STILL]))
-    assert kernels_of(assert_equal_to_generic(layers, M55)) == {"helium.convolution"}
+    assert kernels_of(assert_runs_exactly(layers, M55)) == {"inner_product.convolution"}
 
 
 def test_pooling_and_maps():
     layers = RandomLayers(1)
     add_pooling_and_maps(layers)
-    kernels = kernels_of(assert_equal_to_generic(layers, M55))
+    kernels = kernels_of(assert_runs_exactly(layers, M55))
     assert {
-        "helium.extreme_pooling",
-        "helium.reduction",
-        "helium.channel_reduction",
-        "helium.elementwise",
+        "lanes.pooling",
+        "lanes.reduction",
+        "lanes.elementwise",
     } <= kernels
 
 
@@ -115,16 +114,14 @@ def test_streamed_layers():
         x = layers.addition(x, layers.integer_conv(x, (depth, 3, 3, 1), [SAME, SAME], depth))
         x = ops.window("max", x, [Sweep(3, 2, 1, 1, 1), HALVING])
         layers.outputs += [ops.reduce("add", ops.cast(x, ir.INT32), [1, 2])]
-    manifest = assert_equal_to_generic(layers, M55, CompileOptions(optimize=Optimize.RAM))
+    manifest = assert_runs_exactly(layers, M55, CompileOptions(optimize=Optimize.RAM))
     streamed = {
         manifest["layers"][index]["kernel"]
         for ring in manifest["buffers"]
         for index in range(ring["first_layer"], ring["last_layer"] + 1)
         if ring["kind"] == "ring"
     }
-    assert {
-        f"helium.{name}" for name in ("convolution", "depthwise", "extreme_pooling", "reduction")
-    } <= streamed
+    assert {"inner_product.convolution", "inner_product.depthwise", "lanes.pooling", "lanes.reduction"} <= streamed
 
 
 def test_a_float_activation_keeps_nan_and_infinity():
@@ -132,7 +129,7 @@ def test_a_float_activation_keeps_nan_and_infinity():
     total = ops.conv(x, ops.constant(np.float32([1, -1, 2, 3, -3]).reshape(5, 1, 1, 1)), [STILL, STILL])
     scaled = ops.conv(x, ops.constant(np.float32([1, -1, 2, 4]).reshape(4, 1, 1, 1)), [STILL, STILL])
     graph = Graph((x,), (ops.clip(total, -1, 6), ops.clip(scaled + x, 0, None)))
-    assert kernels_of(compile_graph(graph, "model", M55).manifest) == {"helium.float_convolution"}
+    assert kernels_of(compile_graph(graph, "model", M55).manifest) == {"inner_product.convolution"}
     assert_runs_as_evaluated(
         graph, [[np.float32([np.nan, -np.nan, np.inf, -np.inf, 0.5, -7]).reshape(x.shape)]], M55
     )
@@ -153,7 +150,7 @@ def test_every_rounding_at_ties_and_extremes():
     outputs += [ops.apply("rounding_shift", x, shift) for shift in shifts[1:]]
     outputs += [saturate(rescale(x, [2.0**-29], Rounding.TWICE) + 3, ir.INT8, low) for low in (2, 3, None)]
     graph = Graph((x,), tuple(outputs))
-    assert "helium.elementwise" in kernels_of(compile_graph(graph, "model", M55).manifest)
+    assert "lanes.elementwise" in kernels_of(compile_graph(graph, "model", M55).manifest)
     assert_runs_as_evaluated(graph, [[numbers]], M55)
 
 
@@ -182,4 +179,4 @@ def test_compilers_and_their_options(compiler, optimization, abi, language):
 
 def test_a_core_without_floating_point():
     layers = separate_layers(3, 7)
-    assert "helium.convolution" in kernels_of(assert_equal_to_generic(layers, "c -mcpu=cortex-m55+nofp"))
+    assert "inner_product.convolution" in kernels_of(assert_runs_exactly(layers, "c -mcpu=cortex-m55+nofp"))

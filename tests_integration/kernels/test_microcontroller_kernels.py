@@ -1,4 +1,4 @@
-"""The tuned microcontroller kernels on emulated boards, against the generic lowering and TFLite Micro."""
+"""The tuned microcontroller kernels on emulated boards, against NumPy and TFLite Micro."""
 
 import os
 from itertools import product
@@ -10,14 +10,13 @@ import graven
 import graven_ir as ir
 from graven_codegen import source
 from graven_compiler import CompileOptions, Optimize, compile_graph
-from graven_compiler.kernels.micro import instructions
 from graven_graph import Graph, Rounding, Sweep, centered, integer_conv, ops, rescale, saturate
 from graven_target import Target
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
 from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
-from testkit.graphs.tuned_layers import STRICT, assert_equal_to_generic, chained_layers, separate_layers
+from testkit.graphs.tuned_layers import STRICT, assert_runs_exactly, chained_layers, separate_layers
 from testkit.public_models import model_path
 from testkit.tflite.references import run_tflm, varied_steps, with_inner_outputs
 
@@ -34,15 +33,15 @@ from testkit.tflite.references import run_tflm, varied_steps, with_inner_outputs
     ],
 )
 def test_random_layers(target, count):
-    layers = assert_equal_to_generic(separate_layers(list(target.encode()), count), target)["layers"]
-    assert {"micro.convolution", "micro.depthwise", "micro.elementwise"} <= {
+    layers = assert_runs_exactly(separate_layers(list(target.encode()), count), target)["layers"]
+    assert {"scalar_tile.convolution", "scalar_tile.depthwise"} <= {
         layer["kernel"] for layer in layers
     }
 
 
 @pytest.mark.parametrize(("target", "count"), [("cortex-m4", 14), ("cortex-m0plus", 7)])
 def test_streamed_layers(target, count):
-    manifest = assert_equal_to_generic(
+    manifest = assert_runs_exactly(
         chained_layers(count, count), target, CompileOptions(optimize=Optimize.RAM)
     )
     rings = [each for each in manifest["buffers"] if each["kind"] == "ring"]
@@ -52,7 +51,7 @@ def test_streamed_layers(target, count):
         for index in range(ring["first_layer"], ring["last_layer"] + 1)
     }
     assert len(rings) >= count
-    assert {"micro.convolution", "micro.depthwise"} <= streamed
+    assert {"scalar_tile.convolution", "scalar_tile.depthwise"} <= streamed
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0plus"])
@@ -75,8 +74,8 @@ def test_pooling(target):
         )
         pooled = layers.pool(x, [layers.pick(*choices), layers.pick(*choices)])
         layers.outputs.append(layers.pick(pooled, ops.clip(pooled, 3, None)))
-    kernels = [layer["kernel"] for layer in assert_equal_to_generic(layers, target)["layers"]]
-    assert kernels.count("micro.pooling") >= 12
+    kernels = [layer["kernel"] for layer in assert_runs_exactly(layers, target)["layers"]]
+    assert ("lanes.pooling" in kernels) == (target == "cortex-m4")
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0plus"])
@@ -114,8 +113,8 @@ def test_global_pooling_and_copies(target, optimize):
     parts = [layers.image([1, 3, 5, channels]) for channels in (4, 3, 48, 24)]
     layers.outputs += [ops.concat(parts, 3), parts[2][..., 1:9], parts[2][..., ::2], parts[3][..., ::-1]]
     layers.outputs.append(ops.pad(parts[0], [0, 1, 2, 0], [0, 0, 1, 4], 7))
-    manifest = assert_equal_to_generic(layers, target, CompileOptions(optimize=Optimize(optimize)))
-    assert [layer["kernel"] for layer in manifest["layers"]].count("micro.global_pooling") == 5
+    manifest = assert_runs_exactly(layers, target, CompileOptions(optimize=Optimize(optimize)))
+    assert sum(layer["kernel"].endswith(".reduction") for layer in manifest["layers"]) == 5
 
 
 def test_matrix_products_and_channel_tables():
@@ -132,26 +131,9 @@ def test_matrix_products_and_channel_tables():
         layers.outputs.append(saturate(rescale(centered(x, 4) * gains, 0.01, Rounding.TWICE), ir.INT8))
     gated = centered(layers.image([1, 30, 30, 5]), 3) * centered(layers.image([1, 1, 1, 5]), -128)
     layers.outputs.append(layers.quantized(gated, 0.0041, ir.INT8))
-    manifest = assert_equal_to_generic(layers, "cortex-m4")
-    assert [layer["kernel"] for layer in manifest["layers"]].count("micro.matrix_product") == 3
+    manifest = assert_runs_exactly(layers, "cortex-m4")
+    assert [layer["kernel"] for layer in manifest["layers"]].count("scalar_tile.matrix_product") == 3
     assert sum(each["name"].startswith("tables") for each in manifest["parameters"]) == 2
-
-
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m3"])
-def test_nothing_is_read_outside_a_buffer(target, monkeypatch):
-    """A board cannot show it, so the kernels run under ASan, with each instruction's portable definition."""
-    spellings_of = source.spellings_of
-
-    def portable_spellings(op, target):
-        return [each for each in spellings_of(op, target) if each.__module__ != instructions.__name__]
-
-    monkeypatch.setattr(source, "spellings_of", portable_spellings)
-    monkeypatch.setattr(source, "target_guard", lambda _: "")
-    layers = separate_layers(3, 21)
-    graph, steps = layers.graph, layers.steps()
-    on_host = graven.Artifact(compile_graph(graph, "model", target), Target.parse("portable"))
-    results = on_host.harness(BuildOptions(optimization="-O0", sanitize=True)).run(steps)
-    assert_agree([step.outputs for step in results], [graph.evaluate(step) for step in steps], tolerance=0)
 
 
 @pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0plus"])

@@ -11,7 +11,7 @@ from graven_graph import Graph, Rounding, Sweep, integer_conv, ops, rescale, sat
 from graven_target import Target
 from graven_toolchain import BuildOptions, runs_on_host
 from testkit.graphs.compiled import assert_runs_as_evaluated
-from testkit.graphs.random_layers import RandomLayers
+from testkit.graphs.random_layers import WIDTHS, RandomLayers
 from testkit.graphs.tuned_layers import KINDS, STRICT, chained_layers
 
 DOT_PRODUCT = "c -mcpu=cortex-a76"
@@ -24,7 +24,6 @@ BUILDS = {
     "neon with dot product": (DOT_PRODUCT, BuildOptions(flags=STRICT)),
 }
 ROUNDS = max(int(os.environ.get("GRAVEN_FUZZ_ROUNDS", "0")) // 500, 1)
-WIDTHS = (1, 3, 4, 7, 8, 13, 16, 17, 24, 33, 70)
 
 
 class HostLayers(RandomLayers):
@@ -65,20 +64,6 @@ class HostLayers(RandomLayers):
         right = self.image(self.pick(plain, transposed), of)
         right = right if list(right.shape) == plain else ops.transpose(right, [0, 2, 1])
         return ops.matmul(self.image([2, rows, depth], of), right) * 2
-
-    def reduction(self):
-        of = self.pick(ir.FLOAT32, ir.INT32, ir.INT8)
-        x = self.image([3, self.between(1, 5), self.pick(*WIDTHS[2:], 150)], of)
-        return ops.reduce(self.pick("add", "max", "min"), x, self.pick(2, 2, (0, 2), 1, (0, 1))) + 1
-
-    def movement(self):
-        x = self.image([3, self.between(1, 20), self.pick(*WIDTHS)], self.of())
-        return self.pick(
-            ops.concat([x, ops.maximum(x, 2)], self.between(0, 2)),
-            ops.pad(x, [0, 1, 5], [1, 0, 18], 3),
-            ops.transpose(x, self.pick([0, 2, 1], [1, 2, 0], [2, 0, 1])),
-            ops.where(x > 1, x, x[:, :1]),
-        )
 
 
 def host_layers(seed) -> HostLayers:
@@ -140,22 +125,16 @@ def test_weights_with_a_zero_point_get_vector_kernels():
         layers.outputs.append(
             integer_conv(x, 7, weights, 200, None, [Sweep(3, 1, 1, 1, 1)] * 2, groups=groups)
         )
-    assert kernels_of(layers.graph, "x86-64-v3") >= {"simd.convolution", "simd.depthwise"}
+    assert kernels_of(layers.graph, "x86-64-v3") >= {"outer_product.convolution", "outer_product.depthwise"}
     assert_runs_as_evaluated(layers.graph, layers.steps(), "x86-64-v3")
 
 
 def test_every_vector_kernel_is_chosen_except_for_size():
     graph = host_layers(0).graph
-    names = (
-        "convolution",
-        "dot_products",
-        "depthwise",
-        "pooling",
-        "matrix_product",
-        "reduction",
-        "elementwise",
-    )
-    assert kernels_of(graph, "x86-64-v3") >= {f"simd.{name}" for name in names}
+    assert kernels_of(graph, "x86-64-v3") >= {
+        *(f"outer_product.{name}" for name in ("convolution", "few_outputs", "depthwise", "matrix_product")),
+        *(f"lanes.{name}" for name in ("pooling", "reduction", "elementwise")),
+    }
     smallest = kernels_of(graph, "x86-64-v3", CompileOptions(optimize=Optimize.SIZE))
     assert all(name.startswith("generic.") for name in smallest)
 

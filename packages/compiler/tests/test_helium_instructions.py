@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import graven_ir as ir
-from graven_compiler.kernels.helium.assembly import advance, dot, interleaved, transfer
-from graven_compiler.kernels.helium.rescaling import in_instructions
+from graven_compiler.kernels.inner_product.assembly import advance, dot, interleaved, transfer
+from graven_compiler.kernels.instructions.saturating_rescaling import rescale_by_rounding_shifts
 
 
 @pytest.mark.parametrize("shifts", [(0, 0), (0, 31), (1, 31)])
-@pytest.mark.parametrize("rescale", [ir.rescale_twice, ir.rescale_once, ir.rescale_even])
+@pytest.mark.parametrize("rescale", [ir.rescale_twice, ir.rescale_twice_up, ir.rescale_once, ir.rescale_even])
 def test_rewriting_keeps_every_bit(rescale, shifts):
     random, count = np.random.default_rng(0), 20_000
     x, multiplier = ir.Var(ir.INT32, "x"), ir.Var(ir.INT32, "multiplier", (0, 2**31 - 1))
@@ -22,7 +22,7 @@ def test_rewriting_keeps_every_bit(rescale, shifts):
     }
     scaled = rescale(x, multiplier, shift)
     for element in scaled, ir.clamp(scaled - 128, -128, 127), ir.clamp(scaled + 5, 4, 259):
-        rewritten = in_instructions(element)
+        rewritten = rescale_by_rounding_shifts(element, lambda each: each.limits)
         assert rewritten is not element
         np.testing.assert_array_equal(ir.evaluate(rewritten, cases), ir.evaluate(element, cases))
 

@@ -55,3 +55,21 @@ def test_a_streamed_chain(target, seed):
         x = layers.layer(kind, x)
     layers.outputs.append(x)
     check(layers, target, Optimize.RAM)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_streamed_sequence(target, seed):
+    """Each call takes several rows, the last call fewer, and the buffers between the layers slide."""
+    layers = seeded(target, seed, 2)
+    layers.outputs.append(layers.sequence(layers.between(130, 170)))
+    check(layers, target, Optimize.RAM)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("target", TARGETS)
+def test_reductions_and_maps(target, seed):
+    layers = seeded(target, seed, 3)
+    for _ in range(4):
+        layers.outputs += [layers.reduction(), layers.movement()]
+    check(layers, target, layers.pick(*Optimize))

@@ -1,8 +1,11 @@
+import re
+
 import numpy as np
 import pytest
 
 from graven_compiler import CompileError, CompileOptions, Optimize, compile_graph, kernel
-from graven_graph import Conv, Graph, State, Sweep, ops
+from graven_graph import Conv, Graph, State, Sweep, named, ops
+from testkit.graphs.random_layers import RandomLayers
 from graven_node import from_json, to_json
 from graven_target import register_kind
 
@@ -83,3 +86,42 @@ def test_the_dump_of_any_graph_pass_compiles_to_the_same_code():
     graphs = [dump for dump in dumps.values() if isinstance(dump, Graph)]
     assert 1 < len(graphs) < len(dumps)
     assert all(compile_graph(graph).read("model.c") == source for graph in graphs)
+
+
+@pytest.mark.parametrize("target", ["portable", "cortex-m4", "cortex-m55", "x86-64-v3"])
+@pytest.mark.parametrize("seed", range(2))
+def test_no_budget_below_the_least_possible_is_met_and_every_other_is(target, seed):
+    layers = RandomLayers(seed)
+    x = layers.image([1, 40, 9, 5])
+    for kind in "plain", "depthwise", "pointwise", "plain":
+        x = layers.layer(kind, x)
+    layers.outputs.append(ops.reduce("max", x, (1, 2)))
+
+    def workspace_within(budget):
+        options = CompileOptions(ram_budget=budget)
+        return compile_graph(layers.graph, target=target, options=options).manifest["workspace_bytes"]
+
+    with pytest.raises(CompileError, match="least possible") as refusal:
+        workspace_within(1)
+    least = int(str(refusal.value).split()[-1])
+    for budget in least - 1, least - 16:
+        with pytest.raises(CompileError, match=f"least possible is {least}$"):
+            workspace_within(budget)
+    assert all(workspace_within(budget) <= budget for budget in (least, least + 100, 2 * least))
+
+
+def test_functions_and_parameters_are_named_by_number_and_operator():
+    with named("a/long/path;of*/names"):
+        x = ops.placeholder("x", (1, 8, 8, 4), "float32")
+        weights, bias = ops.constant(np.arange(36).reshape(4, 3, 3, 1), "float32"), np.arange(4)
+        features = ops.conv(conv(x, 4), weights, [Sweep(3)] * 2, groups=4) + bias
+    library = compile_graph(Graph((x,), (ops.window("max", features, [Sweep(2, 2)] * 2),)))
+    source = library.read("model.c").decode()
+    functions = re.findall(r"GV_PRIVATE void gv_(\w+)", source)
+    assert functions == ["layer00_conv", "layer01_depthwise_conv", "layer02_max_pool"]
+    assert "/* a/long/path;of" in source
+    assert {each["c_name"].removeprefix("model_param_") for each in library.manifest["parameters"]} == {
+        "layer00_weights",
+        "layer01_weights",
+        "layer01_bias",
+    }

@@ -4,6 +4,9 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Graph, Rounding, Sweep, centered, integer_conv, ops, rescale, saturate
+from graven_node import replace
+
+WIDTHS = (1, 3, 4, 7, 8, 13, 16, 17, 24, 33, 70)
 
 
 class RandomLayers:
@@ -126,4 +129,36 @@ class RandomLayers:
         ]
         return self.quantized(
             terms[0] + terms[1], self.pick(1, self.random.uniform(0.5, 2)) * 2.0**-20, a.dtype
+        )
+
+    def sequence(self, length):
+        """A chain of 1-D layers, perhaps with a residual sum, that may end in a pool over all of time."""
+        x = self.image([1, 1, length, self.between(2, 5)], self.pick(ir.INT8, ir.INT8, ir.FLOAT32))
+        convolve = self.float_conv if x.dtype.is_float else self.integer_conv
+        for kind in "plain", self.pick("depthwise", "pool"), self.pick("plain", "pointwise", "residual"):
+            depth, sweep = x.shape[3], Sweep() if kind == "pointwise" else self.sweep(x.shape[2])
+            if kind == "pool":
+                x = self.pool(x, [Sweep(), replace(sweep, before=sweep.before // 2, dilation=1, after=0)])
+            elif kind == "residual":
+                branch = convolve(x, (depth, 1, 3, depth), [Sweep(), Sweep(3, 1, 2, 3, 1)], 1)
+                x = x + branch if x.dtype.is_float else self.addition(x, branch)
+            else:
+                channels, groups = (depth, depth) if kind == "depthwise" else (self.between(3, 9), 1)
+                x = convolve(x, (channels, 1, sweep.taps, depth // groups), [Sweep(), sweep], groups)
+            x = ops.clip(x, -40, 40) if x.dtype.is_float else x
+        wide = x if x.dtype.is_float else ops.cast(x, ir.INT32)
+        return self.pick(x, ops.reduce("add", wide, 2), ops.reduce("max", x, 2), ops.reduce("add", wide, (2, 3)))
+
+    def reduction(self):
+        of = self.pick(ir.FLOAT32, ir.INT32, ir.INT8)
+        x = self.image([3, self.between(1, 19), self.pick(*WIDTHS[2:], 150)], of)
+        return ops.reduce(self.pick("add", "max", "min"), x, self.pick(2, 2, (0, 2), 1, (0, 1))) + 1
+
+    def movement(self):
+        x = self.image([3, self.between(1, 20), self.pick(*WIDTHS)], self.pick(ir.INT8, ir.FLOAT32, ir.UINT8, ir.INT16))
+        return self.pick(
+            ops.concat([x, ops.maximum(x, 2)], self.between(0, 2)),
+            ops.pad(x, [0, 1, 5], [1, 0, 18], 3),
+            ops.transpose(x, self.pick([0, 2, 1], [1, 2, 0], [2, 0, 1])),
+            ops.where(x > 1, x, x[:, :1]),
         )

@@ -1,4 +1,4 @@
-"""Sets of seeded layers, and the comparison of tuned kernels with the generic lowering on them."""
+"""Sets of seeded layers, and the comparison of tuned kernels with NumPy on them."""
 
 from tempfile import TemporaryDirectory
 from unittest import mock
@@ -11,6 +11,7 @@ from graven_target import Target
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
 from testkit.alignment_traps import with_alignment_traps
+from testkit.graphs.compiled import assert_runs_as_evaluated
 from testkit.graphs.random_layers import RandomLayers
 
 KINDS = ("plain", "depthwise", "pointwise", "grouped", "depthwise", "plain", "pool")
@@ -40,24 +41,8 @@ def chained_layers(seed, count) -> RandomLayers:
     return layers
 
 
-def generic_library(graph):
-    """Even `portable` has kernels that outrank the generic ones, so those are taken off the list."""
-
-    def generic_kernels(goal):
-        return [each for each in kernels_for(goal) if each.name.startswith("generic.")]
-
-    with mock.patch("graven_compiler.schedule.scheduler.kernels_for", generic_kernels):
-        return compile_graph(graph)
-
-
-def assert_equal_to_generic(layers, target, options=None):
-    """Gives the manifest. The generic lowering is the `portable` one, built for the same board."""
-    graph, steps, board = layers.graph, layers.steps(), Target.parse(target)
-    tuned, generic = compile_graph(graph, "model", board, options), generic_library(graph)
-    assert {layer["kernel"].partition(".")[0] for layer in generic.manifest["layers"]} == {"generic"}
-    with TemporaryDirectory() as folder:
-        harness = graven.Artifact(tuned, board).harness(BuildOptions(flags=STRICT))
-        actual = with_alignment_traps(harness, folder).run(steps, odd_addresses=True)
-    expected = graven.Artifact(generic, board).harness(BuildOptions(optimization="-O0")).run(steps)
-    assert_agree([step.outputs for step in actual], [step.outputs for step in expected], tolerance=0)
-    return tuned.manifest
+def assert_runs_exactly(layers, target, options=None):
+    """The C builds without a warning, and gives what NumPy makes of the graph. Gives the manifest."""
+    graph = layers.graph
+    assert_runs_as_evaluated(graph, layers.steps(), target, options=options, build=BuildOptions(flags=STRICT))
+    return compile_graph(graph, "model", target, options).manifest

@@ -5,7 +5,7 @@ from graven_codegen.assumptions import DOUBLE_CONSTANTS_GUARD, target_guard
 from graven_codegen.c_types import CodegenError, c_literal, c_type, qualified
 from graven_codegen.entry_builders import ResetBuilder, RunBuilder
 from graven_codegen.entry_points import BLOB_ERRORS, Argument, EntryPoints, Pool, Status, word_type
-from graven_codegen.forms import GENERIC_LEVEL, TUNED_LEVEL, Binding, Form, spelling
+from graven_codegen.forms import ANY_OPERATION, GENERIC_LEVEL, TUNED_LEVEL, Binding, Form, spelling
 from graven_codegen.header import print_header
 from graven_codegen.header_layout import (
     banner,
@@ -24,6 +24,7 @@ from graven_codegen.source import print_c
 from graven_codegen.tvmgen_interface import tvmgen_files
 
 __all__ = [
+    "ANY_OPERATION",
     "BLOB_ERRORS",
     "DOUBLE_CONSTANTS_GUARD",
     "GENERIC_LEVEL",

@@ -13,6 +13,8 @@ from graven_target import Features, Target, get_kind
 
 GENERIC_LEVEL = 5
 TUNED_LEVEL = 10
+ANY_OPERATION = "*"
+"""A spelling that is registered for this is asked about every call."""
 
 
 class Binding(IntEnum):
@@ -45,7 +47,9 @@ class Form:
 Spelling: TypeAlias = Callable[[Call, Features], Form | None]
 
 
-def spelling(*ops: str, name: str, level: int = TUNED_LEVEL) -> Callable[[Spelling], Spelling]:
+def spelling(
+    *ops: str, name: str, level: int = TUNED_LEVEL, kind: str = "c"
+) -> Callable[[Spelling], Spelling]:
     """Registers a function that gives the form of a call, or None to leave it to those of lower levels.
 
     An intrinsic that nothing spells is printed from its portable definition.
@@ -53,11 +57,11 @@ def spelling(*ops: str, name: str, level: int = TUNED_LEVEL) -> Callable[[Spelli
 
     def register(function: Spelling) -> Spelling:
         for op in ops:
-            get_kind("c").set_attr(f"spelling.{op}:{name}", function, level)
+            get_kind(kind).set_attr(f"spelling.{op}:{name}", function, level)
         return function
 
     return register
 
 
 def spellings_of(op: str, target: Target) -> list[Spelling]:
-    return list(target.kind.ranked_attrs(f"spelling.{op}:"))
+    return list(target.kind.ranked_attrs((f"spelling.{op}:", f"spelling.{ANY_OPERATION}:")))

@@ -36,7 +36,7 @@ def compile_graph(
         graph = graph_pass(graph)
         options.observe(stage, graph)
 
-    program = choose_program(graph, name, target, options)
+    program = choose_program(graph, name, target, options, outline.operators if outline else {})
     plan, linked = program.plan, program.linked
     entry = EntryPoints(
         name=name,

@@ -26,6 +26,10 @@ def describe_layers(program: Program) -> list[LayerEntry]:
             "macs": call.layer.macs * runs[call],
             "parameter_bytes": sum(each.type.bytes for each in call.arguments if isinstance(each, Constant)),
             "live_bytes": program.plan.state_bytes + live[min(time, len(live) - 1)],
+            "missed": [
+                {"kernel": name, "reason": why}
+                for name, why in (call.misses if isinstance(call, KernelCall) else ())
+            ],
         }
         for call, time in program.lifetimes.calls.items()
     ]
@@ -73,4 +77,4 @@ def describe_buffers(program: Program) -> list[BufferEntry]:
 def _kind_of(allocation: Allocation) -> str:
     if allocation.role is Role.STATE:
         return "state"
-    return "ring" if allocation.ring_rows else "tensor"
+    return "ring" if allocation.held_rows else "tensor"

@@ -10,7 +10,6 @@ from graven_graph.passes import Datatypes
 from graven_linker import LinkOptions
 from graven_node import Node
 from graven_runtime import GravenError
-from graven_target import Features, Target
 
 
 class CompileError(GravenError, ValueError):
@@ -32,15 +31,3 @@ class CompileOptions:
     link: LinkOptions = field(default_factory=LinkOptions)
     observe: Callable[[str, Node], None] = lambda _stage, _result: None
     """Called with the name and the result of each pass: graphs first, then the loop IR of `run`."""
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What kernels are chosen and tuned for."""
-
-    target: Target
-    optimize: Optimize
-
-    @property
-    def features(self) -> Features:
-        return self.target.features

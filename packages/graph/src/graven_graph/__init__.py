@@ -49,6 +49,8 @@ from graven_graph.primitives import (
 )
 from graven_graph.printer import print_graph
 from graven_graph.quantization import (
+    REQUANTIZATIONS,
+    RESCALINGS,
     Quantization,
     Rounding,
     as_signed,
@@ -57,6 +59,7 @@ from graven_graph.quantization import (
     fixed_point,
     integer_conv,
     rescale,
+    rescale_long,
     saturate,
     signed_form,
 )
@@ -68,6 +71,8 @@ __all__ = [
     "MAX_RANK",
     "MAX_TENSOR_BYTES",
     "ONE_TO_ONE",
+    "REQUANTIZATIONS",
+    "RESCALINGS",
     "Access",
     "ArgReduce",
     "Array",
@@ -143,6 +148,7 @@ __all__ = [
     "quantized",
     "require",
     "rescale",
+    "rescale_long",
     "saturate",
     "signed_form",
     "storage_of",

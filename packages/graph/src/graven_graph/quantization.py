@@ -1,6 +1,6 @@
 """Quantised arithmetic, written out as integer operations that the importers share.
 
-A quantised layer ends as `cast(clip(rescale(sum + bias) + zero_point))`. Tuned kernels expect that order.
+A quantised layer ends as `saturate(rescale(sum + bias) + zero_point)`, which a pass makes one operation.
 """
 
 from __future__ import annotations
@@ -27,6 +27,17 @@ class Rounding(Enum):
     TWICE = "rescale_twice"
     ONCE = "rescale_once"
     EVEN = "rescale_even"
+    TWICE_UP = "rescale_twice_up"
+
+    @property
+    def requantize(self) -> str:
+        """The operation that also adds a zero point, clips and narrows."""
+        return self.value.replace("rescale", "requantize")
+
+
+RESCALINGS = {rounding.value: rounding for rounding in Rounding} | {"rescale_long": Rounding.ONCE}
+REQUANTIZATIONS = {rounding.requantize: rounding for rounding in Rounding}
+"""The rounding of each such operation, by its name."""
 
 
 @node("graph.Quantization", value=True)
@@ -59,6 +70,16 @@ def rescale(x: Value, real: ArrayLike, rounding: Rounding) -> Value:
     shifted = x << ops.table("left_shift", np.maximum(exponent, 0), ir.INT32)
     right = ops.table("shift", np.maximum(-exponent, 0), ir.INT32)
     return ops.apply(rounding.value, shifted, ops.table("multiplier", multiplier), right)
+
+
+def rescale_long(x: Value, real: ArrayLike) -> Value:
+    """An int64 tensor times real numbers that are rounded to 15 bits, as int32. Ties go upwards."""
+    multiplier, exponent = fixed_point(real)
+    require(np.all(exponent < 15), "a ratio of scales is too large")
+    short = np.minimum((multiplier.astype(np.int64) + (1 << 15)) >> 16, 2**15 - 1)
+    shifted = x << ops.table("left_shift", np.maximum(exponent, 0), ir.INT64)
+    right = ops.table("shift", np.maximum(-exponent, 0), ir.INT32)
+    return ops.apply("rescale_long", shifted, ops.table("multiplier", short << 16, ir.INT32), right)
 
 
 def centered(x: Value, zero_point: Operand) -> Value:

@@ -164,7 +164,7 @@ class Value(Node, Traits):
     def one_to_one(self, axis: int, position: int) -> Sweep | None:
         """`sweep_along` for a primitive that moves nothing along the axes whose extents it keeps."""
         operand = self.operands[position]
-        is_aligned = operand.rank == self.rank and operand.shape[: axis + 1] == self.shape[: axis + 1]
+        is_aligned = operand.shape[: axis + 1] == self.shape[: axis + 1]
         return ONE_TO_ONE if is_aligned else None
 
     def __repr__(self) -> str:

@@ -44,3 +44,10 @@ def test_two_different_fills_stay():
 def test_padded_channels_stay():
     wider = ops.pad(X, [0, 1, 1, 0], [0, 1, 1, 1])
     assert_leaves_alone(absorb_padding, X, ops.conv(wider, constant(4, 3, 3, 3), BARE))
+
+
+def test_a_sequence_that_is_padded_before_it_becomes_an_image():
+    x, weights = ops.placeholder("", (1, 9, 2), "float32"), constant(4, 3, 1, 2)
+    before = ops.conv(ops.pad(x, [0, 2, 0], [0, 0, 0])[:, :, None], weights, [Sweep(3), Sweep()])
+    after = ops.conv(x[:, :, None], weights, [Sweep(3, before=2), Sweep()])
+    assert_rewrites(absorb_padding, x, before, after)

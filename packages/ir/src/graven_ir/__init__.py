@@ -45,6 +45,7 @@ from graven_ir.intrinsics import (
     rescale_even,
     rescale_once,
     rescale_twice,
+    rescale_twice_up,
     rounding_shift,
     sigmoid,
 )
@@ -170,6 +171,7 @@ __all__ = [
     "rescale_even",
     "rescale_once",
     "rescale_twice",
+    "rescale_twice_up",
     "rewrite",
     "rounding_shift",
     "select",

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from graven_ir.datatypes import INT32, INT64, Limits, type_limits
 from graven_ir.expressions import Call, Expr
 from graven_ir.interning import const
-from graven_ir.simplifier import call, intrinsic, minimum, select
+from graven_ir.simplifier import call, clamp, intrinsic, minimum, select
+
+_LARGEST_SCALED = 2**31 - 2**16
+"""It leaves room in an int32 for a zero point."""
 
 
 def _shrinks(operation: Call) -> Limits:
@@ -41,7 +46,7 @@ def rounding_shift(x: Expr, amount: Expr) -> Expr:
     return (x >> amount) + ((x & mask) > threshold).cast(x.dtype)
 
 
-# The three ways in which runtimes compute `x * multiplier / 2**(31 + shift)`.
+# The ways in which runtimes compute `x * multiplier / 2**(31 + shift)`.
 # All take int32, with 0 <= multiplier < 2**31 and 0 <= shift <= 31.
 
 
@@ -50,6 +55,13 @@ def rescale_twice(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     """Rounds after the multiplication (ties upwards) and again after the shift (ties away from zero)."""
     high = (x.cast(INT64) * multiplier.cast(INT64) + (1 << 30)) >> 31
     return rounding_shift(high.cast(INT32), shift)
+
+
+@intrinsic("rescale_twice_up", limits=_shrinks)
+def rescale_twice_up(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
+    """Rounds twice, with ties upwards both times. It differs from `rescale_twice` only below zero."""
+    high = ((x.cast(INT64) * multiplier.cast(INT64) + (1 << 30)) >> 31).cast(INT32)
+    return (high >> shift) + (((high << 1) >> shift) & 1)
 
 
 @intrinsic("rescale_once", limits=_shrinks)
@@ -67,3 +79,27 @@ def rescale_even(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     floor_is_even = ((product >> amount) & 1).eq(0)
     nudged = product + half - select(floor_is_even, const(1, INT64), 0)
     return (nudged >> amount).cast(INT32)
+
+
+@intrinsic("rescale_long", result=lambda *_: INT32, limits=lambda _: (-_LARGEST_SCALED, _LARGEST_SCALED))
+def rescale_long(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
+    """`rescale_once` of an int64, saturated. The multiplier's low 16 bits must be zero."""
+    halves = (x * (multiplier >> 16).cast(INT64)) >> (shift + 14).cast(INT64)
+    return clamp((halves + 1) >> 1, -_LARGEST_SCALED, _LARGEST_SCALED).cast(INT32)
+
+
+def _register_requantize(rounding: str, rescale: Callable[..., Expr]) -> None:
+    @intrinsic(f"requantize_{rounding}", result=lambda *types: types[-1])
+    def requantize(
+        x: Expr, left_shift: Expr, multiplier: Expr, shift: Expr, zero_point: Expr, low: Expr, high: Expr
+    ) -> Expr:
+        """An int32 or int64 sum as a stored number, which has the type of `low` and `high`."""
+        shifted = x << left_shift.cast(x.dtype)
+        scaled = (rescale_long if x.dtype.bits == 64 else rescale)(shifted, multiplier, shift)
+        return clamp(scaled + zero_point, low.cast(INT32), high.cast(INT32)).cast(low.dtype)
+
+
+_register_requantize("twice", rescale_twice)
+_register_requantize("twice_up", rescale_twice_up)
+_register_requantize("once", rescale_once)
+_register_requantize("even", rescale_even)

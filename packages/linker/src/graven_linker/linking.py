@@ -44,7 +44,7 @@ def link(
         )
     devices = assign_devices(distinct, options.pins, target)
     names = Namespace()
-    c_names = [f"{name}_param_{names.claim(parameter.name)}" for parameter in distinct]
+    c_names = [f"{name}_param_{names.claim(parameter.label)}" for parameter in distinct]
     requested = target.options.get("constants-byte-alignment")
     alignment = max(alignment, requested if isinstance(requested, int) else 1)
 

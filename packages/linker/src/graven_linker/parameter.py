@@ -33,6 +33,7 @@ class Parameter:
 
     Where NumPy lacks `dtype`, the array holds its bits in words. A 4-bit integer takes one byte of the array,
     and is stored two to a byte, low nibble first. `alignment` is the width of the widest read of it.
+    Its identifier in C is made from `label`, which is its name unless given.
     """
 
     def __init__(
@@ -42,7 +43,10 @@ class Parameter:
         dtype: DataTypeLike | None = None,
         alignment: int = 1,
         device: VirtualDevice = UNCONSTRAINED,
+        *,
+        label: str | None = None,
     ) -> None:
+        self.label = label or name
         self.name, self.data, self.alignment, self.device = name, data, alignment, device
         try:
             self.dtype: DataType = to_dtype(data.dtype if dtype is None else dtype)

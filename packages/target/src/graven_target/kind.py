@@ -116,7 +116,7 @@ class TargetKind:
         attribute = self._attributes().get(name)
         return default if attribute is None else attribute.value
 
-    def ranked_attrs(self, prefix: str) -> list[Any]:
+    def ranked_attrs(self, prefix: str | tuple[str, ...]) -> list[Any]:
         """The values of the attributes whose names start with `prefix`: highest level first, then by name."""
         found = self._attributes()
         names = [name for name in found if name.startswith(prefix)]

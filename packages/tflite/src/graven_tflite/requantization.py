@@ -134,18 +134,6 @@ def scaled_in_int64(x: Value, multiplier: ArrayLike, exponent: ArrayLike) -> Val
     return ops.cast(ops.clip(rounded, -_SATURATED, _SATURATED), ir.INT32)
 
 
-def scaled_coarsely(x: Value, real: ArrayLike, largest: int) -> Value:
-    """An int64 times a real number, as int32. For such sums the runtimes keep 15 bits of the factor."""
-    multiplier, exponent = fixed_point(real)
-    require(np.all(exponent < 15), "a ratio of scales is too large")
-    short = ops.constant(np.minimum((multiplier.astype(np.int64) + (1 << 15)) >> 16, 2**15 - 1), ir.INT16)
-    halves = (x * ops.cast(short, ir.INT64)) >> ops.cast(ops.constant(14 - exponent, ir.INT8), ir.INT64)
-    rounded = (halves + 1) >> 1
-    if largest * np.max(real) > _SATURATED:
-        rounded = ops.clip(rounded, -_SATURATED, _SATURATED)
-    return ops.cast(rounded, ir.INT32)
-
-
 def scaled_by(x: Value, multiplier: Operand, exponent: Value | int) -> Value:
     """An int32 times `multiplier * 2**(exponent - 31)`, rounded twice."""
     power = ops.as_value(exponent, ir.INT32)

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import graven_ir as ir
+from graven_graph import rescale_long
 from graven_graph import Array, Sweep, Value, integer_conv, ops, require
 from graven_runtime import DataType
-from graven_tflite.requantization import fits_int32, scaled, scaled_coarsely
+from graven_tflite.requantization import fits_int32, scaled
 from graven_tflite.tensors import Tensor
 
 
@@ -38,7 +39,8 @@ class Accumulator:
 
     def scaled(self, total: Value, real: ArrayLike) -> Value:
         """The sums times a real number, rounded as the runtime rounds sums of its type."""
-        return (scaled_coarsely if self.in_runtime == ir.INT64 else scaled)(total, real, self.largest)
+        # For sums of 64 bits, the runtimes keep 15 bits of the factor.
+        return rescale_long(total, real) if self.in_runtime == ir.INT64 else scaled(total, real, self.largest)
 
 
 def accumulator_for(

@@ -1,5 +1,1 @@
-"""Importing a kernel set registers it. Each primitive has one generic kernel, which tuned ones outrank."""
-
-from graven_compiler.kernels import decoded_tiles, generic, helium, micro, simd
-
-__all__ = ["decoded_tiles", "generic", "helium", "micro", "simd"]
+"""Kernels: each plans, and then writes, the function of one layer. docs/kernels.md describes them."""

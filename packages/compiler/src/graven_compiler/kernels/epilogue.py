@@ -1,168 +1,126 @@
-"""Recognises how a layer's epilogue begins, so that a kernel can compute that part its own way.
-
-Whatever follows (a residual addition, a table) is `job.element(root, index, {found.value: element})`.
-"""
+"""Runs a layer's epilogue on the totals that a kernel has computed, in lanes or in scalars, and stores it."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from dataclasses import dataclass
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
 
 import graven_ir as ir
-from graven_graph import Array, Constant, Gather, Layer, Map, Rounding, Value, number_of
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.lanes import (
+    SCALAR, Element,
+    Lanes,
+    open_lanes,
+    widest_within,
+    widths_for,
+    write_run,
+)
+from graven_compiler.kernels.problem.epilogue import operation_count, parts_of
+from graven_graph import Value
+from graven_node import post_order
 
-_OUTPUT_LEVELS = 256
+_LONGEST_REPEATED = 4
+"""An epilogue of more operations is written once, in a loop, and not again for each total."""
 
 
-@dataclass(frozen=True)
-class Activation:
-    """`value = min(max(anchor + bias, low), high)`. Each step is optional, so `value` may be the anchor."""
+class EpilogueWriter:
+    """An `index` is that of the first of some neighbouring channels.
 
-    value: Value
-    bias: Array
-    """One for each channel."""
-    low: float | None
-    high: float | None
-
-
-@dataclass(frozen=True)
-class Requantization:
-    """`value = clip(rescale((anchor + bias) << left_shift, multiplier, shift) + zero_point, low, high)`.
-
-    The value has 8 bits, the anchor is int32, and each array has an element for each channel.
+    `held` is the value whose elements the kernel has: the anchor, or a step of the epilogue.
     """
 
-    value: Value
-    bias: Array
-    left_shift: Array
-    multiplier: Array
-    shift: Array
-    rounding: Rounding
-    """`EVEN` only if an exact tie can lie between `low` and `high`; otherwise it equals `ONCE`."""
-    zero_point: int
-    low: int
-    high: int
+    def __init__(self, job: Job, held: Value | None = None, *, in_lanes: bool = True) -> None:
+        self._job, self._builder, self._held = job, job.builder, job.layer.anchor if held is None else held
+        parts = parts_of(job.layer, job.layer.root, self._held)
+        self.widths = widths_for(job.goal, job.layer, parts, self._held) if in_lanes else SCALAR
+        self.is_short = (
+            operation_count([each for each in parts if each is not self._held]) <= _LONGEST_REPEATED
+        )
 
-    @property
-    def is_per_tensor(self) -> bool:
-        return all(np.all(each == each[0]) for each in (self.left_shift, self.multiplier, self.shift))
+    def _result(self, total: ir.Expr, index: Sequence[ir.Expr], ahead: ir.Expr) -> ir.Expr:
+        job, known = self._job, {self._held: total.cast(self._held.dtype)}
+        return job.element(job.layer.root, [*index[:-1], index[-1] + ahead], known)
 
-    @property
-    def rounds_negative_ties_down(self) -> bool:
-        """Whether `TWICE` needs its correction for the sign. A ReLU clips every negative result anyway."""
-        return self.rounding is Rounding.TWICE and self.low < self.zero_point
+    def from_registers(self, lanes: Lanes, index: Sequence[ir.Expr], totals: Mapping[int, ir.Expr]) -> None:
+        """`totals` has vectors by their channel after `index`. The lanes must be of one of the `widths`.
+
+        Vectors may overlap and the output may replace an input, so all are computed before any is stored.
+        """
+        output, results = self._job.output, {}
+        for ahead, vector in totals.items():
+            element = self._result(lanes.element_of(vector, self._held.dtype), index, ahead + lanes.lane)
+            results[ahead] = self._builder.let("result", lanes.vector(element))
+        for ahead, result in results.items():
+            lanes.store(output.buffer, output.offset(index) + ahead, result)
+
+    def from_elements(
+        self, lanes: Lanes, total: Element, index: Sequence[ir.Expr], count: int, unroll: int = 1
+    ) -> None:
+        """Finishes `count` channels, each of whose totals is one expression."""
+        output = self._job.output
+
+        def element(ahead: ir.Expr) -> ir.Expr:
+            return self._result(total(ahead), index, ahead)
+
+        write_run(lanes, output.buffer, output.offset(index), count, element, unroll)
+
+    def from_memory(
+        self, totals: ir.Buffer, position: ir.Expr, index: Sequence[ir.Expr], count: int, unroll: int = 1
+    ) -> None:
+        """Finishes `count` channels whose totals lie side by side."""
+        lanes = open_lanes(self._job, widest_within(self.widths, count))
+        self.from_elements(lanes, lambda ahead: totals[position + ahead], index, count, unroll)
+
+    def from_block(self, lanes: Lanes, index: Sequence[ir.Expr], totals: Sequence[ir.Expr]) -> None:
+        """Finishes neighbouring vectors, through memory if the epilogue is long or has other lanes."""
+        by_channel = {number * lanes.width: total for number, total in enumerate(totals)}
+        if lanes.width in self.widths and (self.is_short or len(totals) == 1):
+            self.from_registers(lanes, index, by_channel)
+            return
+        count = len(totals) * lanes.width
+        array = self._builder.array("totals", self._held.dtype, count)
+        with self._builder.collect() as epilogue:
+            self.from_memory(array, ir.as_index(0), index, count)
+        if is_read(array, epilogue):
+            for ahead, total in by_channel.items():
+                lanes.store(array, ir.as_index(ahead), total)
+        self._builder.emit(*epilogue)
+
+    def in_turns(
+        self,
+        totals: ir.Buffer,
+        step: int,
+        turns: ir.Expr,
+        index_at: Callable[[ir.Expr], Sequence[ir.Expr]],
+        count: int,
+    ) -> None:
+        """Each turn finishes up to one vector of words: `count` channels, whose totals lie `step` further on.
+
+        Turns that go down the pixels of the same channels load the channels' constants only once.
+        """
+        job, builder, output = self._job, self._builder, self._job.output
+        width = job.goal.vectors.words
+        if width not in self.widths:
+            with builder.loop(turns, "turn") as turn, builder.loop(count, "lane") as lane:
+                index = index_at(turn)
+                result = job.in_instructions(self._result(totals[turn * step + lane], index, lane))
+                builder.store(output.buffer, output.offset(index) + lane, result)
+            return
+        lanes = open_lanes(job, width)
+        assert count <= width
+        with lanes.loop(turns, "turn") as turn:
+            index = index_at(turn)
+            # Spare lanes repeat the last channel, so that they read nothing of their own but the total.
+            channel = ir.minimum(lanes.lane, count - 1)
+            result = lanes.vector(self._result(totals[turn * step + lanes.lane], index, channel))
+            if count == width:
+                lanes.store(output.buffer, output.offset(index), result)
+                return
+            result = builder.let("results", result)
+            for ahead in range(count):
+                narrow = ir.lane(result, ahead).cast(output.buffer.dtype)
+                builder.store(output.buffer, output.offset(index) + ahead, narrow)
 
 
-def find_activation(layer: Layer) -> Activation:
-    chain = _Chain(layer, layer.anchor)
-    bias = chain.per_channel("add")
-    low, high = chain.number("max"), chain.number("min")
-    return Activation(chain.value, bias, low, high)
-
-
-def find_requantization(layer: Layer) -> Requantization | None:
-    if layer.anchor.dtype != ir.INT32:
-        return None
-    chain = _Chain(layer, layer.anchor)
-    bias, left_shift = chain.per_channel("add"), chain.per_channel("shl")
-    for rounding in Rounding:
-        if factor := chain.follow(rounding.value):
-            break
-    else:
-        return None
-    multiplier, shift = factor
-    zero_point = int(chain.number("add") or 0)
-    low, high = chain.number("max"), chain.number("min")
-    if (
-        low is None
-        or high is None
-        or chain.follow("cast") is None
-        or chain.value.dtype not in (ir.INT8, ir.UINT8)
-    ):
-        return None
-    if low > high or not all(
-        ir.fits((int(each),) * 2, chain.value.dtype) for each in (low, high, zero_point)
-    ):
-        return None
-    if rounding is Rounding.EVEN and not _has_visible_ties(multiplier):
-        rounding = Rounding.ONCE
-    return Requantization(
-        chain.value, bias, left_shift, multiplier, shift, rounding, zero_point, int(low), int(high)
-    )
-
-
-@dataclass(frozen=True)
-class Table:
-    """`value` is the entry for an 8-bit number. The entries are in order of that number, from the least."""
-
-    value: Value
-    entries: Array
-
-
-def find_table(layer: Layer, source: Value) -> Table | None:
-    """The lookup that alone reads an 8-bit value of the layer, such as a tabulated activation."""
-    chain = _Chain(layer, source)
-    if chain.follow("cast") is None or chain.value.dtype != ir.INT32:
-        return None
-    if (chain.number("sub") or 0) != ir.type_limits(source.dtype)[0]:
-        return None
-    match chain.readers:
-        case [Gather(source=Constant() as table) as lookup] if (
-            lookup.is_lookup and table.size == _OUTPUT_LEVELS
-        ):
-            return Table(lookup, table.data)
-    return None
-
-
-def _has_visible_ties(multiplier: Array) -> bool:
-    """The tie nearest to zero is half of the multiplier's odd part."""
-    used = multiplier[multiplier > 0]
-    return bool(np.any(used // (used & -used) <= 2 * _OUTPUT_LEVELS + 1))
-
-
-class _Chain:
-    """Walks towards the root, for as long as nothing else reads the values that it passes."""
-
-    def __init__(self, layer: Layer, start: Value) -> None:
-        self.value = start
-        self._readers: dict[Value, list[Value]] = defaultdict(list)
-        for reader in (*layer.inner, layer.root):
-            for operand in reader.operands:
-                self._readers[operand].append(reader)
-
-    @property
-    def readers(self) -> list[Value]:
-        return self._readers[self.value]
-
-    def follow(self, op: str) -> list[Array] | None:
-        """Steps over an operation whose other operands are constants of the channel, and gives those."""
-        step = self._next(op)
-        if step is None:
-            return None
-        others = step.args[::-1][1:] if op == "add" and step.args[1] is self.value else step.args[1:]
-        constants = [each for each in others if isinstance(each, Constant) and each.size == each.shape[-1]]
-        if len(constants) < len(others):
-            return None
-        self.value = step
-        return [np.broadcast_to(each.data.ravel(), step.shape[-1:]) for each in constants]
-
-    def per_channel(self, op: str) -> Array:
-        """The operand of an optional step that zero would leave out."""
-        found = self.follow(op)
-        return found[0] if found else np.zeros(self.value.shape[-1], self.value.dtype.numpy)
-
-    def number(self, op: str) -> float | None:
-        """The operand of an optional step, if it is one number."""
-        step = self._next(op)
-        number = None if step is None else number_of(step.args[1])
-        if step is not None and number is not None:
-            self.value = step
-        return number
-
-    def _next(self, op: str) -> Map | None:
-        match self.readers:
-            case [Map() as step] if step.op == op and step.shape == self.value.shape and step.rank:
-                return step
-        return None
+def is_read(array: ir.Buffer, epilogue: Sequence[ir.Stmt]) -> bool:
+    """A clamp may leave one possible result, and compilers warn of an array that is only written."""
+    return array in post_order(epilogue)

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import graven_ir as ir
 from graven_codegen import Status
+from graven_compiler.kernels.instructions.word_rescaling import in_word_instructions
+from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.plan import Scratch
 from graven_compiler.memory.allocations import Allocation, Memory, Role, Tensor
-from graven_compiler.options import CompileError, Goal
+from graven_compiler.options import CompileError
 from graven_datatype import decode, is_emulated
 from graven_graph import (
+    REQUANTIZATIONS,
     Constant,
+    Conv,
     Gather,
     Index,
     Layer,
@@ -23,41 +28,61 @@ from graven_graph import (
     View,
     broadcast_index,
     storage_of,
+    topological_order,
+    with_extent,
 )
 from graven_runtime import DataTypeLike, dtype
 
+_TABLE_ROLES = {"multiplier", "shift", "left_shift", "table", "tables", "padding", "correction", "ones"}
 
-def _short_name(name: str, scopes: int) -> str:
-    """The last scopes of a path. Converters join the names of the operators that they fuse with `;`."""
-    path = re.split(r"[/.]", name.rpartition(";")[2])
-    return "_".join([scope for scope in path if scope not in ("ReadVariableOp", "resource")][-scopes:])
+
+class Rows(NamedTuple):
+    """The rows (axis 1) of the output that a call in a stream computes."""
+
+    first: ir.Expr
+    length: int
 
 
 class Job:
     """A kernel writes loops into `builder`. The job supplies elements, and turns memory into parameters.
 
     A kernel writes each element of `output` once, after it has read that element's epilogue: the output
-    may share memory with a tensor that the epilogue reads. If `row` is set, the layer is part of a stream
-    and each call computes only that row (axis 1) of the output.
+    may share memory with a tensor that the epilogue reads.
     """
 
-    def __init__(self, layer: Layer, goal: Goal, places: Mapping[Value, Memory], rows: int | None) -> None:
-        self.layer, self.goal, self.features = layer, goal, goal.features
-        shapes = " ".join(str(read.type) for read in layer.reads) or "constants"
-        comment = f"{layer.name or type(layer.anchor).__name__}: {shapes} -> {layer.root.type}"
-        self.builder = ir.Builder(
-            _short_name(layer.name, 2) or "layer", linkage=ir.Linkage.PRIVATE, comment=comment
-        )
-        self.row = None if rows is None else self.builder.scalar("row", bounds=(0, rows - 1))
+    def __init__(self, layer: Layer, goal: Goal, places: Mapping[Value, Memory], builder: ir.Builder) -> None:
+        self.layer, self.goal, self.features, self.builder = layer, goal, goal.features, builder
+        self.rows: Rows | None = None
+        """Set if the layer is part of a stream."""
+        self.first_held_rows: dict[Memory, ir.Expr] = {}
+        """For each sliding buffer, the row with which it begins during this call."""
         self.buffers: dict[Memory, ir.Buffer] = {}
         """The function's pointer parameters, in order."""
         self.constant_alignments: dict[Constant, int] = {}
         self.private_scratch: list[Allocation] = []
         self.scopes: list[tuple[Memory, str]] = []
         self.can_fail = False
-        self._places = places
-        self._written = places[layer.root]
-        self.output = self._tensor(self._written, layer.root.shape, "output")
+        self._places, self._written = places, places[layer.root]
+        self._reserved: dict[Scratch, ir.Buffer] = {}
+        self._tensor(self._written, layer.root.shape, "output")
+
+    @property
+    def output(self) -> Tensor:
+        return self._tensor(self._written, self.layer.root.shape, "output")
+
+    @property
+    def row(self) -> ir.Expr | None:
+        """In a stream, the row of a kernel that computes one in each call."""
+        return None if self.rows is None else self.rows.first
+
+    @property
+    def first_row(self) -> ir.Expr:
+        return ir.as_index(0) if self.rows is None else self.rows.first
+
+    @property
+    def overwrites_input(self) -> bool:
+        """Whether the output shares memory with a tensor that the layer reads."""
+        return any(self._places[read] is self._written for read in self.layer.reads)
 
     def tensor(self, value: Value, *, alignment: int = 1) -> Tensor:
         """A value that is in memory: a constant, or one that the layer reads, such as a window's source.
@@ -67,7 +92,9 @@ class Job:
         stored = storage_of(value)
         if isinstance(stored, Constant):
             self.constant_alignments[stored] = max(alignment, self.constant_alignments.get(stored, 1))
-            return self._tensor(stored, value.shape, _short_name(stored.name, 1) or "constant")
+            return self._tensor(
+                stored, value.shape, "" if stored in self.buffers else _role_of(stored, self.layer)
+            )
         place = self._places[stored]
         if isinstance(place, Allocation) and place.role not in (Role.INPUT, Role.OUTPUT):
             place.alignment = max(place.alignment, alignment)
@@ -77,11 +104,18 @@ class Job:
         self, name: str, of: DataTypeLike, count: int, *, alignment: int = 1, kept: bool = False
     ) -> ir.Buffer:
         """Workspace for this call alone or, if `kept`, for all the calls of a stream."""
-        allocation = Allocation(f"{self.layer.name} ({name})", dtype(of), count, alignment=alignment)
-        if not kept:
-            self.private_scratch.append(allocation)
-        self.buffers[allocation] = self.builder.buffer(name, of, restrict=True)
-        return self.buffers[allocation]
+        return self.reserve(Scratch(name, dtype(of), count, alignment, kept))
+
+    def reserve(self, scratch: Scratch) -> ir.Buffer:
+        """The buffer of a plan's scratch."""
+        if scratch not in self._reserved:
+            name = f"{self.layer.name} ({scratch.name})"
+            allocation = Allocation(name, scratch.dtype, scratch.count, alignment=scratch.alignment)
+            if not scratch.kept:
+                self.private_scratch.append(allocation)
+            buffer = self.builder.buffer(scratch.name, scratch.dtype, restrict=True)
+            self.buffers[allocation] = self._reserved[scratch] = buffer
+        return self._reserved[scratch]
 
     def require_scope(self, buffer: ir.Buffer, scope: str) -> None:
         """Puts the memory behind a tensor's buffer, or a scratch buffer, in one of the user's scopes."""
@@ -114,7 +148,9 @@ class Job:
                 return self.tensor(part)[at]
             if isinstance(part, Map):
                 args = [visit(arg, broadcast_index(at, arg.shape)) for arg in part.args]
-                return ir.call(part.op, *args, result=part.dtype)
+                # Spelled out, a requantisation's steps simplify with its constants and its neighbours.
+                definition = ir.get_operation(part.op).definition if part.op in REQUANTIZATIONS else None
+                return definition(*args) if definition else ir.call(part.op, *args, result=part.dtype)
             if isinstance(part, View):
                 return visit(part.source, part.source_index(at))
             assert isinstance(part, Gather), f"{part} is neither stored nor computed by {self.layer.root}"
@@ -130,18 +166,37 @@ class Job:
         """The element of the output, given that of the anchor: bias, requantisation, activation and so on."""
         return self.element(self.layer.root, index, {**(known or {}), self.layer.anchor: total})
 
+    def limits_of(self, integer: ir.Expr) -> ir.Limits:
+        """Narrower than the expression's own limits if it is an element of a constant."""
+        for memory, buffer in self.buffers.items():
+            if isinstance(integer, ir.Load) and buffer is integer.buffer and isinstance(memory, Constant):
+                return int(memory.data.min()), int(memory.data.max())
+        return integer.limits
+
+    def in_instructions(self, element: ir.Expr) -> ir.Expr:
+        """The same scalar, in the machine's own rescaling instructions if it has any."""
+        scalars = self.goal.machine.scalars
+        return element if scalars is None else in_word_instructions(scalars, element)
+
     def store(self, index: Sequence[ir.Expr | int], value: ir.Expr) -> None:
         self.builder.store(self.output.buffer, self.output.offset(index), value)
 
     def finish_element(self, index: Sequence[ir.Expr | int], total: ir.Expr) -> None:
-        self.store(index, self.result(total, index))
+        self.store(index, self.in_instructions(self.result(total, index)))
+
+    def call_shape(self, shape: Shape) -> Shape:
+        """The part of a shape that one call covers."""
+        return shape if self.rows is None else with_extent(shape, 1, self.rows.length)
+
+    def in_layer(self, index: Sequence[ir.Expr]) -> list[ir.Expr]:
+        """An index into `call_shape` as one into the whole shape."""
+        return list(index) if self.rows is None else [index[0], self.rows.first + index[1], *index[2:]]
 
     @contextmanager
     def loops(self, shape: Shape) -> Iterator[list[ir.Expr]]:
-        """Loops over leading axes of the output. In a stream, axis 1 is fixed at `row`."""
-        extents = shape if self.row is None else (shape[0], 1, *shape[2:])
-        with self.builder.loops(extents) as index:
-            yield index if self.row is None else [index[0], self.row, *index[2:]]
+        """Loops over leading axes of the output. In a stream, axis 1 covers only the call's rows."""
+        with self.builder.loops(self.call_shape(shape)) as index:
+            yield self.in_layer(index)
 
     def checked_index(self, index: ir.Expr, extent: int) -> ir.Expr:
         """An index that came from data. The run fails here unless it is below `extent`."""
@@ -166,7 +221,10 @@ class Job:
             )
         if isinstance(place, Constant):
             return Tensor(self.buffers[place], shape, None, self.constant_alignments.get(place, 1))
-        return Tensor(self.buffers[place], shape, place.ring_rows, max(place.alignment, place.dtype.bytes))
+        alignment = max(place.alignment, place.dtype.bytes)
+        if place in self.first_held_rows:
+            return Tensor(self.buffers[place], shape, None, alignment, self.first_held_rows[place])
+        return Tensor(self.buffers[place], shape, place.held_rows, alignment)
 
     def _constant_element(self, constant: Constant, index: Index) -> ir.Expr:
         of = constant.dtype
@@ -182,3 +240,16 @@ class Job:
         position = stored.offset(index)
         nibble = (stored.buffer[position // 2].cast(ir.INT32) >> (position % 2 * 4)) & 15
         return ((nibble ^ 8) - 8 if of.is_int else nibble).cast(ir.INT8)
+
+
+def _role_of(constant: Constant, layer: Layer) -> str:
+    """A word for a constant in C. Converters' own names say little: `ReadVariableOp/resource1`."""
+    own_part = constant.name.removeprefix(f"{layer.name}/")
+    if isinstance(layer.anchor, Conv):
+        weights = topological_order([layer.anchor.weights])
+        if any(part.name == constant.name for part in weights if isinstance(part, Constant)):
+            return "weights"
+    for step in (*layer.inner, layer.root):
+        if isinstance(step, Map) and step.op == "add" and {*step.args} == {layer.anchor, constant}:
+            return "bias"
+    return own_part if own_part in _TABLE_ROLES else "constant"

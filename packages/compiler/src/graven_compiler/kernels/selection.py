@@ -1,47 +1,76 @@
-"""Kernels are prioritised attributes of a target kind. The highest one that accepts a layer lowers it."""
+"""Chooses a layer's kernel. Kernels are ranked attributes of a target kind; the first to plan wins."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from graven_codegen import TUNED_LEVEL
+from graven_codegen import GENERIC_LEVEL, TUNED_LEVEL
+from graven_compiler.kernels import generic
 from graven_compiler.kernels.job import Job
-from graven_compiler.options import CompileError, Goal
+from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.plan import Declined, Kernel, Plan, decline_unless
+from graven_compiler.kernels.problem import Problem
+from graven_compiler.options import CompileError, Optimize
 from graven_graph import Layer
 from graven_target import get_kind
 
 Lowering: TypeAlias = Callable[[Job], None]
 
-
-@dataclass(frozen=True)
-class Kernel:
-    name: str
-    accepts: Callable[[Layer, Goal], bool]
-    lower: Lowering
+# Each attribute gives the kernels of one level for a machine.
+get_kind("c").set_attr("kernel.machine", lambda machine: machine.kernels, TUNED_LEVEL)
+get_kind("c").set_attr("kernel.generic", lambda _: generic.KERNELS, GENERIC_LEVEL)
 
 
 def kernel(
     name: str, accepts: Callable[[Layer, Goal], bool], *, level: int = TUNED_LEVEL, kind: str = "c"
 ) -> Callable[[Lowering], Lowering]:
-    """Registers a lowering. Generic kernels have level 5, tuned ones 10 to 19, and plug-ins 20 or more."""
+    """Registers a lowering. Generic kernels have level 5, a machine's have 10, and plug-ins 20 or more.
+
+    `accepts` may raise `Declined` to tell users why a layer missed the kernel.
+    """
 
     def register(lower: Lowering) -> Lowering:
-        get_kind(kind).set_attr(f"kernel.{name}", Kernel(name, accepts, lower), level)
+        def is_for(problem: Problem, goal: Goal) -> bool:
+            return accepts(problem.layer, goal)
+
+        own = Kernel(name, is_for, lambda *_: generic.Unplanned(lower), takes_several_rows=False)
+        get_kind(kind).set_attr(f"kernel.{name}", lambda _: (own,), level)
         return lower
 
     return register
 
 
+class Miss(NamedTuple):
+    """A faster kernel that declined a layer."""
+
+    kernel: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Choice:
+    kernel: Kernel
+    plan: Plan
+    misses: tuple[Miss, ...]
+
+
 def kernels_for(goal: Goal) -> list[Kernel]:
-    return goal.target.kind.ranked_attrs("kernel.")
+    """In order of preference."""
+    return [each for listed in goal.target.kind.ranked_attrs("kernel.") for each in listed(goal.machine)]
 
 
-def select_kernel(kernels: Sequence[Kernel], layer: Layer, goal: Goal) -> Kernel:
+def choose_kernel(problem: Problem, goal: Goal, kernels: list[Kernel]) -> Choice:
+    misses: list[Miss] = []
     for candidate in kernels:
-        if candidate.accepts(layer, goal):
-            return candidate
+        try:
+            if candidate.is_for(problem, goal):
+                is_too_large = candidate.is_large and goal.optimize is Optimize.SIZE
+                decline_unless(not is_too_large, "--optimize size takes the shorter code")
+                return Choice(candidate, candidate.plan(problem, goal), tuple(misses))
+        except Declined as reason:
+            misses.append(Miss(candidate.name, str(reason)))
     raise CompileError(
-        f"the target kind {goal.target.kind.name!r} has no kernel for the layer {layer.name!r}"
+        f"the target kind {goal.target.kind.name!r} has no kernel for the layer {problem.layer.name!r}"
     )

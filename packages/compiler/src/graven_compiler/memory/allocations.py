@@ -23,13 +23,13 @@ class Role(Enum):
 
 @dataclass(eq=False)
 class Allocation:
-    """Writable memory for a tensor, for the last `ring_rows` rows of one, or for a kernel's scratch."""
+    """Writable memory for a tensor, for the last `held_rows` rows of one, or for a kernel's scratch."""
 
     name: str
     dtype: DataType
     count: int
     role: Role = Role.TEMPORARY
-    ring_rows: int | None = None
+    held_rows: int | None = None
     alignment: int = 1
     """What its kernels need beyond the element's size. Inputs and outputs never have more."""
     device: VirtualDevice = UNCONSTRAINED
@@ -55,6 +55,8 @@ class Tensor:
     ring_rows: int | None = None
     alignment: int = 1
     """Of the buffer's first element, in bytes."""
+    first_row: ir.Expr | int = 0
+    """The row with which the buffer begins. In a sliding buffer, it moves on from call to call."""
 
     @property
     def is_dense(self) -> bool:
@@ -67,7 +69,7 @@ class Tensor:
     def offset(self, index: Sequence[ir.Expr | int]) -> ir.Expr:
         """The position in the buffer of an element that lies inside the tensor."""
         if self.ring_rows is None:
-            return flatten(index, self.shape)
+            return flatten(index, self.shape) - self.first_row * self.row_size
         row = ir.as_index(index[1])
         # The row is never negative, even where its bounds cannot show it.
         row = row.cast(ir.UINT32) if row.limits[0] < 0 else row

@@ -33,7 +33,7 @@ class PlannedPool:
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemoryPlan:
     extra_pools: list[PlannedPool]
     workspace: PlannedPool
     state_bytes: int
@@ -53,7 +53,7 @@ class Plan:
 
 def plan_memory(
     states: Sequence[Allocation], spans: Mapping[Allocation, Span], regions: Sequence[Region]
-) -> Plan:
+) -> MemoryPlan:
     """Fills the regions in order. The last is the workspace: it takes the state, then whatever is left.
 
     Packing is greedy and fills gaps, in whichever order leaves the least for the slowest memory.
@@ -78,7 +78,9 @@ def plan_memory(
             extra_pools.append(PlannedPool(region, offsets, size))
             waiting = [each for each in waiting if each not in offsets]
         size, offsets = _pack(waiting, spans, state_bytes, None)
-        plans.append(Plan(extra_pools, PlannedPool(regions[-1], state_offsets | offsets, size), state_bytes))
+        plans.append(
+            MemoryPlan(extra_pools, PlannedPool(regions[-1], state_offsets | offsets, size), state_bytes)
+        )
         if not extra_pools and size <= floor:
             break
     return min(plans, key=_burden)
@@ -89,7 +91,7 @@ def _admitted(waiting: Sequence[Allocation], region: Region) -> list[Allocation]
     return [each for scope in (region.scope, None) for each in waiting if each.device.memory_scope == scope]
 
 
-def _burden(plan: Plan) -> list[tuple[int, int]]:
+def _burden(plan: MemoryPlan) -> list[tuple[int, int]]:
     """From the slowest pool up: its size, and the bytes of all the tensors that pass through it."""
     return [(pool.bytes, sum(each.bytes for each in pool.offsets)) for pool in reversed(plan.pools)]
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from graven_compiler.memory.allocations import Allocation, Memory, Role
 from graven_compiler.memory.devices import assign_devices
 from graven_compiler.memory.lifetimes import Lifetimes
-from graven_compiler.memory.packing import Plan, Region, live_bytes, plan_memory
+from graven_compiler.memory.packing import MemoryPlan, Region, live_bytes, plan_memory
 from graven_compiler.options import CompileError
 from graven_compiler.schedule.run_function import is_filled
 from graven_compiler.schedule.steps import KernelCall
@@ -51,12 +51,13 @@ class Placer:
         lifetimes: Lifetimes,
         states: Mapping[Allocation, Constant],
         alignments: Mapping[Constant, int],
+        labels: Mapping[Constant, str],
         devices: Mapping[Memory, VirtualDevice],
     ) -> tuple[dict[Constant, Parameter], Linked]:
         initial = [constant for constant in states.values() if not is_filled(constant)]
         scopes = {each: devices[each].memory_scope for each in lifetimes.constants}
         parameters = {
-            each: _parameter(each, alignments.get(each, 1), scopes.get(each))
+            each: _parameter(each, alignments.get(each, 1), scopes.get(each), labels.get(each))
             for each in [*lifetimes.constants, *initial]
         }
         # `reset` is not given the blob, and the blob lies in no scope that a kernel could ask for.
@@ -64,7 +65,7 @@ class Placer:
         resident = {parameters[each] for each in [*initial, *scoped]}
         return parameters, link(self.name, parameters.values(), self.target, self.options, resident=resident)
 
-    def plan(self, lifetimes: Lifetimes, states: Iterable[Allocation], linked: Linked) -> Plan:
+    def plan(self, lifetimes: Lifetimes, states: Iterable[Allocation], linked: Linked) -> MemoryPlan:
         """Plans in what the parameters leave, and completes each allocation's device with its scope."""
         regions = [
             Region(
@@ -89,14 +90,16 @@ class Placer:
         return plan
 
 
-def _parameter(constant: Constant, alignment: int, scope: str | None) -> Parameter:
+def _parameter(constant: Constant, alignment: int, scope: str | None, label: str | None) -> Parameter:
     # Kernels read every integer that is narrower than a byte as a nibble.
     of = {"int2": dtype("int4"), "uint2": dtype("uint4")}.get(str(constant.dtype), constant.dtype)
     data = constant.data.view(storage_type(of).numpy) if is_emulated(of) else constant.data
-    return Parameter(constant.name or "constant", data, of, alignment, VirtualDevice(memory_scope=scope))
+    return Parameter(
+        constant.name or "constant", data, of, alignment, VirtualDevice(memory_scope=scope), label=label
+    )
 
 
-def describe_overflow(plan: Plan, lifetimes: Lifetimes, linked: Linked) -> str:
+def describe_overflow(plan: MemoryPlan, lifetimes: Lifetimes, linked: Linked) -> str:
     """Why the workspace does not fit its scope, with the tensors that are live at its worst moment."""
     workspace, region = plan.workspace, plan.workspace.region
     spans = {each: lifetimes.spans[each] for each in workspace.offsets if each.role is Role.TEMPORARY}

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from graven_compiler.kernels.machine import Goal
 from graven_compiler.memory.allocations import Allocation, Memory, Role
 from graven_compiler.memory.lifetimes import Lifetimes
-from graven_compiler.memory.packing import Plan
+from graven_compiler.memory.packing import MemoryPlan
 from graven_compiler.memory.scopes import Placer, describe_overflow
-from graven_compiler.options import CompileError, CompileOptions, Goal, Optimize
+from graven_compiler.options import CompileError, CompileOptions, Optimize
+from graven_compiler.schedule.planning import LayerPlanner
 from graven_compiler.schedule.scheduler import Scheduler, Staging
 from graven_compiler.schedule.steps import Step
 from graven_compiler.schedule.streaming import StreamChooser
@@ -28,21 +31,31 @@ class Program:
     states: dict[Allocation, Constant]
     """Each with its initial value."""
     lifetimes: Lifetimes
-    plan: Plan
+    plan: MemoryPlan
     parameters: dict[Constant, Parameter]
     linked: Linked
+    peaks: list[int]
+    """What the choice of streams estimated, for each graph and nested graph."""
 
 
-def choose_program(graph: Graph, name: str, target: Target, options: CompileOptions) -> Program:
+def choose_program(
+    graph: Graph,
+    name: str,
+    target: Target,
+    options: CompileOptions,
+    operators: Mapping[str, str] | None = None,
+) -> Program:
+    """`operators` gives the model's operator by the name of each layer, for the names of functions."""
     goal, placer = Goal(target, options.optimize), Placer(name, target, options.link)
+    fast = _Programs(graph, LayerPlanner(goal), placer, operators or {})
     if options.ram_budget is not None:
-        return _fastest_within(graph, goal, placer, options.ram_budget)
-    program = _program(graph, goal, placer, _default_staging(goal))
+        return _fastest_within(fast, options.ram_budget)
+    program = fast.staged(_default_staging(goal))
     if not program.plan.fits:
-        room = sum(
-            pool.bytes if pool.region.room is None else pool.region.room for pool in program.plan.pools
+        pools = program.plan.pools
+        program = _fastest_within(
+            fast, sum(pool.bytes if pool.region.room is None else pool.region.room for pool in pools)
         )
-        program = _fastest_within(graph, goal, placer, room)
     if program.plan.bytes > MAX_TENSOR_BYTES:
         raise CompileError(
             f"the workspace would take {program.plan.bytes} bytes; the limit is {MAX_TENSOR_BYTES}"
@@ -52,40 +65,27 @@ def choose_program(graph: Graph, name: str, target: Target, options: CompileOpti
 
 def _default_staging(goal: Goal) -> Staging:
     if goal.optimize is Optimize.RAM:
-        return _within(0)
-    if goal.optimize is Optimize.SIZE or goal.features.pointer_bits == 64:
+        return lambda chooser: chooser.cheapest_within(0)
+    if goal.optimize is Optimize.SIZE or goal.machine.has_ample_memory:
         return StreamChooser.unstreamed
     return lambda chooser: chooser.smallest_within(_FREE_SLOWDOWN)
 
 
-def _within(peak: int) -> Staging:
-    return lambda chooser: chooser.cheapest_within(peak)
-
-
-def _fastest_within(graph: Graph, goal: Goal, placer: Placer, budget: int) -> Program:
-    """Estimates leave out scratch and gaps, so the peak to aim for is found by planning real programs."""
-
-    def fits(program: Program) -> bool:
-        return program.plan.fits and program.plan.bytes <= budget
-
-    too_large = []
-    for attempt in dict.fromkeys([goal, Goal(goal.target, Optimize.RAM)]):
-        best, too_high, fitting = _program(graph, attempt, placer, _within(budget)), budget, 0
-        if fits(best):
-            return best
-        best = _program(graph, attempt, placer, _within(0))
-        if not fits(best):
-            too_large.append(best)
-            continue
-        while too_high - fitting > budget // 64 + 1:
-            aim = (too_high + fitting) // 2
-            candidate = _program(graph, attempt, placer, _within(aim))
-            if fits(candidate):
-                best, fitting = candidate, aim
-            else:
-                too_high = aim
-        return best
-    least = min(too_large, key=lambda program: (not program.plan.fits, program.plan.workspace.bytes))
+def _fastest_within(fast: _Programs, budget: int) -> Program:
+    """Tries the kernels of the user's goal, and then those that take the least scratch."""
+    frugal = replace(fast, planner=LayerPlanner(replace(fast.planner.goal, optimize=Optimize.RAM)))
+    attempts = [fast] if fast.planner.goal.optimize is Optimize.RAM else [fast, frugal]
+    lowest = []
+    for programs in attempts:
+        program = programs.descend_to(budget)
+        if _fits(program, budget):
+            return program
+        lowest.append(program)
+    least = min(lowest, key=_shortfall)
+    for programs in attempts:
+        least = programs.least_below(least)
+    if _fits(least, budget):
+        return least
     if not least.plan.fits:
         raise CompileError(describe_overflow(least.plan, least.lifetimes, least.linked))
     raise CompileError(
@@ -93,19 +93,76 @@ def _fastest_within(graph: Graph, goal: Goal, placer: Placer, budget: int) -> Pr
     )
 
 
-def _program(graph: Graph, goal: Goal, placer: Placer, staging: Staging) -> Program:
-    scheduler = Scheduler(goal, staging)
-    inputs = [scheduler.allocate(value.name, value.type, Role.INPUT) for value in graph.inputs]
-    outputs = [scheduler.allocate(value.name, value.type, Role.OUTPUT) for value in graph.outputs]
-    states = {
-        scheduler.allocate(each.current.name, each.current.type, Role.STATE): each.initial
-        for each in graph.states
-    }
-    leaves = [*graph.inputs, *(state.current for state in graph.states)]
-    places: dict[Value, Memory] = dict(zip(leaves, [*inputs, *states], strict=True))
-    steps = scheduler.schedule(places, list(zip(graph.results, [*outputs, *states], strict=True)))
-    lifetimes = Lifetimes(steps)
-    devices = placer.assign_devices([*inputs, *outputs, *states], lifetimes)
-    parameters, linked = placer.link(lifetimes, states, scheduler.constant_alignments, devices)
-    plan = placer.plan(lifetimes, states, linked)
-    return Program(steps, inputs, outputs, states, lifetimes, plan, parameters, linked)
+def _fits(program: Program, budget: int) -> bool:
+    return program.plan.fits and program.plan.bytes <= budget
+
+
+def _shortfall(program: Program) -> tuple[bool, int]:
+    plan = program.plan
+    return not plan.fits, plan.bytes if plan.fits else plan.workspace.bytes
+
+
+@dataclass(frozen=True)
+class _Programs:
+    """The programs of one graph and goal. Each is the fastest whose estimated peak is within some aim.
+
+    An estimate counts tensors and scratch. It leaves out the state, and the gaps that packing leaves.
+    """
+
+    graph: Graph
+    planner: LayerPlanner
+    placer: Placer
+    operators: Mapping[str, str]
+
+    def descend_to(self, budget: int) -> Program:
+        """Lowers the aim by what each program is too large. Gives the first that fits, or the last."""
+        aim = budget - self._state_bytes
+        while True:
+            program = self._aiming_at(aim)
+            reached = _highest_peak_within(program, aim)
+            if _fits(program, budget) or reached is None:
+                return program
+            room = program.plan.workspace.region.room
+            overflow = 0 if room is None else program.plan.workspace.bytes - room
+            aim = reached - max(program.plan.bytes - budget, overflow, 1)
+
+    def least_below(self, least: Program) -> Program:
+        """Tries every aim that a budget below `least` could lead to, so that no such budget is ever met."""
+        aim = least.plan.bytes - self._state_bytes
+        while True:
+            program = self._aiming_at(aim)
+            least, reached = min(least, program, key=_shortfall), _highest_peak_within(program, aim)
+            if reached is None:
+                return least
+            aim = min(reached - 1, least.plan.bytes - self._state_bytes)
+
+    @property
+    def _state_bytes(self) -> int:
+        return sum(state.current.type.bytes for state in self.graph.states)
+
+    def _aiming_at(self, peak: int) -> Program:
+        return self.staged(lambda chooser: chooser.cheapest_within(peak, short_calls=True))
+
+    def staged(self, staging: Staging) -> Program:
+        graph, placer, scheduler = self.graph, self.placer, Scheduler(self.planner, staging, self.operators)
+        inputs = [scheduler.allocate(value.name, value.type, Role.INPUT) for value in graph.inputs]
+        outputs = [scheduler.allocate(value.name, value.type, Role.OUTPUT) for value in graph.outputs]
+        states = {
+            scheduler.allocate(each.current.name, each.current.type, Role.STATE): each.initial
+            for each in graph.states
+        }
+        leaves = [*graph.inputs, *(state.current for state in graph.states)]
+        places: dict[Value, Memory] = dict(zip(leaves, [*inputs, *states], strict=True))
+        steps = scheduler.schedule(places, list(zip(graph.results, [*outputs, *states], strict=True)))
+        lifetimes = Lifetimes(steps)
+        devices = placer.assign_devices([*inputs, *outputs, *states], lifetimes)
+        parameters, linked = placer.link(
+            lifetimes, states, scheduler.constant_alignments, scheduler.constant_labels, devices
+        )
+        plan = placer.plan(lifetimes, states, linked)
+        return Program(steps, inputs, outputs, states, lifetimes, plan, parameters, linked, scheduler.peaks)
+
+
+def _highest_peak_within(program: Program, aim: int) -> int | None:
+    """Any aim from there up gives the same program. None if no lower aim can give another."""
+    return max((peak for peak in program.peaks if 0 < peak <= aim), default=None)

@@ -102,8 +102,8 @@ class _RunWriter:
     def _pointer(self, name: str, memory: Memory, *, const: bool = False) -> ir.Buffer:
         return _bound(self._run, ir.Buffer(name, word_type(memory.dtype), const), self._address(memory))
 
-    def _call(self, step: KernelCall, *row: ir.Expr) -> None:
-        call = ir.invoke(step.function, *row, *map(self._address, step.arguments))
+    def _call(self, step: KernelCall, *number: ir.Expr) -> None:
+        call = ir.invoke(step.function, *number, *map(self._address, step.arguments))
         with self._run.layer(self._numbers[step]):
             if call.dtype == ir.VOID:
                 self._run.emit(ir.Evaluate(call))
@@ -126,9 +126,9 @@ class _RunWriter:
 
     def _stream(self, stream: Stream) -> None:
         with self._run.loop(stream.ticks, "tick") as tick:
-            for call, (period, delay, rows) in stream.calls.items():
+            for call, (period, delay, calls) in stream.calls.items():
                 since = tick - delay
-                is_due = (since >= 0) & (since < period * rows) & (tick % period).eq(delay % period)
+                is_due = (since >= 0) & (since < period * calls) & (tick % period).eq(delay % period)
                 with self._run.when(is_due):
                     self._call(call, tick // period - delay // period)
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.selection import kernels_for, select_kernel
 from graven_compiler.memory.allocations import Allocation, Memory, Role
 from graven_compiler.memory.reuse import overwritable_reads
-from graven_compiler.options import Goal
-from graven_compiler.schedule.ordering import order_layers
+from graven_compiler.schedule.layer_function import function_builder, write_layer
+from graven_compiler.schedule.planning import LayerPlanner
 from graven_compiler.schedule.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
-from graven_compiler.schedule.streaming import Stage, StreamChooser
+from graven_compiler.schedule.streaming import Stage, StreamChooser, Timing
 from graven_graph import (
     Branch,
     Compound,
@@ -25,7 +25,6 @@ from graven_graph import (
     Result,
     TensorType,
     Value,
-    fuse,
     named,
     number_of,
     storage_of,
@@ -37,23 +36,30 @@ Delivery: TypeAlias = tuple[Value, Allocation]
 
 
 class Scheduler:
-    def __init__(self, goal: Goal, staging: Staging) -> None:
-        self.goal, self.staging, self.kernels = goal, staging, kernels_for(goal)
+    """Makes one schedule. `operators` gives the model's operator by the name of each layer."""
+
+    def __init__(self, planner: LayerPlanner, staging: Staging, operators: Mapping[str, str]) -> None:
+        self.planner, self.goal, self.staging, self.operators = planner, planner.goal, staging, operators
         self.constant_alignments: dict[Constant, int] = {}
+        self.constant_labels: dict[Constant, str] = {}
+        """What each is called in C, after the first layer that reads it."""
+        self.peaks: list[int] = []
+        """The estimated peak of memory of each graph, nested ones included."""
+        self.call_numbers = itertools.count()
 
     def schedule(self, inputs: Mapping[Value, Memory], deliveries: Sequence[Delivery]) -> list[Step]:
         """The steps of one graph. A destination may be the place of an input, as for state."""
         return _Body(self, inputs, deliveries).steps()
 
     def allocate(
-        self, name: str, of: TensorType, role: Role = Role.TEMPORARY, ring_rows: int | None = None
+        self, name: str, of: TensorType, role: Role = Role.TEMPORARY, held_rows: int | None = None
     ) -> Allocation:
         count = of.bytes // of.dtype.bytes
-        count = count if ring_rows is None else count // of.shape[1] * ring_rows
+        count = count if held_rows is None else count // of.shape[1] * held_rows
         # No read is wider than the tensor, so a small one needs less than the target prefers.
         preferred = min(self.goal.features.alignment, 1 << max(count * of.dtype.bytes - 1, 0).bit_length())
         alignment = 1 if role in (Role.INPUT, Role.OUTPUT) else preferred
-        return Allocation(name, of.dtype, count, role, ring_rows, alignment)
+        return Allocation(name, of.dtype, count, role, held_rows, alignment)
 
 
 class _Body:
@@ -65,15 +71,16 @@ class _Body:
         self._destinations = dict(reversed(self._deliveries))
         self._occupants = {place: value for value, place in inputs.items()}
         self._results: dict[Value, list[Allocation]] = {}
-        self._layers = order_layers(fuse([value for value, _ in self._deliveries]), self._destinations)
-        self._chooser = StreamChooser(self._layers, self._destinations)
+        self._layers, self._chooser = scheduler.planner.body(tuple(value for value, _ in self._deliveries))
         failing = [index for index, layer in enumerate(self._layers) if layer.root.can_fail]
         self._last_failure = max(failing, default=-1)
 
     def steps(self) -> list[Step]:
         steps: list[Step] = []
         start, due = 0, self._write_backs()
-        for stage in self._scheduler.staging(self._chooser):
+        stages = self._scheduler.staging(self._chooser)
+        self._scheduler.peaks.append(max((stage.peak for stage in stages), default=0))
+        for stage in stages:
             root = stage.layers[0].root
             if isinstance(root, Result):
                 self._places[root] = self._results[root.source][root.position]
@@ -111,11 +118,8 @@ class _Body:
             self._places[layer.root] = self._choose_place(layer, stage, start)
         if stage.timing is None:
             return self._lower(stage.layers[0], None)
-        beats = stage.timing.beats
-        return Stream(
-            stage.timing.ticks,
-            {self._lower(layer, beats[layer].rows): beats[layer] for layer in stage.layers},
-        )
+        calls = {self._lower(layer, stage.timing): stage.timing.beats[layer] for layer in stage.layers}
+        return Stream(stage.timing.ticks, calls)
 
     def _choose_place(self, layer: Layer, stage: Stage, start: int) -> Allocation:
         root, stop, last_reader = layer.root, start + len(stage.layers), self._chooser.last_reader
@@ -135,28 +139,31 @@ class _Body:
             if occupant is None or (is_spent(occupant) and start > self._last_failure):
                 return destination
         elif stage.timing and last_reader.get(root, stop) < stop:
-            ring_rows = stage.timing.ring_rows[root]
-            if ring_rows < root.shape[1]:
-                return self._scheduler.allocate(layer.name, root.type, ring_rows=ring_rows)
+            held_rows = stage.timing.held_rows[root]
+            if held_rows < root.shape[1]:
+                return self._scheduler.allocate(layer.name, root.type, held_rows=held_rows)
         for read in overwritable_reads(layer):
             place = self._places[read]
             is_ours = read not in self._inputs
-            if is_ours and isinstance(place, Allocation) and not place.ring_rows and is_spent(read):
+            if is_ours and isinstance(place, Allocation) and not place.held_rows and is_spent(read):
                 return place
         return self._scheduler.allocate(layer.name, root.type)
 
-    def _lower(self, layer: Layer, rows: int | None) -> KernelCall:
+    def _lower(self, layer: Layer, timing: Timing | None) -> KernelCall:
         scheduler = self._scheduler
-        kernel = select_kernel(scheduler.kernels, layer, scheduler.goal)
-        job = Job(layer, scheduler.goal, self._places, rows)
+        choice = scheduler.planner.choose(layer, timing.rows_of(layer) if timing else None)
+        prefix = f"layer{next(scheduler.call_numbers):02}"
+        builder = function_builder(prefix, layer, scheduler.operators.get(layer.name))
+        job = Job(layer, scheduler.goal, self._places, builder)
         with named(layer.name):
-            kernel.lower(job)
+            write_layer(job, choice.plan, timing, self._places)
         for constant, alignment in job.constant_alignments.items():
-            scheduler.constant_alignments[constant] = max(
-                alignment, scheduler.constant_alignments.get(constant, 1)
-            )
+            earlier = scheduler.constant_alignments.get(constant, 1)
+            scheduler.constant_alignments[constant] = max(alignment, earlier)
+            scheduler.constant_labels.setdefault(constant, f"{prefix}_{job.buffers[constant].name}")
+        arguments = list(job.buffers)
         return KernelCall(
-            layer, kernel.name, job.finish(), list(job.buffers), job.private_scratch, job.scopes
+            layer, choice.kernel.name, job.finish(), arguments, job.private_scratch, job.scopes, choice.misses
         )
 
     def _final_copies(self) -> list[Step]:
@@ -178,6 +185,7 @@ class _Body:
         if isinstance(root, Loop):
             return self._loop(root, results)
         if isinstance(root, External):
+            next(self._scheduler.call_numbers)
             return [ExternalCall(layer, root, [*map(self._place_of, root.args), *results])]
         assert isinstance(root, Branch)
         args = [self._place_of(arg) for arg in root.args]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import graven_ir as ir
+from graven_compiler.kernels.selection import Miss
 from graven_compiler.memory.allocations import Allocation, Memory
 from graven_compiler.schedule.streaming import Beat
 from graven_graph import External, Layer
@@ -21,6 +22,7 @@ class KernelCall:
     """Scratch whose contents do not outlast one call."""
     scopes: list[tuple[Memory, str]] = field(default_factory=list)
     """The memory scopes in which the kernel needs some of its arguments."""
+    misses: tuple[Miss, ...] = ()
 
 
 @dataclass(eq=False)

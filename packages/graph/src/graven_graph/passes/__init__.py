@@ -6,8 +6,10 @@ from graven_graph.passes.datatypes import Datatypes
 from graven_graph.passes.dead_channels import prune_dead_channels
 from graven_graph.passes.layouts import choose_layouts
 from graven_graph.passes.padding import absorb_padding
+from graven_graph.passes.requantizations import fuse_requantizations
 from graven_graph.passes.rewriting import Pass, Rule, graph_pass
 from graven_graph.passes.scales import fold_channel_scales
+from graven_graph.passes.sequences import turn_sequences
 from graven_graph.passes.sharing import share_equal_values
 from graven_graph.passes.tables import tabulate_functions
 from graven_graph.passes.weight_encoding import INTEGER_WEIGHT_TYPES
@@ -15,12 +17,14 @@ from graven_graph.passes.weight_type import store_weights_in
 
 PIPELINE: tuple[Pass, ...] = (
     choose_layouts,
+    turn_sequences,
     share_equal_values,
     tabulate_functions,
     absorb_padding,
     fold_constant_channels,
     fold_channel_scales,
     prune_dead_channels,
+    fuse_requantizations,
 )
 
 __all__ = [
@@ -34,9 +38,11 @@ __all__ = [
     "compute_in",
     "fold_channel_scales",
     "fold_constant_channels",
+    "fuse_requantizations",
     "graph_pass",
     "prune_dead_channels",
     "share_equal_values",
     "store_weights_in",
     "tabulate_functions",
+    "turn_sequences",
 ]

@@ -13,13 +13,12 @@ from graven_graph import ops
 from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.primitives import Gather, Map
-from graven_graph.quantization import Rounding
+from graven_graph.quantization import RESCALINGS
 from graven_graph.value import Value
 from graven_node import Node, map_children
 
 _MOST_STEPS = 64
 _ENTRIES = 256
-_RESCALINGS = {rounding.value for rounding in Rounding}
 
 
 @graph_pass
@@ -82,7 +81,7 @@ def _is_worthwhile(steps: Sequence[Value]) -> bool:
     """Floats always are, so that an integer model has the same bits with every C library."""
     if any(not ir.is_integral(step.dtype) for step in steps):
         return True
-    rescales = any(isinstance(step, Map) and step.op in _RESCALINGS for step in steps)
+    rescales = any(isinstance(step, Map) and step.op in RESCALINGS for step in steps)
     return sum(isinstance(step, Gather) for step in steps) > 1 or (rescales and steps[0].size > _ENTRIES)
 
 

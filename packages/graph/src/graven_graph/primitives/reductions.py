@@ -16,8 +16,8 @@ from graven_graph.value import Array, TensorType, Value
 from graven_node import node
 from graven_runtime import DataType
 
-COMBINERS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.fmin, "max": np.fmax}
-"""How elements can be combined. `min` and `max` pass over NaN; on booleans they are `all` and `any`."""
+COMBINERS: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
+"""How elements can be combined. Any NaN gives NaN. On booleans, `min` and `max` are `all` and `any`."""
 
 
 def identity_of(op: str, of: DataType) -> float:
@@ -93,7 +93,7 @@ class ArgReduce(Value):
 
     def evaluate(self, source: Array) -> Array:
         # A NaN compares false with everything: it stays if it comes first and is passed over otherwise.
-        best = COMBINERS[self.op].reduce(source, self.axis, keepdims=True)
+        best = (np.fmin if self.op == "min" else np.fmax).reduce(source, self.axis, keepdims=True)
         first = np.take(source, [0], self.axis)
         positions = np.argmax(source == best, self.axis, keepdims=True)
         return np.asarray(np.where(first == first, positions, 0), np.int32)

@@ -1,5 +1,40 @@
-"""One lowering for each primitive, in plain loops that any C compiler takes and many vectorise."""
+"""One kernel for each primitive, in plain loops that any C compiler takes and many vectorise."""
 
-from graven_compiler.kernels.generic import contractions, elementwise, indexing, reductions
+from collections.abc import Callable
+from dataclasses import dataclass
 
-__all__ = ["contractions", "elementwise", "indexing", "reductions"]
+from graven_compiler.kernels import maps, pooling, reductions
+from graven_compiler.kernels.generic import contractions, decoded_tiles, indexing, sequential
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.plan import Kernel, Plan
+from graven_graph import ArgReduce, Conv, Gather, MatMul, Scan, Scatter, Sort, Value
+
+
+@dataclass
+class Unplanned(Plan):
+    """The plan of a kernel that has nothing to decide before it writes."""
+
+    lower: Callable[[Job], None]
+
+    def write(self, job: Job) -> None:
+        self.lower(job)
+
+
+def _for_primitive(primitive: type[Value], lower: Callable[[Job], None]) -> Kernel:
+    name = f"generic.{lower.__name__}"
+    return Kernel(name, lambda problem, _: isinstance(problem.anchor, primitive), lambda *_: Unplanned(lower))
+
+
+KERNELS = (
+    decoded_tiles.IN_MEMORY,
+    _for_primitive(Conv, contractions.convolution),
+    _for_primitive(MatMul, contractions.matrix_product),
+    maps.GENERIC,
+    pooling.GENERIC,
+    reductions.GENERIC,
+    _for_primitive(Gather, indexing.gather),
+    _for_primitive(Scatter, indexing.scatter),
+    _for_primitive(ArgReduce, sequential.arg_reduction),
+    _for_primitive(Scan, sequential.scan),
+    Kernel("generic.sort", lambda problem, _: isinstance(problem.anchor, Sort), sequential.SortPlan),
+)

@@ -1,4 +1,4 @@
-"""Accumulates a block of neighbouring outputs at once.
+"""Accumulates a block of neighbouring outputs at once, in an array.
 
 The innermost loop then runs across independent sums, which compilers vectorise without reordering floats.
 """
@@ -10,8 +10,9 @@ from functools import partial
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.long_sums import Blocking, block_length, carry
+from graven_compiler.kernels.loops import pieces
 from graven_compiler.options import Optimize
-from graven_graph import identity_of
 
 _BLOCK = 16
 _TERMS_PER_PASS = 4
@@ -19,46 +20,54 @@ _TERMS_PER_PASS = 4
 
 
 class Accumulators:
-    """The totals of `width` outputs along the last axis, from `start`."""
+    """The sums, of `terms` products each, of `width` outputs along the last axis from `start`."""
 
-    def __init__(self, job: Job, op: str, start: ir.Expr, width: int) -> None:
-        self._job, self._op, self._start, self._width = job, op, start, width
+    def __init__(self, job: Job, start: ir.Expr, width: int, terms: int) -> None:
+        self._job, self._builder, self._start, self._width = job, job.builder, start, width
         of = job.layer.anchor.dtype
-        self._totals = job.builder.array("totals", of, width)
-        with job.builder.loop(width, "j") as lane:
-            job.builder.store(self._totals, lane, identity_of(op, of))
-
-    def include(self, *terms: Callable[[ir.Expr], ir.Expr]) -> None:
-        """Combines each total with the terms for its coordinate, in order."""
-        builder = self._job.builder
-        with builder.loop(self._width, "j") as lane:
-            total = self._totals[lane]
-            for term in terms:
-                total = ir.call(self._op, total, term(self._start + lane).cast(self._totals.dtype))
-            builder.store(self._totals, lane, total)
+        length = block_length(of, terms, of_products=True)
+        self._totals = self._zeros("totals")
+        self._carried = None if length is None else self._zeros("carried")
+        self._blocking = Blocking(job.builder, length, self._carry)
 
     def include_series(self, count: int, term: Callable[[ir.Expr, ir.Expr], ir.Expr]) -> None:
-        """Includes `term(k, coordinate)` for each `k` below `count`."""
+        """Adds `term(k, coordinate)` for each `k` below `count`."""
         is_unrolled = self._job.goal.optimize is Optimize.SPEED and self._totals.dtype == ir.FLOAT32
         step = _TERMS_PER_PASS if is_unrolled else 1
         whole = count - count % step
         if whole:
-            with self._job.builder.loop(whole, "k", step=step) as k:
-                self.include(*(partial(term, k + ahead) for ahead in range(step)))
+            with self._blocking.loop(whole, "k", step=step, terms=step) as k:
+                self._include([partial(term, k + ahead) for ahead in range(step)])
         if count > whole:
-            self.include(*(partial(term, ir.as_index(k)) for k in range(whole, count)))
+            self._include([partial(term, ir.as_index(k)) for k in range(whole, count)])
+            self._blocking.count(count - whole)
 
     def finish(self, leading: Sequence[ir.Expr]) -> None:
-        with self._job.builder.loop(self._width, "j") as lane:
-            self._job.finish_element([*leading, self._start + lane], self._totals[lane])
+        with self._builder.loop(self._width, "j") as j:
+            total = self._totals[j] if self._carried is None else self._totals[j] + self._carried[j]
+            self._job.finish_element([*leading, self._start + j], total)
+
+    def _zeros(self, name: str) -> ir.Buffer:
+        array = self._builder.array(name, self._job.layer.anchor.dtype, self._width)
+        with self._builder.loop(self._width, "j") as j:
+            self._builder.store(array, j, 0)
+        return array
+
+    def _include(self, terms: Sequence[Callable[[ir.Expr], ir.Expr]]) -> None:
+        with self._builder.loop(self._width, "j") as j:
+            addends = (term(self._start + j).cast(self._totals.dtype) for term in terms)
+            self._builder.store(self._totals, j, sum(addends, self._totals[j]))
+
+    def _carry(self) -> None:
+        assert self._carried is not None
+        with self._builder.loop(self._width, "j") as j:
+            total = self._builder.let("total", self._totals[j])
+            self._builder.store(self._totals, j, carry(self._builder, self._carried, j, total))
 
 
-def blocks(job: Job, op: str, extent: int, first: ir.Expr | int = 0) -> Iterator[Accumulators]:
+def blocks(job: Job, extent: int, terms: int, first: ir.Expr | int = 0) -> Iterator[Accumulators]:
     """Covers `extent` outputs. The caller's body is written once for full blocks and once for the rest."""
-    width = 1 if job.goal.optimize is Optimize.SIZE else _BLOCK
-    whole = extent - extent % width
-    if whole:
-        with job.builder.loop(whole, "block", step=width) as start:
-            yield Accumulators(job, op, start + first, width)
-    if extent > whole:
-        yield Accumulators(job, op, ir.as_index(first) + whole, extent - whole)
+    for start, width in pieces(
+        job.builder, extent, 1 if job.goal.optimize is Optimize.SIZE else _BLOCK, "block"
+    ):
+        yield Accumulators(job, start + first, width, terms)

@@ -1,31 +1,19 @@
-"""Convolutions, windows and matrix products."""
+"""Convolutions and matrix products, of any types and with any weights."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable
 from functools import partial
 
 import graven_ir as ir
 from graven_compiler.kernels.generic.accumulators import Accumulators, blocks
-from graven_compiler.kernels.generic.registration import generic
 from graven_compiler.kernels.job import Job
-from graven_graph import Conv, MatMul, Sliding, Window, ops
+from graven_compiler.kernels.problem.geometry import is_inside
+from graven_compiler.memory.allocations import Tensor
+from graven_graph import Conv, MatMul, ops
 
 
-@contextmanager
-def _taps(
-    job: Job, anchor: Sliding, pixel: Sequence[ir.Expr]
-) -> Iterator[tuple[list[ir.Expr], list[ir.Expr], ir.Expr]]:
-    """Loops over a window. Gives the tap, the pixel that it reads, and whether that is inside the source."""
-    builder = job.builder
-    with builder.loops([anchor.rows.taps, anchor.columns.taps], "tap") as tap:
-        y, x = anchor.rows.source(pixel[1], tap[0]), anchor.columns.source(pixel[2], tap[1])
-        inside = (y >= 0) & (y < anchor.source.shape[1]) & (x >= 0) & (x < anchor.source.shape[2])
-        yield tap, [pixel[0], y, x], inside
-
-
-@generic(Conv)
 def convolution(job: Job) -> None:
     conv, builder = job.layer.anchor_as(Conv), job.builder
     source, depth = job.tensor(conv.source), conv.weights.shape[3]
@@ -46,28 +34,23 @@ def convolution(job: Job) -> None:
         totals.include_series(depth, product)
 
     with job.loops(conv.shape[:3]) as pixel, builder.loop(groups, "group") as group:
-        for totals in blocks(job, "add", conv.shape[3] // groups, group * per_group):
-            with _taps(job, conv, pixel) as (tap, at, inside):
-                with builder.when(inside):
-                    multiply(totals, tap, group, lambda channel: source[*at, channel])
+        for totals in blocks(
+            job, conv.shape[3] // groups, math.prod(conv.weights.shape[1:]), group * per_group
+        ):
+            with builder.loops([conv.rows.taps, conv.columns.taps], "tap") as tap:
+                y, x = conv.rows.source(pixel[1], tap[0]), conv.columns.source(pixel[2], tap[1])
+                with builder.when(is_inside(y, source.shape[1]) & is_inside(x, source.shape[2])):
+                    multiply(totals, tap, group, partial(_element_of_pixel, source, [pixel[0], y, x]))
                 if conv.fill:
                     with builder.otherwise():
                         multiply(totals, tap, group, lambda _: ir.const(conv.fill, conv.dtype))
             totals.finish(pixel)
 
 
-@generic(Window)
-def window(job: Job) -> None:
-    anchor = job.layer.anchor_as(Window)
-    source = job.tensor(anchor.source)
-    with job.loops(anchor.shape[:3]) as pixel:
-        for totals in blocks(job, anchor.op, anchor.shape[3]):
-            with _taps(job, anchor, pixel) as (_, at, inside), job.builder.when(inside):
-                totals.include(lambda channel: source[*at, channel])
-            totals.finish(pixel)
+def _element_of_pixel(source: Tensor, pixel: list[ir.Expr], channel: ir.Expr) -> ir.Expr:
+    return source[*pixel, channel]
 
 
-@generic(MatMul)
 def matrix_product(job: Job) -> None:
     anchor = job.layer.anchor_as(MatMul)
 
@@ -76,6 +59,6 @@ def matrix_product(job: Job) -> None:
         return left.cast(anchor.dtype) * right.cast(anchor.dtype)
 
     with job.loops(anchor.shape[:2]) as (batch, row):
-        for totals in blocks(job, "add", anchor.shape[2]):
+        for totals in blocks(job, anchor.shape[2], anchor.left.shape[2]):
             totals.include_series(anchor.left.shape[2], partial(product, batch, row))
             totals.finish([batch, row])

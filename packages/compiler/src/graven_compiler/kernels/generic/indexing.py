@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_compiler.kernels.generic.elementwise import elementwise, fill_regions
-from graven_compiler.kernels.generic.registration import generic
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.regions import regions
+from graven_compiler.kernels.maps import fill_region
+from graven_compiler.kernels.problem.regions import regions
 from graven_graph import Gather, Scatter
 
 
-@generic(Gather)
 def gather(job: Job) -> None:
     root, builder = job.layer.anchor_as(Gather), job.builder
-    if not root.checked:
-        elementwise(job)
-        return
     source, axis = root.source, root.axis
     with builder.loops(root.indices.shape, "k") as which:
         position = job.checked_index(job.element(root.indices, which), source.shape[axis])
@@ -26,10 +21,10 @@ def gather(job: Job) -> None:
             job.store([*outer, *which, *inner], job.element(source, [*outer, position, *inner]))
 
 
-@generic(Scatter)
 def scatter(job: Job) -> None:
     root, builder = job.layer.anchor_as(Scatter), job.builder
-    fill_regions(job, regions(job, root.source))
+    for region in regions(job, root.source):
+        fill_region(region)
     with builder.loop(root.indices.size, "k") as which:
         row = job.checked_index(job.element(root.indices, [which]), root.shape[0])
         with builder.loops(root.shape[1:]) as inner:

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 
+from graven_compiler.kernels.loops import ceil_div, round_up
+from graven_compiler.kernels.machine import Machine
+from graven_compiler.kernels.selection import Choice
 from graven_compiler.memory.reuse import overwritable_reads
-from graven_compiler.schedule.streaming.rows import row_needs
+from graven_compiler.schedule.streaming.rows import RowNeeds, row_needs
 from graven_compiler.schedule.streaming.timing import Timing, time_stream
-from graven_graph import Conv, Layer, Value
+from graven_graph import Compound, Conv, Layer, Result, Value
 
 _LONGEST_STREAM = 24
+_NARROW_ROW_PIXELS = 4
+"""If all the rows of a stream are narrower than this, each call takes several."""
+_MOST_SLID_PER_ROW = 4
+"""A call takes enough rows that it slides at most this many old ones for each."""
+_ROOMY_CALLS = 4
+"""Where memory allows, calls take this many times the rows that they should."""
 # Costs are in multiply-accumulates.
 _COST_PER_ELEMENT = 10
-_COST_PER_ROW = 80
-_TILE_PIXELS = 4
+_COST_PER_SLID_BYTE = 0.5
 _COST_PER_IDLE_PIXEL = 0.25
 """A narrower tile skips the products of the pixels that it lacks, but loads the same weights."""
 
@@ -31,13 +39,24 @@ class Stage:
     timing: Timing | None
     peak: int
     overhead: float = 0
+    has_short_calls: bool = False
+    """Whether its calls do too little for their overhead. Only a budget that allows no other takes it."""
 
 
 class StreamChooser:
-    """Splits ordered layers into stages. `external` values are not in the workspace."""
+    """Splits ordered layers into stages. `external` values are not in the workspace.
 
-    def __init__(self, layers: Sequence[Layer], external: Collection[Value]) -> None:
-        self._layers = layers
+    `choose` gives a layer's kernel and plan for some rows in each call, or for None if it is not streamed.
+    """
+
+    def __init__(
+        self,
+        layers: Sequence[Layer],
+        external: Collection[Value],
+        machine: Machine,
+        choose: Callable[[Layer, int | None], Choice],
+    ) -> None:
+        self._layers, self._machine, self._choose = layers, machine, choose
         self._bytes = {layer.root: 0 if layer.root in external else layer.root.type.bytes for layer in layers}
         self.last_reader = {read: index for index, layer in enumerate(layers) for read in layer.reads}
         changes = [0] * (len(layers) + 1)
@@ -51,35 +70,40 @@ class StreamChooser:
         for index, layer in enumerate(self._layers):
             dying = (read for read in overwritable_reads(layer) if self.last_reader[read] == index)
             written = 0 if any(self._bytes.get(read) for read in dying) else self._bytes[layer.root]
-            stages.append(Stage((layer,), None, self._live_before[index] + written))
+            scratch = 0 if isinstance(layer.root, Compound | Result) else self._scratch_bytes([layer], None)
+            stages.append(Stage((layer,), None, self._live_before[index] + written + scratch))
         return stages
 
-    def cheapest_within(self, peak: int) -> list[Stage]:
+    def cheapest_within(self, peak: int, *, short_calls: bool = False) -> list[Stage]:
         """The stages of least overhead that stay within the peak or, if none do, within the least peak."""
-        reachable = self._peaks[bisect_left(self._peaks, True, key=lambda each: self._plan(each) is not None)]
-        return self._plan(max(peak, reachable)) or []
+        least = self._least_peak(lambda each: self._plan(each, short_calls) is not None)
+        return self._plan(max(peak, least), short_calls) or []
 
     def smallest_within(self, slowdown: float) -> list[Stage]:
         """The stages of least peak whose overhead is at most this share of the work."""
         allowed = slowdown * sum(layer.macs + _COST_PER_ELEMENT * layer.root.size for layer in self._layers)
 
         def is_affordable(peak: int) -> bool:
-            plan = self._plan(peak)
+            plan = self._plan(peak, short_calls=False)
             return plan is not None and sum(stage.overhead for stage in plan) <= allowed
 
-        return self._plan(self._peaks[bisect_left(self._peaks, True, key=is_affordable)]) or []
+        return self._plan(self._least_peak(is_affordable), short_calls=False) or []
+
+    def _least_peak(self, is_enough: Callable[[int], bool]) -> int:
+        return self._peaks[bisect_left(self._peaks, True, key=is_enough)]
 
     @cached_property
     def _peaks(self) -> list[int]:
         return sorted({0, *(stage.peak for stages in self._stages_from for stage in stages)})
 
-    def _plan(self, peak: int) -> list[Stage] | None:
+    def _plan(self, peak: int, short_calls: bool) -> list[Stage] | None:
+        """Dynamic programming, from the last layer back."""
         costs = [*[math.inf] * len(self._layers), 0.0]
         firsts: dict[int, Stage] = {}
         for start in reversed(range(len(self._layers))):
             for stage in self._stages_from[start]:
                 cost = stage.overhead + costs[start + len(stage.layers)]
-                if stage.peak <= peak and cost < costs[start]:
+                if stage.peak <= peak and cost < costs[start] and (short_calls or not stage.has_short_calls):
                     costs[start], firsts[start] = cost, stage
         plan, start = [], 0
         while start in firsts:
@@ -92,26 +116,66 @@ class StreamChooser:
         needs = {layer: need for layer in self._layers if (need := row_needs(layer))}
         stages = [[stage] for stage in self.unstreamed()]
         for start, options in enumerate(stages):
-            overhead = 0.0
             for stop in range(start + 1, min(start + _LONGEST_STREAM, len(stages)) + 1):
-                layers = tuple(self._layers[start:stop])
-                if layers[-1] not in needs:
+                if self._layers[stop - 1] not in needs:
                     break
-                overhead += _row_overhead(layers[-1], needs[layers[-1]].rows)
-                if len(layers) > 1 and (timing := time_stream(layers, needs)):
-                    written = sum(self._bytes_in_stream(layer.root, timing, stop) for layer in layers)
-                    options.append(Stage(layers, timing, self._live_before[start] + written, overhead))
+                if stop - start > 1:
+                    options += self._streams(start, stop, needs)
         return stages
 
-    def _bytes_in_stream(self, value: Value, timing: Timing, stop: int) -> int:
-        if self.last_reader.get(value, stop) >= stop:
-            return self._bytes[value]
-        return self._bytes[value] // value.shape[1] * min(timing.ring_rows[value], value.shape[1])
+    def _streams(self, start: int, stop: int, needs: Mapping[Layer, RowNeeds]) -> Iterator[Stage]:
+        """The ways to stream some layers: a row in each call and, if their rows are narrow, several."""
+        layers = tuple(self._layers[start:stop])
+        single = time_stream(layers, needs, 1)
+        if single is None:
+            return
+        wanted = self._rows_worth_a_call(layers, needs)
+        yield self._stream(start, stop, single, needs, has_short_calls=wanted > 1)
+        for rows in (wanted, wanted * _ROOMY_CALLS) if wanted > 1 else ():
+            if timing := time_stream(layers, needs, rows):
+                yield self._stream(start, stop, timing, needs, has_short_calls=False)
 
+    def _rows_worth_a_call(self, layers: Sequence[Layer], needs: Mapping[Layer, RowNeeds]) -> int:
+        widest = max(needs[layer].row_pixels for layer in layers)
+        choices = [self._choose(layer, None) for layer in layers]
+        if widest >= _NARROW_ROW_PIXELS or not all(choice.kernel.takes_several_rows for choice in choices):
+            return 1
+        rows = ceil_div(max(choice.plan.pixels_per_call for choice in choices), widest)
+        sweeps = (
+            sweep for layer in layers for each in needs[layer].sweeps.values() for sweep in each if sweep
+        )
+        return round_up(
+            max(ceil_div(max((sweep.reach for sweep in sweeps), default=0), _MOST_SLID_PER_ROW), 1), rows
+        )
 
-def _row_overhead(layer: Layer, rows: int) -> float:
-    """Calls cost a little, and a short row leaves a convolution's last tile of pixels partly idle."""
-    idle = 0.0
-    if isinstance(layer.anchor, Conv) and not layer.anchor.is_depthwise:
-        idle = -layer.root.shape[2] % _TILE_PIXELS / layer.root.shape[2] * _COST_PER_IDLE_PIXEL
-    return rows * _COST_PER_ROW + layer.macs * idle
+    def _stream(
+        self, start: int, stop: int, timing: Timing, needs: Mapping[Layer, RowNeeds], *, has_short_calls: bool
+    ) -> Stage:
+        layers, rows = tuple(self._layers[start:stop]), timing.rows_per_call
+        peak, overhead = self._live_before[start] + self._scratch_bytes(layers, timing), 0.0
+        for layer in layers:
+            root, calls = layer.root, timing.beats[layer].calls
+            overhead += calls * self._machine.call_cost + self._idle_cost(
+                layer, rows * needs[layer].row_pixels
+            )
+            if self.last_reader.get(root, stop) >= stop or timing.held_rows[root] >= root.shape[1]:
+                peak += self._bytes[root]
+                continue
+            row_bytes = self._bytes[root] // root.shape[1]
+            peak += row_bytes * timing.held_rows[root]
+            if rows > 1:
+                overhead += calls * (timing.held_rows[root] - rows) * row_bytes * _COST_PER_SLID_BYTE
+        return Stage(layers, timing, peak, overhead, has_short_calls)
+
+    def _scratch_bytes(self, layers: Sequence[Layer], timing: Timing | None) -> int:
+        """What is kept from call to call adds up. Of the rest, only one layer's exists at a time."""
+        plans = [self._choose(layer, timing.rows_of(layer) if timing else None).plan for layer in layers]
+        kept = sum(each.bytes for plan in plans for each in plan.scratch if each.kept)
+        return kept + max(sum(each.bytes for each in plan.scratch if not each.kept) for plan in plans)
+
+    def _idle_cost(self, layer: Layer, pixels: int) -> float:
+        """A call of few pixels leaves a convolution's last tile partly idle."""
+        if not isinstance(layer.anchor, Conv) or layer.anchor.is_depthwise:
+            return 0
+        idle = round_up(pixels, self._machine.tile_pixels) - pixels
+        return layer.macs * idle / pixels * _COST_PER_IDLE_PIXEL

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from graven_graph import ONE_TO_ONE, Layer, Reduce, Sweep, Value
 
 _ROWS = 1
-"""The axis of an image that streams advance along."""
+"""The axis of an image or a sequence that streams advance along."""
 
 
 @dataclass(frozen=True)
 class RowNeeds:
     rows: int
-    """How many calls the layer takes."""
+    """How many the layer works through."""
+    row_pixels: int
     sweeps: dict[Value, set[Sweep | None]]
     """How each stored value's rows are read. None stands for any order, so the value must be complete."""
     is_sink: bool
@@ -26,7 +28,13 @@ def row_needs(layer: Layer) -> RowNeeds | None:
     root, anchor = layer.root, layer.anchor
     is_sink = isinstance(anchor, Reduce) and _ROWS in anchor.axes
     paced = anchor.operands[0] if is_sink else root
-    if paced.rank != 4 or paced.shape[0] != 1 or paced.shape[1] < 2 or not anchor.splits_along(_ROWS):
+    if (
+        paced.rank < 3
+        or paced.size == 0
+        or paced.shape[0] != 1
+        or paced.shape[1] < 2
+        or not anchor.splits_along(_ROWS)
+    ):
         return None
     sweeps: dict[Value, set[Sweep | None]] = {read: set() for read in layer.reads}
     pending: list[tuple[Value, Sweep | None]] = [(root, None if is_sink else ONE_TO_ONE)]
@@ -41,13 +49,13 @@ def row_needs(layer: Layer) -> RowNeeds | None:
             if step not in seen:
                 seen.add(step)
                 pending.append(step)
-    return RowNeeds(paced.shape[1], sweeps, is_sink)
+    return RowNeeds(paced.shape[1], math.prod(paced.shape[2:-1]), sweeps, is_sink)
 
 
 def _operand_sweeps(value: Value, sweep: Sweep | None) -> Iterator[tuple[Value, Sweep | None]]:
     """How each operand's rows are read, if the value's own are read by `sweep`."""
     for position, operand in enumerate(value.operands):
-        own = value.sweep_along(_ROWS, position) if value.rank == 4 else None
+        own = value.sweep_along(_ROWS, position) if value.rank >= 3 else None
         if own == ONE_TO_ONE:
             yield operand, sweep
         else:

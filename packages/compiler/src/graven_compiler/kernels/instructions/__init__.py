@@ -1,0 +1,1 @@
+"""Operations that machines spell as instructions, with their portable definitions."""

@@ -1,0 +1,96 @@
+"""Fixed-point rescaling, bit for bit, for vector units with a doubling high multiply and rounding shifts."""
+
+from __future__ import annotations
+
+import graven_ir as ir
+from graven_compiler.kernels.machine import LimitsOf
+from graven_node import Node
+
+
+@ir.intrinsic("helium_high_multiply")
+def high_multiply(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """The product of two fractions, rounded down and saturated."""
+    return ir.minimum((a.cast(ir.INT64) * b.cast(ir.INT64)) >> 31, 2**31 - 1).cast(ir.INT32)
+
+
+@ir.intrinsic("helium_scale_down")
+def scale_down(x: ir.Expr, exponent: ir.Expr) -> ir.Expr:
+    """`x * 2**exponent`, ties upwards, for an exponent from -31 to 0."""
+    return ((((x.cast(ir.INT64) << 1) >> (-exponent).cast(ir.INT64)) + 1) >> 1).cast(ir.INT32)
+
+
+@ir.intrinsic("helium_saturating_add")
+def saturating_add(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    return ir.clamp(a.cast(ir.INT64) + b.cast(ir.INT64), *ir.type_limits(ir.INT32)).cast(ir.INT32)
+
+
+@ir.intrinsic("helium_lower_negative")
+def lower_negative(x: ir.Expr) -> ir.Expr:
+    """Takes one from a negative number. It is the high half of a multiply-add by one."""
+    return saturating_add(x, x >> 31)
+
+
+@ir.intrinsic("helium_saturate_byte", limits=lambda _: ir.type_limits(ir.INT8))
+def saturate_byte(x: ir.Expr) -> ir.Expr:
+    """Clamps to the range of int8, with no register spent on the bounds."""
+    return ir.clamp(x, *ir.type_limits(ir.INT8))
+
+
+def rescale_by_rounding_shifts(element: ir.Expr, _: LimitsOf) -> ir.Expr:
+    """The limits of each shift decide how many instructions it takes."""
+    return ir.rewrite(element, _expanded)
+
+
+def _expanded(part: Node) -> ir.Expr | None:
+    if not isinstance(part, ir.Call) or part.dtype != ir.INT32:
+        return None
+    match part.op, part.args:
+        case "rounding_shift", (x, shift):
+            return _shift_away(x, shift)
+        case "rescale_twice", (x, multiplier, shift):
+            return _shift_away(ir.doubling_high_multiply(x, multiplier), shift)
+        case "rescale_twice_up", (x, multiplier, shift):
+            return _shift_up(ir.doubling_high_multiply(x, multiplier), shift)
+        case "rescale_once", (x, multiplier, shift):
+            return _rescale_once(x, multiplier, shift)
+        case "rescale_even", (x, multiplier, shift):
+            return _rescale_once(x, multiplier, shift) & ~_is_tie(x, multiplier, shift)
+        case "min", (ir.Call(op="max", args=(x, ir.IntImm(value=low))), ir.IntImm(value=high)):
+            centre = low + 128
+            return saturate_byte(x - centre) + centre if high - low == 255 and _fits(x, centre) else None
+    return None
+
+
+def _fits(x: ir.Expr, centre: int) -> bool:
+    return ir.fits((x.limits[0] - centre, x.limits[1] - centre), ir.INT32)
+
+
+def _shift_up(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
+    return x if shift.limits == (0, 0) else scale_down(x, -shift)
+
+
+def _shift_away(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
+    """Ties go away from zero if negative numbers lose one first, in the lanes that shift at all."""
+    if shift.limits == (0, 0):
+        return x
+    lowered = lower_negative(x) if shift.limits[0] > 0 else saturating_add(x, (x & -shift) >> 31)
+    return scale_down(lowered, -shift)
+
+
+def _rescale_once(x: ir.Expr, multiplier: ir.Expr, shift: ir.Expr) -> ir.Expr:
+    """The shift does the rounding, except in lanes that do not shift."""
+    shifted = scale_down(high_multiply(x, multiplier), -shift)
+    unshifted = ir.doubling_high_multiply(x, multiplier)
+    if shift.limits[0] > 0 or shift.limits[1] == 0:
+        return shifted if shift.limits[0] > 0 else unshifted
+    return shifted ^ ((shifted ^ unshifted) & ((shift - 1) >> 31))
+
+
+def _is_tie(x: ir.Expr, multiplier: ir.Expr, shift: ir.Expr) -> ir.Expr:
+    """One if the product has exactly `30 + shift` trailing zeros, and otherwise zero.
+
+    Then moving `x` up by the bits that the multiplier leaves gives the one number with no magnitude.
+    """
+    lowest_bit = multiplier & -multiplier
+    factor = ((lowest_bit >> shift) << 1) | (((lowest_bit << 1) >> shift) & 1)
+    return (ir.call("abs", x * factor) >> 31) & 1

@@ -1,0 +1,88 @@
+"""Fixed-point rescaling by constants in 32-bit scalar steps, bit for bit equal to the 64-bit definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import graven_ir as ir
+from graven_compiler.kernels.machine import ScalarUnit
+from graven_graph import RESCALINGS, Rounding
+from graven_node import Node, post_order
+
+
+def in_word_instructions(unit: ScalarUnit, value: ir.Expr) -> ir.Expr:
+    """Rewrites rescalings by constants, clamps to a byte, and roundings of floats.
+
+    Each part is judged as it was written, because its replacement has wider limits.
+    """
+    cheaper: dict[Node, Node] = {}
+    for part in post_order([value], ir.operands):
+        if isinstance(part, ir.Call):
+            result = _cheaper(unit, part, lambda operand: ir.substitute(operand, cheaper))
+            if result is not None:
+                cheaper[part] = result
+    return ir.substitute(value, cheaper) if cheaper else value
+
+
+def tie_factor(multiplier: int, shift: int) -> int:
+    """The factor of `below_even_ties`. It is zero if no int32 but the least can give a tie."""
+    multiplier, shift = int(multiplier), int(shift)
+    return 0 if multiplier % (1 << shift) else multiplier >> shift
+
+
+def below_even_ties(x: ir.Expr, factor: ir.Expr | int) -> ir.Expr:
+    """One less where rounding a tie upwards would give an odd number, so that it rounds to even.
+
+    A tie above an even number leaves `01` and then zeros in the low `32 + shift` bits of `x * multiplier`.
+    With the shift taken out of the multiplier, those bits are the low word of a product.
+    """
+    return x - (x * factor).eq(1 << 30).cast(ir.INT32)
+
+
+def _cheaper(unit: ScalarUnit, call: ir.Call, rewritten: Callable[[ir.Expr], ir.Expr]) -> ir.Expr | None:
+    match call.op, *call.args:
+        case str(op), ir.Expr(dtype=ir.INT32) as x, ir.IntImm(value=multiplier), ir.IntImm(value=shift):
+            if op in RESCALINGS and _has_word_form(x, multiplier, shift, RESCALINGS[op]):
+                return _rescaled(unit, rewritten(x), multiplier, shift, RESCALINGS[op])
+        case "min", ir.Call(op="max", args=(x, ir.IntImm(value=low))), ir.IntImm(value=high):
+            if _is_small(x) and -128 <= low <= high <= min(low + 255, 255):
+                return unit.clamp_to_byte(rewritten(x), low, high)
+        case "min" | "max" as op, ir.Expr(dtype=ir.INT32) as x, ir.IntImm(value=bound):
+            # The other half of a clamp is dropped where it cannot bind. One saturation is still shorter.
+            is_byte = bound == (127 if op == "min" else -128) and ir.fits(call.limits, ir.INT8)
+            if is_byte and _is_small(x):
+                return unit.clamp_to_byte(rewritten(x), -128, 127)
+        case "cast", ir.Call(op="rint" | "round" as op, args=(x,)):
+            if unit.round_to_halfword and (x.dtype, call.dtype) == (ir.FLOAT32, ir.INT16):
+                return unit.round_to_halfword(rewritten(x), op)
+    return None
+
+
+def _is_small(x: ir.Expr) -> bool:
+    """Whether doubling it and adding a little cannot overflow."""
+    return x.dtype == ir.INT32 and max(map(abs, x.limits)) < 1 << 29
+
+
+def _rounds_once(rounding: Rounding) -> bool:
+    return rounding in (Rounding.ONCE, Rounding.EVEN)
+
+
+def _has_word_form(x: ir.Expr, multiplier: int, shift: int, rounding: Rounding) -> bool:
+    least_is_tie = x.limits[0] == -(1 << 31) and multiplier % (1 << shift) == (1 << shift) / 2
+    if rounding is Rounding.EVEN and least_is_tie:
+        return False
+    return _is_small(x) or (_rounds_once(rounding) and shift > 1)
+
+
+def _rescaled(unit: ScalarUnit, x: ir.Expr, multiplier: int, shift: int, rounding: Rounding) -> ir.Expr:
+    """The high word of a product is `x * multiplier >> 32`, one bit further than a rescaling goes."""
+    factor = ir.as_index(multiplier)
+    if rounding is Rounding.EVEN and (ties := tie_factor(multiplier, shift)):
+        x = below_even_ties(x, ties)
+    if _rounds_once(rounding) and shift > 1:
+        return unit.add_high_product(x, factor, ir.as_index(1 << (shift - 2)), False) >> (shift - 1)
+    if shift == 0 and multiplier == 1 << 30:
+        return (x + 1) >> 1
+    half = ir.as_index((1 << shift) >> 1)
+    addend = half + (x >> 31) if rounding is Rounding.TWICE and shift else half
+    return unit.add_high_product(x << 1, factor, addend, shift == 0 or not _rounds_once(rounding)) >> shift

@@ -1,0 +1,156 @@
+"""A machine: all that kernels and the schedule know of an instruction set.
+
+Machines are prioritised attributes of a target kind. Graven's own are in `graven_compiler.machines`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, TypeAlias
+
+import graven_ir as ir
+from graven_codegen import ANY_OPERATION, TUNED_LEVEL, Form, spelling
+from graven_compiler.kernels.instructions.words import add_high_product
+from graven_compiler.options import Optimize
+from graven_runtime import DataType
+from graven_target import Features, Target, get_kind
+
+if TYPE_CHECKING:
+    from graven_compiler.kernels.lanes import Lanes
+    from graven_compiler.kernels.plan import Kernel
+    from graven_compiler.kernels.scalar_tile.tiles import ScalarTile
+
+LimitsOf: TypeAlias = Callable[[ir.Expr], ir.Limits]
+"""Gives bounds on an integer, which for an element of a constant are narrower than its own."""
+Speller: TypeAlias = Callable[[ir.Call], Form | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScalarUnit:
+    """The general registers of a machine whose scalar code Graven tunes itself."""
+
+    registers: int
+    has_floats: bool = False
+    has_unaligned_words: bool = False
+    has_dual_multiply: bool = False
+    """Whether one instruction adds two products of int16."""
+    byte_tiles: tuple[ScalarTile, ...] = ()
+    """For int8 by int8, where they beat one product at a time. The fastest first; the last has one pixel."""
+    add_high_product: Callable[[ir.Expr, ir.Expr, ir.Expr, bool], ir.Expr] = add_high_product
+    """Adds the high word of a product to a total, rounded if asked."""
+    clamp_to_byte: Callable[[ir.Expr, int, int], ir.Expr] = ir.clamp
+    """Clamps a number below 2**30 to bounds that are at most 255 apart."""
+    round_to_halfword: Callable[[ir.Expr, str], ir.Expr] | None = None
+    """Gives the int16 of a float32 by `rint` or `round`, where that beats the C library."""
+
+
+@dataclass(frozen=True)
+class DotProduct:
+    """An instruction that adds to each 32-bit lane the products of the inputs and weights in that lane."""
+
+    add: Callable[[ir.Expr, ir.Expr, ir.Expr], ir.Expr]
+    """Takes the inputs, the weights and the totals."""
+    inputs: DataType
+    weights: DataType
+    input_offset: int = 0
+    """What must be added to each input to fit its type: 128, if int8 is to be read as uint8."""
+    temporaries: int = 0
+    """The registers that it needs beside its operands."""
+
+    @property
+    def depth(self) -> int:
+        """The products in each lane."""
+        return 4 // self.inputs.bytes
+
+    @property
+    def total(self) -> DataType:
+        return ir.FLOAT32 if self.inputs.is_float else ir.INT32
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorUnit:
+    bytes: int
+    registers: int
+    lanes: type[Lanes]
+    """How elementwise expressions are computed in its vectors."""
+    rescale: Callable[[ir.Expr, LimitsOf], ir.Expr] = lambda element, _: element
+    """Rewrites the rescalings and clamps of one element in the unit's own instructions."""
+    has_floats: bool = True
+    dot_products: tuple[DotProduct, ...] = ()
+    """The best first."""
+    totals: int = 4
+    """How many vectors a reduction sums side by side, to hide the latency of one."""
+    caches: tuple[int, int] = (16 << 10, 384 << 10)
+    """The bytes that a kernel may expect to stay in the first and the second level."""
+
+    @property
+    def words(self) -> int:
+        """The lanes of 32 bits in a vector."""
+        return self.bytes // 4
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Machine:
+    kernels: tuple[Kernel, ...] = ()
+    """In order of preference. The generic kernels follow them."""
+    scalars: ScalarUnit | None = None
+    vectors: VectorUnit | None = None
+    spellings: Mapping[str, Speller] = field(default_factory=dict)
+    """By operation, its C form. What has none is printed from its portable definition."""
+    has_ample_memory: bool = False
+    """Whether `--optimize speed` should never trade time for a lower peak of memory."""
+    call_cost: float = 80
+    """What one call of a layer's function costs, in multiply-accumulates."""
+    tile_pixels: int = 4
+    """A row whose pixels are no multiple of this leaves part of a convolution's last tile idle."""
+
+
+Description: TypeAlias = Callable[[Features], Machine | None]
+
+
+def machine(name: str, *, level: int = TUNED_LEVEL, kind: str = "c") -> Callable[[Description], Description]:
+    """Registers a function that gives the machine for some features, or None for lower levels to try."""
+
+    def register(describe: Description) -> Description:
+        described = cache(describe)
+
+        def spell(call: ir.Call, features: Features) -> Form | None:
+            found = described(features)
+            return found.spellings[call.op](call) if found and call.op in found.spellings else None
+
+        get_kind(kind).set_attr(f"machine.{name}", described, level)
+        spelling(ANY_OPERATION, name=name, level=level, kind=kind)(spell)
+        return described
+
+    return register
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What kernels are chosen and tuned for."""
+
+    target: Target
+    optimize: Optimize
+
+    @property
+    def features(self) -> Features:
+        return self.target.features
+
+    @cached_property
+    def machine(self) -> Machine:
+        found = (describe(self.features) for describe in self.target.kind.ranked_attrs("machine."))
+        return next(filter(None, found), Machine())
+
+    @property
+    def scalars(self) -> ScalarUnit:
+        """For the kernels that only machines with such a unit list."""
+        assert self.machine.scalars is not None
+        return self.machine.scalars
+
+    @property
+    def vectors(self) -> VectorUnit:
+        """For the kernels that only machines with such a unit list."""
+        assert self.machine.vectors is not None
+        return self.machine.vectors

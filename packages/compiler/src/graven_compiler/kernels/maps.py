@@ -1,0 +1,122 @@
+"""Maps, views, concatenation and padding: one expression for each element, in any number of lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import graven_ir as ir
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.lanes import (
+    FEWEST_LANES,
+    SCALAR,
+    open_lanes,
+    widest_within,
+    widths_for,
+    write_run,
+)
+from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.plan import Kernel, Plan
+from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.epilogue import operation_count, parts_of
+from graven_compiler.kernels.problem.regions import Region, boxes, regions
+from graven_compiler.options import Optimize
+from graven_graph import Concat, Fusion, Pad
+from graven_node import post_order
+
+_FEWEST_UNROLLED = {1: 0, 2: 4096, 4: 20000}
+"""By the elements of one pass, how many a layer needs to be worth their flash."""
+_LONGEST_UNROLLED = 32
+_FEWEST_GATED_PIXELS = 12
+_STEPS_PER_GATHER = 3
+"""How many vector operations make up for a vector that is loaded lane by lane."""
+
+
+def is_map(problem: Problem, _: Goal) -> bool:
+    return problem.anchor.fusion is Fusion.INLINE or isinstance(problem.anchor, Concat | Pad)
+
+
+class MapPlan(Plan):
+    def __init__(self, widths: Sequence[int] = SCALAR) -> None:
+        self._widths = widths
+
+    def write(self, job: Job) -> None:
+        for region in regions(job):
+            fill_region(region, self._widths)
+
+
+def _widths(problem: Problem, goal: Goal) -> tuple[int, ...]:
+    layer = problem.layer
+    parts = [part for source, _ in boxes(layer.root) if source.size for part in parts_of(layer, source)]
+    return widths_for(goal, layer, list(dict.fromkeys(parts)), or_decline=True)
+
+
+def _has_lanes(problem: Problem, goal: Goal) -> bool:
+    return is_map(problem, goal) and problem.anchor.size >= FEWEST_LANES and _widths(problem, goal) != SCALAR
+
+
+IN_LANES = Kernel("lanes.elementwise", _has_lanes, lambda *given: MapPlan(_widths(*given)), is_large=True)
+GENERIC = Kernel("generic.elementwise", is_map, lambda *_: MapPlan())
+
+
+def fill_region(region: Region, widths: Sequence[int] = SCALAR) -> None:
+    job, (*outer, extent) = region.job, region.extents
+    width = widest_within(widths, extent)
+    if width == 1 or not _gains_from_lanes(region, width):
+        _fill_in_scalars(region)
+        return
+    with job.builder.loops(outer) as counters:
+        lanes, (start, _) = open_lanes(job, width), region.assignment([*counters, ir.as_index(0)])
+
+        def element(at: ir.Expr) -> ir.Expr:
+            return region.assignment([*counters, at])[1]
+
+        write_run(lanes, job.output.buffer, start, extent, element, lanes.unroll)
+
+
+def _gains_from_lanes(region: Region, width: int) -> bool:
+    """Whether the innermost loop stores neighbours, and has enough work for what it loads lane by lane."""
+    *outer, inner = region.any_counters()
+    if inner in post_order([region.assignment([*outer, inner])[0] - inner], ir.operands):
+        return False
+    start, lane = ir.Var(ir.INT32, "start", (0, region.extents[-1] - width)), ir.lane_variable(width)
+    vector = ir.vectorize(region.assignment([*outer, start + lane])[1], lane)
+    parts = post_order([vector], ir.operands)
+    ops = [part.op for part in parts if isinstance(part, ir.Call) and part.dtype.lanes > 1]
+    is_heavy = any(op in ir.MATH_FUNCTIONS or ir.get_operation(op).definition for op in ops)
+    has_gathers = region.job.goal.vectors.lanes.has_gathers and region.source.is_elementwise
+    return is_heavy or has_gathers or len(ops) >= (_STEPS_PER_GATHER + 1) * ops.count("vector")
+
+
+def _fill_in_scalars(region: Region) -> None:
+    job, builder = region.job, region.job.builder
+    order = -1 if job.goal.machine.scalars and _is_gated_by_channel(region) else 1
+    *outer, length = region.extents[::order]
+    step = math.gcd(length, scalar_unrolling(job))
+    with builder.loops(outer) as counters, builder.loop(length, "k", step=step) as first:
+        for offset in range(step):
+            position, element = region.assignment([*counters, first + offset][::order])
+            builder.store(job.output.buffer, position, job.in_instructions(element))
+
+
+def _is_gated_by_channel(region: Region) -> bool:
+    """Whether each channel has a number of its own, as in squeeze-excite.
+
+    With the channels as the outer loop, that number stays in a register.
+    """
+    if len(region.extents) != 2 or region.extents[0] < _FEWEST_GATED_PIXELS:
+        return False
+    pixel, channel = region.any_counters()
+    _, element = region.assignment([pixel, channel])
+    loads = [part for part in post_order([element], ir.operands) if isinstance(part, ir.Load)]
+    indices = [set(post_order([load.index], ir.operands)) for load in loads]
+    return any(channel in parts and pixel not in parts for parts in indices)
+
+
+def scalar_unrolling(job: Job) -> int:
+    """The most elements that one pass of a layer's innermost loop should compute. Long bodies gain little."""
+    layer, goal = job.layer, job.goal
+    is_long = operation_count([*layer.inner, layer.root]) > _LONGEST_UNROLLED
+    if goal.machine.scalars is None or goal.optimize is Optimize.SIZE or is_long:
+        return 1
+    return max(step for step, fewest in _FEWEST_UNROLLED.items() if layer.root.size >= fewest)

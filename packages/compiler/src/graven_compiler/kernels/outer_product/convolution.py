@@ -1,0 +1,161 @@
+"""Convolutions and dense layers, as products of windows with weights that are stored in reading order."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+import graven_ir as ir
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.loops import Blocks, ceil_div, cover, round_up, split
+from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.outer_product.bands import Band, Bands, Staging
+from graven_compiler.kernels.outer_product.products import add_products, best_product, best_shape
+from graven_compiler.kernels.outer_product.tiles import Block, each_block, lanes_of, tiles
+from graven_compiler.kernels.outer_product.weights import (
+    INT4,
+    decline_other_operands,
+    load_nibbles,
+    nibble_order,
+    vector_buffer,
+    window_runs,
+)
+from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
+from graven_compiler.kernels.problem import Problem
+from graven_graph import Array, Constant, ops
+
+
+class ConvolutionPlan(Plan):
+    def __init__(self, problem: Problem, goal: Goal) -> None:
+        decline_other_operands(problem)
+        self._contraction, self._unit = contraction, unit = problem.contraction, goal.vectors
+        conv, stored = contraction.conv, contraction.weights
+        self._product = product = best_product(unit, conv.source.dtype, stored.dtype, contraction.sum_type)
+        self._has_nibbles = stored.dtype == INT4
+        wastes_nibbles = self._has_nibbles and _wastes_lanes(contraction.outputs)
+        decline_unless(not wastes_nibbles, "whole vectors of its int4 weights would be largely padding")
+        # Narrow weights are there to be small, so their vectors overlap in memory instead of being padded.
+        self._is_compact = conv.dtype.is_float and stored.dtype != conv.dtype and not self._has_nibbles
+        self._runs = window_runs(problem)
+        self._run_length = contraction.terms // math.prod(self._runs)
+        self._steps = ceil_div(self._run_length, product.depth)
+        self._slack = self._steps * product.depth - self._run_length
+
+        bands = Bands(
+            problem.geometry,
+            goal,
+            Staging(product.inputs, conv.fill, product.input_offset, slack=self._slack),
+        )
+        steps = math.prod(self._runs) * self._steps
+        self._shape = best_shape(unit, product, (bands.height, bands.width), contraction.outputs, steps)
+        self._parts = split(contraction.outputs, self._shape.vectors * unit.words)
+        # Each band reads all the weights again, so large weights call for large bands.
+        weight_bytes = stored.words.size * stored.dtype.bits // 8
+        self._bands = bands.for_tiles(self._shape, min(max(unit.caches[0], weight_bytes), 2 * unit.caches[1]))
+        self._band = self._bands.scratch
+        self.scratch = [self._band] if self._band else []
+
+    @cached_property
+    def _filters(self) -> list[Array]:
+        """For each part: by group, block, step, lane of the block's vectors, and element of that lane."""
+        contraction = self._contraction
+        filters = contraction.weights.words.reshape(
+            contraction.conv.groups, contraction.outputs, -1, self._run_length
+        )
+        if self._slack:
+            filters = np.pad(filters, [(0, 0), (0, 0), (0, 0), (0, self._slack)])
+        picked = (filters[:, self._stored_channels(part)] for part in self._parts)
+        return [each.reshape(*each.shape[:3], -1, self._product.depth).swapaxes(2, 3) for each in picked]
+
+    def _stored_channels(self, part: Blocks) -> Array:
+        """By block, the channel of each stored lane. Spare lanes repeat the last."""
+        width = lanes_of(part, self._unit.words)
+        lanes = np.minimum(np.add.outer(cover(part.length, width), np.arange(width)), part.length - 1)
+        if self._has_nibbles:
+            lanes = lanes[:, nibble_order(width)]
+        in_block = np.arange(part.length) if self._is_compact else lanes.ravel()
+        return part.start + np.add.outer(np.arange(part.number) * part.length, in_block)
+
+    @cached_property
+    def _weights(self) -> Constant:
+        last = self._parts[-1]
+        overrun = max(lanes_of(last, self._unit.words) - last.length, 0) if self._is_compact else 0
+        words = [each.ravel() for each in self._filters]
+        return self._contraction.weights.packed(np.concatenate([*words, np.zeros(overrun, words[0].dtype)]))
+
+    @cached_property
+    def _corrections(self) -> list[Constant]:
+        """Initial totals, for an instruction that needs unsigned inputs.
+
+        128 is added to each input, so these start at -128 times the sum of the weights, to cancel it.
+        """
+        sums = (each.sum((2, 4), np.int32).ravel() for each in self._filters)
+        return [ops.table("correction", each * np.int32(-self._product.input_offset)) for each in sums]
+
+    def write(self, job: Job) -> None:
+        contraction, builder = self._contraction, job.builder
+        with (
+            self._bands.sweep(job, self._band) as band,
+            builder.loop(contraction.conv.groups, "group") as group,
+        ):
+            start = 0
+            for which, (part, filters) in enumerate(zip(self._parts, self._filters, strict=True)):
+                lanes = lanes_of(part, self._unit.words)
+                with each_block(builder, part, lanes, group * contraction.outputs) as (number, block):
+                    in_part = group * part.number + number
+                    initial = self._initial_totals(job, which, in_part, block)
+                    self._write_block(job, band, group, block, start + in_part * filters[0, 0].size, initial)
+                start += filters.size
+
+    def _initial_totals(self, job: Job, part: int, in_part: ir.Expr, block: Block) -> list[ir.Expr]:
+        words, count = self._product.total.with_lanes(block.lanes), len(block.offsets)
+        if not self._product.input_offset:
+            return [ir.const(0, words)] * count
+        corrections = vector_buffer(job, self._corrections[part], ir.INT32)
+        return [corrections.load((in_part * count + vector) * block.lanes, words) for vector in range(count)]
+
+    def _write_block(
+        self, job: Job, band: Band, group: ir.Expr, block: Block, start: ir.Expr, initial: list[ir.Expr]
+    ) -> None:
+        builder, bands, product = job.builder, self._bands, self._product
+        stored = vector_buffer(
+            job, self._weights, self._weights.dtype if product.total.is_float else ir.INT32
+        )
+        per_element = 2 if self._has_nibbles else 1
+        size, count = block.lanes * product.depth // per_element, len(block.offsets)
+        places = block.offsets if self._is_compact else range(0, count * size, size)
+        with tiles(job, band.plane, self._shape, block) as tile:
+            window = bands.window(job, band, tile, group * self._contraction.inputs)
+            weights = builder.pointer("weights", stored, start // per_element)
+            sums = tile.start(initial, self._contraction.terms)
+            with builder.loops(self._runs, "tap") as tap:
+                run = builder.pointer("run", window, bands.tap_offset(*tap))
+                with sums.loop(self._steps, "k"):
+                    vectors = [self._load(weights, place, block.lanes) for place in places]
+                    add_products(
+                        builder,
+                        product,
+                        tile,
+                        lambda y, x: run.load(bands.pixel_offset(y, x), product.total),
+                        vectors,
+                    )
+                    builder.advance(run, product.depth)
+                    builder.advance(weights, block.width if self._is_compact else count * size)
+            tile.finish()
+
+    def _load(self, weights: ir.Buffer, place: int, lanes: int) -> ir.Expr:
+        if self._has_nibbles:
+            return load_nibbles(weights, place, lanes)
+        return weights.load(place, weights.dtype.with_lanes(lanes * self._product.depth))
+
+
+def _wastes_lanes(outputs: int) -> bool:
+    """Whether padding to whole vectors would undo a noticeable part of what int4 saves."""
+    return outputs not in (4, 8) and round_up(outputs, 16) - outputs > outputs / 16
+
+
+KERNEL = Kernel(
+    "outer_product.convolution", lambda problem, _: problem.is_convolution, ConvolutionPlan, is_large=True
+)

@@ -1,0 +1,142 @@
+"""Depthwise convolutions, in which each lane reads only its own channel."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+import graven_ir as ir
+from graven_compiler.kernels.instructions.real_functions import ROUNDER, whole_part
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.lanes import FEWEST_LANES
+from graven_compiler.kernels.long_sums import RegisterSums
+from graven_compiler.kernels.loops import Blocks, split
+from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.outer_product.bands import Bands, Staging, lanes_within
+from graven_compiler.kernels.outer_product.tiles import (
+    TileShape,
+    VectorTile,
+    cheapest_shape,
+    each_block,
+    tiles,
+)
+from graven_compiler.kernels.outer_product.weights import decline_other_operands, vector_buffer
+from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
+from graven_compiler.kernels.problem import Problem
+from graven_graph import Constant
+
+_MOST_UNROLLED_TAPS = 7
+_TOTALS = 8
+"""Enough independent totals to hide the latency of an instruction."""
+
+
+class DepthwisePlan(Plan):
+    """The taps of a window's row are written out, so that the pixels of a tile share their loads."""
+
+    def __init__(self, problem: Problem, goal: Goal) -> None:
+        decline_other_operands(problem)
+        self._contraction, self._unit = contraction, unit = problem.contraction, goal.vectors
+        self._geometry, conv = problem.geometry, contraction.conv
+        decline_unless(contraction.weights.dtype.bits >= 8, "its vectors would start in the middle of a byte")
+        # Floats have the faster multiply-add, and hold small sums of integers exactly.
+        self._rounds = (
+            conv.dtype.is_integer and unit.has_floats and contraction.largest_sums.max() < ROUNDER / 3
+        )
+        self._type = ir.FLOAT32 if self._rounds else contraction.sum_type
+        self._bands = Bands(self._geometry, goal, Staging(self._type, conv.fill, repeats=contraction.outputs))
+        self._lanes = lanes_within(self._bands.depth, unit.words)
+        taps = self._geometry.columns.taps
+        self._unrolled = taps if taps <= _MOST_UNROLLED_TAPS else 1
+        self._shape = cheapest_shape(self._bands.height, self._bands.width, 1, self._cycles)
+        self._bands = self._bands.for_tiles(self._shape, unit.caches[0])
+        self._band = self._bands.scratch
+        self.scratch = [self._band] if self._band else []
+
+    def _cycles(self, shape: TileShape) -> float:
+        pixels = shape.rows * shape.columns
+        if pixels + self._unrolled + 2 > self._unit.registers or pixels > _TOTALS + 2:
+            return math.inf
+        return (
+            max(pixels, _TOTALS) * self._unrolled
+            + len(self._readers(shape))
+            + 2 * self._unrolled
+            + 2 * pixels
+        )
+
+    def _readers(self, shape: TileShape) -> dict[ir.Expr, list[tuple[tuple[int, int], int]]]:
+        """Neighbouring windows overlap. For each place in a band, the pixels and taps that read it."""
+        readers = defaultdict(list)
+        for pixel in shape.pixels:
+            for tap in range(self._unrolled):
+                readers[self._bands.pixel_offset(*pixel) + self._bands.tap_offset(0, tap)].append(
+                    (pixel, tap)
+                )
+        return readers
+
+    def _parts(self) -> list[Blocks]:
+        """Blocks of one vector. Leftover channels join the last, so that no load goes beyond them."""
+        whole, *rest = split(self._bands.depth, self._lanes)
+        if not rest:
+            return [whole]
+        last = Blocks(rest[0].start - self._lanes, 1, self._lanes + rest[0].length)
+        return [whole._replace(number=whole.number - 1), last] if whole.number > 1 else [last]
+
+    @cached_property
+    def _weights(self) -> Constant:
+        stored = self._contraction.weights
+        return stored.packed(np.moveaxis(stored.words, 0, -1).ravel())
+
+    def write(self, job: Job) -> None:
+        initial = ir.const(ROUNDER if self._rounds else 0, self._type.with_lanes(self._lanes))
+        with self._bands.sweep(job, self._band) as band:
+            for part in self._parts():
+                with (
+                    each_block(job.builder, part, self._lanes) as (_, block),
+                    tiles(job, band.plane, self._shape, block) as tile,
+                ):
+                    window = self._bands.window(job, band, tile, block.first)
+                    # Sums of integers are exact, and a carry would lose the rounder.
+                    sums = tile.start(
+                        [initial] * len(block.offsets), 0 if self._rounds else self._geometry.taps
+                    )
+                    for vector in range(len(block.offsets)):
+                        self._add_products(job, tile, sums, vector, window)
+                    tile.finish(whole_part if self._rounds else lambda total: total)
+
+    def _add_products(
+        self, job: Job, tile: VectorTile, sums: RegisterSums, vector: int, window: ir.Buffer
+    ) -> None:
+        builder, offset, columns = job.builder, tile.block.offsets[vector], self._geometry.columns.taps
+        stored, channels = self._weights.dtype, self._bands.depth
+        buffer = vector_buffer(
+            job, self._weights, stored if self._contraction.conv.dtype.is_float else ir.INT32
+        )
+        with (
+            builder.loop(self._geometry.rows.taps, "tap_y") as y,
+            sums.loop(columns, "tap_x", step=self._unrolled, terms=self._unrolled) as x,
+        ):
+            first = (y * columns + x) * channels + tile.block.first + offset
+            loads = (
+                buffer.load(first + tap * channels, stored.with_lanes(self._lanes))
+                for tap in range(self._unrolled)
+            )
+            weights = [builder.let("weight", each.cast(self._type)) for each in loads]
+            run = builder.pointer("run", window, self._bands.tap_offset(y, x) + offset)
+            for place, readers in self._readers(tile.shape).items():
+                value = builder.let("value", run.load(place, self._type.with_lanes(self._lanes)))
+                for pixel, tap in readers:
+                    total = tile.totals[pixel][vector]
+                    builder.assign(total, ir.multiply_add(value, weights[tap], total))
+
+
+def _is_depthwise(problem: Problem, _: Goal) -> bool:
+    """With many outputs for each input, a group is better off as a convolution of its own."""
+    if not problem.is_convolution:
+        return False
+    return problem.contraction.kind == "depthwise" and problem.contraction.outputs < 2 * FEWEST_LANES
+
+
+KERNEL = Kernel("outer_product.depthwise", _is_depthwise, DepthwisePlan, is_large=True)

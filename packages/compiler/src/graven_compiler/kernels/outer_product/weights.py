@@ -1,0 +1,54 @@
+"""Which weights vectors can read, and how they read four-bit ones."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import graven_ir as ir
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.plan import decline_unless
+from graven_compiler.kernels.problem import Problem
+from graven_graph import Array, Constant
+from graven_runtime import DataType, dtype
+
+INT4 = dtype("int4")
+_NIBBLES_IN_WORD = 8
+
+
+def decline_other_operands(problem: Problem) -> None:
+    contraction, conv = problem.contraction, problem.contraction.conv
+    source, stored = conv.source.dtype, contraction.weights.dtype
+    if conv.dtype in (ir.INT32, ir.INT64):
+        has_form = all(of.is_integer and 8 <= of.bits <= 32 for of in (source, stored))
+    else:
+        is_readable = stored.bits in (8, 16, 32) or stored == INT4
+        has_form = conv.dtype == source == conv.weights.dtype == ir.FLOAT32 and is_readable
+    decline_unless(has_form, f"it has no form for {source} by {stored}, summed as {conv.dtype}")
+    contraction.decline_unless_words_hold_sums()
+    contraction.decline_unless_padding_can_be_multiplied(problem.geometry.is_padded)
+
+
+def window_runs(problem: Problem) -> tuple[int, int]:
+    """The rows and columns of runs of neighbouring inputs. A run is a whole row of taps where it can be."""
+    geometry = problem.geometry
+    joins_taps = problem.contraction.kind == "dense" and geometry.columns.dilation == 1
+    return geometry.rows.taps, 1 if joins_taps else geometry.columns.taps
+
+
+def vector_buffer(job: Job, constant: Constant, lane_type: DataType) -> ir.Buffer:
+    """A constant that is aligned to the vectors that read it. Each lane reads one `lane_type`."""
+    unit = job.goal.vectors
+    return job.tensor(constant, alignment=min(unit.words * lane_type.bytes, unit.bytes)).buffer
+
+
+def nibble_order(lanes: int) -> Array:
+    """The lane that each int4 of a stored vector goes to. The lanes take from the vector's words in turn."""
+    return np.arange(lanes).reshape(-1, max(lanes // _NIBBLES_IN_WORD, 1)).T.ravel()
+
+
+def load_nibbles(buffer: ir.Buffer, byte: int, lanes: int) -> ir.Expr:
+    """Every lane gets a whole word of int4 weights, and shifts its own to the top and back."""
+    words = max(lanes // _NIBBLES_IN_WORD, 1)
+    repeated = ir.splat(buffer.load(byte, f"uint{4 * lanes}").cast(f"uint{32 * words}"), lanes // words)
+    shifts = ir.vector([ir.const(28 - 4 * (lane // words), ir.INT32) for lane in range(lanes)])
+    return (ir.bitcast(repeated, ir.INT32.with_lanes(lanes)) << shifts) >> 28

@@ -1,0 +1,48 @@
+"""What a layer computes, worked out once and with no knowledge of a machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graven_compiler.kernels.problem.contraction import Contraction
+from graven_compiler.kernels.problem.epilogue import Epilogue
+from graven_compiler.kernels.problem.geometry import Geometry
+from graven_graph import Conv, Layer, Sliding, Value
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What kernels plan for. `dataclasses.replace` gives it for other rows, and shares the analysis."""
+
+    layer: Layer
+    epilogue: Epilogue
+    _contraction: Contraction | None
+    rows_per_call: int | None = None
+    """In a stream, how many rows (axis 1) each call computes."""
+
+    @staticmethod
+    def of(layer: Layer) -> Problem:
+        return Problem(layer, Epilogue(layer), Contraction(layer) if isinstance(layer.anchor, Conv) else None)
+
+    @property
+    def anchor(self) -> Value:
+        return self.layer.anchor
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the result or an operand has no elements. Such a layer is left to the generic kernels."""
+        return any(each.size == 0 for each in (self.anchor, *self.anchor.operands))
+
+    @property
+    def is_convolution(self) -> bool:
+        return self._contraction is not None and not self.is_empty
+
+    @property
+    def contraction(self) -> Contraction:
+        assert self._contraction is not None
+        return self._contraction
+
+    @property
+    def geometry(self) -> Geometry:
+        anchor = self.layer.anchor_as(Sliding)
+        return Geometry(anchor, self.rows_per_call or anchor.shape[1], reads_ring=self.rows_per_call == 1)

@@ -1,0 +1,124 @@
+"""What a convolution sums: its kind, its weights as they are stored, and how large its sums can get."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+import graven_ir as ir
+from graven_compiler.kernels.plan import Declined, decline_unless
+from graven_graph import Array, Constant, Conv, Layer, Map, ops, topological_order
+from graven_runtime import DataType
+
+
+@dataclass(frozen=True)
+class StoredWeights:
+    """Words that one cast turns into the numbers to multiply, by output, row, column and input."""
+
+    words: Array
+    dtype: DataType
+    name: str
+    model_bits: int
+    """What each takes in the model's file. Taking a zero point off them may have widened them since."""
+
+    def packed(self, words: Array) -> Constant:
+        """The words in another order, under the name and in the type of the original."""
+        return Constant(words, self.dtype, name=self.name)
+
+
+class Contraction:
+    def __init__(self, layer: Layer) -> None:
+        self._layer = layer
+        self.conv = conv = layer.anchor_as(Conv)
+        self.inputs = conv.weights.shape[3]
+        """The input channels of one group."""
+        self.outputs = conv.shape[3] // conv.groups
+        """The output channels of one group."""
+        self.terms = math.prod(conv.weights.shape[1:])
+        """The products in each sum."""
+
+    @property
+    def kind(self) -> Literal["dense", "grouped", "depthwise"]:
+        """In a depthwise one, each group has one input channel, and may have several outputs."""
+        if self.conv.groups == 1:
+            return "dense"
+        return "depthwise" if self.inputs == 1 else "grouped"
+
+    @property
+    def has_known_weights(self) -> bool:
+        return self._layer.is_known(self.conv.weights)
+
+    @cached_property
+    def weights(self) -> StoredWeights:
+        """Raises `Declined` if a kernel could not simply rearrange them."""
+        weights = self.conv.weights
+        decline_unless(self.has_known_weights, "its weights are computed at run time")
+        match weights:
+            case Constant():
+                return StoredWeights(weights.data, weights.dtype, weights.name, weights.dtype.bits)
+            case Map(op="cast", args=(Constant() as narrow,)) if not weights.dtype.is_integer:
+                return StoredWeights(narrow.data, narrow.dtype, narrow.name, narrow.dtype.bits)
+        if not weights.dtype.is_integer:
+            raise Declined("its weights take more than a cast to decode")
+        numbers = ops.constant_value(weights)
+        limits = int(numbers.min()), int(numbers.max())
+        of = next((of for of in (ir.INT8, ir.INT16) if ir.fits(limits, of)), weights.dtype)
+        leaves = (part for part in topological_order([weights]) if isinstance(part, Constant))
+        stored = max(leaves, key=lambda leaf: leaf.size)
+        return StoredWeights(numbers.astype(of.numpy), of, stored.name, stored.dtype.bits)
+
+    @cached_property
+    def weights_and_offsets(self) -> tuple[Array, Array]:
+        """The weights with a row for each channel, and for each channel a number to add to all of them.
+
+        Bytes that had a zero point taken off have nine bits. With the offsets, they are bytes again.
+        """
+        channels = self.conv.shape[3]
+        weights, offsets = self.weights.words.reshape(channels, -1), np.zeros(channels, np.int16)
+        if self.weights.dtype != ir.INT16 or self.sum_type != ir.INT32:
+            return weights, offsets
+        least, most = weights.min(axis=1).astype(np.int32), weights.max(axis=1).astype(np.int32)
+        if np.any(most - least > 255):
+            return weights, offsets
+        offsets = np.clip(0, most - 127, least + 128).astype(np.int16)
+        return (weights - offsets[:, None]).astype(np.int8), offsets
+
+    @cached_property
+    def largest_sums(self) -> Array:
+        """For each channel of an integer convolution, a bound on its sum and on any part of it."""
+        largest_input = max(*map(abs, ir.type_limits(self.conv.source.dtype)), abs(self.conv.fill))
+        magnitudes = np.abs(self.weights.words, dtype=np.float64).sum(axis=(1, 2, 3))
+        return np.asarray(magnitudes * largest_input)
+
+    @cached_property
+    def sum_type(self) -> DataType:
+        """The convolution's own type, unless that is int64 and the weights keep every sum within int32."""
+        fits_words = self.conv.dtype == ir.INT64 and self.largest_sums.max() < 2**31
+        return ir.INT32 if fits_words else self.conv.dtype
+
+    @cached_property
+    def has_finite_weights(self) -> bool:
+        return bool(np.isfinite(ops.constant_value(self.conv.weights)).all())
+
+    def decline_unless_words_hold_sums(self) -> None:
+        decline_unless(self.sum_type != ir.INT64, "its sums may not fit 32 bits")
+
+    def decline_unless_padding_can_be_multiplied(self, is_padded: bool) -> None:
+        """For the kernels that copy padding beside the inputs. Float padding must take no part in a sum."""
+        conv = self.conv
+        if is_padded and conv.dtype.is_float:
+            decline_unless(self.has_finite_weights, "padding would turn an infinite weight into NaN")
+        if is_padded and conv.source.dtype.is_integer:
+            fits = ir.fits((conv.fill, conv.fill), conv.source.dtype)
+            decline_unless(fits, f"its padding, {conv.fill}, is no {conv.source.dtype}")
+
+    def decline_unless_types(self, inputs: tuple[DataType, ...], weights: tuple[DataType, ...]) -> None:
+        """Also declines weights of under a byte, which storing them as bytes would double."""
+        source, stored = self.conv.source.dtype, self.weights
+        decline_unless(stored.model_bits >= 8, f"it has no form for weights of {stored.model_bits} bits")
+        is_known = source in inputs and stored.dtype in weights
+        decline_unless(is_known, f"it has no form for {source} by {stored.dtype}")

@@ -1,0 +1,130 @@
+"""Depthwise convolutions, line by line in strips. A strip at a border has a function of its own."""
+
+from __future__ import annotations
+
+from functools import cached_property, partial
+from itertools import groupby
+
+import numpy as np
+
+import graven_ir as ir
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.loops import even_share
+from graven_compiler.kernels.machine import Goal, ScalarUnit
+from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
+from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.geometry import Geometry, Line
+from graven_compiler.kernels.scalar_tile.destination import Destination
+from graven_compiler.kernels.scalar_tile.operands import decline_other_operands, has_byte_inputs
+from graven_compiler.kernels.scalar_tile.requantizing import choose_finish
+from graven_compiler.kernels.scalar_tile.strips import Strip, StripFunction
+from graven_compiler.kernels.scalar_tile.tiling import FEW_REGISTERS, MANY_REGISTERS
+from graven_graph import Constant, ops
+
+_MOST_TAPS = 81
+"""A strip is straight-line code, so its size grows with the window."""
+
+
+class DepthwisePlan(Plan):
+    def __init__(self, problem: Problem, goal: Goal) -> None:
+        self._contraction, self._geometry = contraction, geometry = problem.contraction, problem.geometry
+        decline_other_operands(problem, goal.scalars)
+        decline_unless(geometry.taps <= _MOST_TAPS, f"its window has over {_MOST_TAPS} taps")
+        self._finish = choose_finish(problem, goal.scalars)
+        has_pairs = goal.scalars.has_dual_multiply and has_byte_inputs(contraction)
+        filters = contraction.weights.words.reshape(-1, geometry.rows.taps, geometry.columns.taps)
+        paired_rows = geometry.rows.taps // 2 * 2 if has_pairs else 0
+        self._function = StripFunction(contraction.conv, geometry, self._finish, filters, paired_rows)
+        self._width = _strip_width(problem, goal.scalars)
+        self._destination = Destination(problem.layer, goal, self._finish.value, self._width)
+        self.scratch = [self._destination.scratch] if self._destination.scratch else []
+
+    @cached_property
+    def _records(self) -> Constant:
+        return ops.constant(self._function.records.bytes, name=self._contraction.weights.name)
+
+    @cached_property
+    def _padding(self) -> Constant:
+        """Stands in for a row above or below the source. A power of two lets more layers share it."""
+        conv, columns = (
+            self._contraction.conv,
+            max(len(strip.inside) for strip in self._strips(self._geometry)),
+        )
+        count = 1 << (max(columns, 1) * conv.source.shape[3] - 1).bit_length()
+        return ops.table("padding", np.full(count, conv.fill), conv.source.dtype)
+
+    def _strips(self, geometry: Geometry) -> list[Strip]:
+        return [self._strip(geometry, start) for start in range(0, geometry.whole_width, self._width)]
+
+    def _strip(self, geometry: Geometry, start: int) -> Strip:
+        sweep, pixels = geometry.columns, min(self._width, geometry.whole_width - start)
+        first = start * sweep.stride - sweep.before
+        read = [
+            pixel * sweep.stride + tap * sweep.dilation
+            for pixel in range(pixels)
+            for tap in range(sweep.taps)
+        ]
+        inside = [column for column in read if 0 <= first + column < geometry.source_width]
+        return Strip(pixels, range(min(inside), max(inside) + 1) if inside else range(0))
+
+    def write(self, job: Job) -> None:
+        geometry = self._geometry.for_call(job)
+        with geometry.lines(job) as line:
+            start = 0
+            for strip, alike in groupby(self._strips(geometry)):
+                stop = start + strip.pixels * len(list(alike))
+                first, end = ir.maximum(line.start, start), ir.minimum(line.start + geometry.width, stop)
+                with job.builder.loop(end, "x", start=first, step=self._width) as x:
+                    self._write_strip(job, line, strip, x)
+                start = stop
+
+    def _write_strip(self, job: Job, line: Line, strip: Strip, x: ir.Expr) -> None:
+        geometry = line.geometry
+        records = job.tensor(self._records, alignment=self._function.records.alignment).buffer
+        column = geometry.columns.source(x) + strip.inside.start
+        rows = [
+            self._row_address(job, line, tap, column if strip.inside else None)
+            for tap in range(geometry.rows.taps)
+        ]
+        output = self._destination.address(job, line.index(x))
+        job.builder.invoke(
+            self._function.for_strip(strip), output, records, *self._finish.arguments(job), *rows
+        )
+        self._destination.flush(job, strip.pixels, partial(_index_along, line, x))
+
+    def _row_address(self, job: Job, line: Line, tap: int, column: ir.Expr | None) -> ir.Expr:
+        """Of the first column inside the source. A strip that has none reads nothing."""
+        source, has_row = line.source.buffer, line.has_row(tap)
+        if column is None:
+            return source.address()
+        offset = line.offset(line.source_row(tap), column)
+        if ir.constant_of(has_row):
+            return source.address(offset)
+        inside, padding = source.address(job.builder.let("offset", offset)), job.tensor(self._padding).buffer
+        return ir.select(job.builder.let("is_inside", has_row), inside, padding.address())
+
+
+def _index_along(line: Line, x: ir.Expr, ahead: ir.Expr) -> list[ir.Expr]:
+    return line.index(x + ahead)
+
+
+def _strip_width(problem: Problem, unit: ScalarUnit) -> int:
+    """As many pixels as leave registers for the weights, evened out over the line."""
+    geometry, of = problem.geometry, problem.contraction.sum_type
+    if unit.registers <= FEW_REGISTERS or of == ir.INT64:
+        most = 2
+    elif of.is_float or unit.registers >= MANY_REGISTERS:
+        most = 8
+    else:
+        most = 6 if geometry.columns.taps <= 3 else 4
+    if geometry.width == geometry.whole_width:
+        return even_share(geometry.width, most)
+    # Several calls share the line, and no strip may straddle two.
+    return max(width for width in range(1, most + 1) if geometry.width % width == 0)
+
+
+def _is_depthwise(problem: Problem, _: Goal) -> bool:
+    return problem.is_convolution and problem.contraction.kind == "depthwise"
+
+
+KERNEL = Kernel("scalar_tile.depthwise", _is_depthwise, DepthwisePlan, is_large=True)

@@ -1,0 +1,51 @@
+"""The start of an epilogue, which a tile computes while its sums are still in registers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+import graven_ir as ir
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.problem.epilogue import Clip
+from graven_compiler.kernels.scalar_tile.records import Reader
+from graven_graph import Array, Value
+
+FinishChannel: TypeAlias = Callable[[int], Callable[[ir.Expr], ir.Expr]]
+"""Reads the constants of one of a record's channels, and gives what turns its sums into elements."""
+
+
+class Finish(ABC):
+    """Sums start at `bias`, and become elements of `value`. `Destination` does the rest of the epilogue."""
+
+    value: Value
+    bias: Array
+
+    def fields(self, channels: Array) -> dict[str, Array]:
+        """The constants that records hold for their channels, which are the rows of this array."""
+        return {}
+
+    def arguments(self, job: Job) -> list[ir.Expr | int]:
+        """Constants of the whole layer. Passing them lets layers of one shape share a function."""
+        return []
+
+    @abstractmethod
+    def declare(self, builder: ir.Builder, reader: Reader) -> FinishChannel:
+        """Adds a parameter for each of the arguments."""
+
+
+class Clipping(Finish):
+    """A ReLU or the like, or nothing but the bias."""
+
+    def __init__(self, bias: Array, clip: Clip) -> None:
+        self.value, self.bias, self._clip = clip.value, bias, clip
+
+    def declare(self, builder: ir.Builder, reader: Reader) -> FinishChannel:
+        return lambda _channel: self._clipped
+
+    def _clipped(self, total: ir.Expr) -> ir.Expr:
+        low, high = self._clip.low, self._clip.high
+        total = total.cast(self.value.dtype)
+        total = total if low is None else ir.maximum(total, low)
+        return total if high is None else ir.minimum(total, high)

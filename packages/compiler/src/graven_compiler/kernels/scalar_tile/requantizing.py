@@ -1,0 +1,133 @@
+"""Requantises a sum to a byte in four instructions: a high multiply, a shift, an addition and a saturation.
+
+The result is `x * m / 2**(31 + s)`, rounded, plus the zero point, for a multiplier `m` of 31 bits.
+
+1. `2 * m` is stored, which as an int32 wraps to `2 * m - 2**32`. The high word of its product with `x` is
+   then `(x * m >> 31) - x`, so a multiply-add onto `x` gives `h = x * m >> 31`. For a runtime that rounds
+   twice, the instruction's rounding form does the first rounding.
+2. `h >> (s - 1)` counts halves. Adding one, and twice the zero point, and halving rounds ties upwards.
+   The saturating instruction does the halving. If some `s` is zero, `2 * h >> s` gives the halves instead.
+3. Ties that must go away from zero need one taken off a negative `h`. Ties to even need `below_even_ties`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+
+import graven_ir as ir
+from graven_compiler.kernels.instructions.word_rescaling import below_even_ties, tie_factor
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.machine import ScalarUnit
+from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.epilogue import Clip, Requantization
+from graven_compiler.kernels.scalar_tile.finishing import Clipping, Finish, FinishChannel
+from graven_compiler.kernels.scalar_tile.records import Reader
+from graven_graph import Array, Rounding, ops
+
+_SHIFT_BOUNDS = (0, 31)
+_BYTE_VALUES = 256
+
+
+def choose_finish(problem: Problem, unit: ScalarUnit) -> Finish:
+    contraction, epilogue = problem.contraction, problem.epilogue
+    conv, found = contraction.conv, epilogue.requantization
+    if contraction.sum_type != conv.dtype:
+        # The bias might not fit the narrower sums.
+        return Clipping(np.zeros(conv.shape[3], contraction.sum_type.numpy), Clip(conv, None, None))
+    if found and (conv.dtype, found.value.dtype.bits) == (ir.INT32, 8) and _cannot_overflow(problem, found):
+        return _Requantizing(problem, found, unit)
+    return Clipping(epilogue.bias.amounts, epilogue.clip)
+
+
+def _regular_factors(found: Requantization) -> tuple[Array, Array, Array]:
+    """The multipliers and the left and right shifts, without the special cases.
+
+    A multiplier of zero becomes a shift of everything. A single rounding happens in the right shift, so it
+    borrows one bit from the left where it has none.
+    """
+    vanishes = found.multiplier == 0
+    borrowed = (found.shift == 0) & (found.rounding in (Rounding.ONCE, Rounding.EVEN))
+    return (
+        np.where(vanishes, 1 << 30, found.multiplier),
+        np.where(vanishes, 0, found.left_shift + borrowed),
+        np.where(vanishes, 32, found.shift + borrowed),
+    )
+
+
+def _cannot_overflow(problem: Problem, found: Requantization) -> bool:
+    """Whether the multipliers have all 31 bits, and the count of halves stays clear of the ends of int32."""
+    multiplier, left, right = _regular_factors(found)
+    sums = np.abs(problem.epilogue.bias.amounts, dtype=np.float64) + problem.contraction.largest_sums
+    limit = np.where((left == 0) & (right.min() > 0), 2.0 ** (29 + right), 2**29)
+    are_shifts = (found.left_shift >= 0) & (found.shift >= 0) & (found.shift <= 31)
+    return bool(np.all(are_shifts & (multiplier >= 1 << 30) & (sums * 2.0**left < limit)))
+
+
+class _Requantizing(Finish):
+    def __init__(self, problem: Problem, found: Requantization, unit: ScalarUnit) -> None:
+        self._found, self._unit, self.bias = found, unit, problem.epilogue.bias.amounts
+        table = problem.epilogue.table
+        self._table = table if table and table.value.dtype in (ir.INT8, ir.UINT8) else None
+        self.value = found.value if self._table is None else self._table.value
+
+        multiplier, left, right = _regular_factors(found)
+        self._always_shifts = bool(right.min() > 0)
+        self._factors: dict[str, Array] = {"multiplier": (multiplier << 1).astype(np.int32)}
+        if found.rounding is Rounding.EVEN:
+            self._factors["tie_factor"] = np.array(list(map(tie_factor, multiplier, right)), np.int32)
+        self._factors["shift"] = np.minimum(right - self._always_shifts, 31).astype(np.uint8)
+        if left.any():
+            self._factors["left_shift"] = left.astype(np.uint8)
+
+    def fields(self, channels: Array) -> dict[str, Array]:
+        if self._found.is_per_tensor:
+            return {}
+        return {name: factor[channels] for name, factor in self._factors.items()}
+
+    def arguments(self, job: Job) -> list[ir.Expr | int]:
+        found, arguments = self._found, list[ir.Expr | int]()
+        if found.is_per_tensor:
+            arguments += [int(factor[0]) for factor in self._factors.values()]
+        if self._table is not None:
+            # The table takes over the upper clamp, so that one saturation gives its index, from the middle.
+            numbers = np.minimum(found.low + np.arange(_BYTE_VALUES), found.high)
+            entries = self._table.entries[numbers - ir.type_limits(found.value.dtype)[0]]
+            arguments.append(job.tensor(ops.table("table", entries)).buffer.address(_BYTE_VALUES // 2))
+        return arguments
+
+    def declare(self, builder: ir.Builder, reader: Reader) -> FinishChannel:
+        bounds = {name: _SHIFT_BOUNDS if name.endswith("shift") else None for name in self._factors}
+        shared = None
+        if self._found.is_per_tensor:
+            shared = {name: builder.scalar(name, bounds=each) for name, each in bounds.items()}
+        table = None if self._table is None else builder.buffer("table", self.value.dtype, const=True)
+
+        def finish_channel(channel: int) -> Callable[[ir.Expr], ir.Expr]:
+            factors = shared or {name: reader.read(name, channel, each) for name, each in bounds.items()}
+            return partial(self._element, factors, table)
+
+        return finish_channel
+
+    def _element(self, factors: Mapping[str, ir.Expr], table: ir.Buffer | None, total: ir.Expr) -> ir.Expr:
+        found, clamp = self._found, self._unit.clamp_to_byte
+        number = (self._halves(factors, total) + 1 + 2 * found.zero_point) >> 1
+        if table is None:
+            return clamp(number, found.low, found.high).cast(self.value.dtype)
+        return table[clamp(number, found.low, found.low + _BYTE_VALUES - 1) - found.low - _BYTE_VALUES // 2]
+
+    def _halves(self, factors: Mapping[str, ir.Expr], x: ir.Expr) -> ir.Expr:
+        rounding = self._found.rounding
+        if "left_shift" in factors:
+            x = x << factors["left_shift"]
+        if "tie_factor" in factors:
+            x = below_even_ties(x, factors["tie_factor"])
+        if_negative = x >> 31 if rounding is Rounding.TWICE else 0
+        is_rounded = rounding in (Rounding.TWICE, Rounding.TWICE_UP)
+        if self._always_shifts:
+            high = self._unit.add_high_product(x, factors["multiplier"], x + if_negative, is_rounded)
+        else:
+            high = 2 * self._unit.add_high_product(x, factors["multiplier"], x, is_rounded) + if_negative
+        return high >> factors["shift"]

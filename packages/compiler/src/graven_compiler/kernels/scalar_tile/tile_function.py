@@ -1,0 +1,172 @@
+"""The inner function of a convolution: one tile's windows times the filters of many channels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import graven_ir as ir
+from graven_compiler.kernels.instructions.words import pin
+from graven_compiler.kernels.long_sums import RegisterSums, block_length
+from graven_compiler.kernels.problem.contraction import Contraction
+from graven_compiler.kernels.scalar_tile.finishing import Finish
+from graven_compiler.kernels.scalar_tile.im2col import FILLER, Im2col
+from graven_compiler.kernels.scalar_tile.records import Reader, Records
+from graven_compiler.kernels.scalar_tile.tiles import ScalarTile, StepOperands, Sums
+from graven_graph import Array
+
+
+@dataclass(frozen=True)
+class TileFunction:
+    """It takes `(inputs, output, record, *finish.arguments)`, and computes one block of channels at a time.
+
+    Each block has a record, which holds all that it reads from flash, in the order of reading:
+
+        | biases | weight offsets, if any | weights of step 0 | of step 1 | ... | multipliers | shifts |
+    """
+
+    contraction: Contraction
+    tile: ScalarTile
+    im2col: Im2col
+    finish: Finish
+    channels: Array
+    """The channels that this function computes, by group, by block and by place in the block."""
+
+    @cached_property
+    def records(self) -> Records:
+        (filters, offsets), order = self.contraction.weights_and_offsets, self.im2col.order
+        blocks = self.channels.reshape(-1, self.channels.shape[2])
+        in_order = filters[blocks][..., order] * (order != FILLER)
+        by_step = in_order.reshape(*blocks.shape, -1, self.tile.depth).swapaxes(1, 2)
+        fields = {"bias": self.finish.bias[blocks]}
+        if self._has_offsets:
+            fields["offset"] = offsets[blocks]
+        return Records(fields | {"weights": self.tile.pack(by_step)} | self.finish.fields(blocks))
+
+    @property
+    def _has_offsets(self) -> bool:
+        return bool(self.contraction.weights_and_offsets[1][self.channels].any())
+
+    @property
+    def _steps(self) -> int:
+        return len(self.im2col.order) // self.tile.depth
+
+    def for_pixels(self, pixels: int) -> ir.Function:
+        _, blocks, width = self.channels.shape
+        terms, pitch = len(self.im2col.order), self.contraction.conv.shape[3]
+        comment = f"{pixels} pixel(s) by {blocks} x {width} channels, each a sum of {terms} products"
+        builder = ir.Builder(f"tile_{pixels}x{width}", linkage=ir.Linkage.PRIVATE, comment=comment)
+        inputs = builder.buffer("windows", self.im2col.element, const=True)
+        output = builder.buffer("output", self.finish.value.dtype)
+        reader = Reader(builder, self.records)
+        finish_channel = self.finish.declare(builder, reader)
+        correction = self.tile.correction(builder, inputs, terms)
+        input_sums = self._input_sums(builder, inputs, pixels) if self._has_offsets else None
+        with builder.loop(blocks, "block"):
+            sums = self._initial_sums(builder, reader, pixels, correction, input_sums)
+            self._add_products(builder, sums, builder.pointer("inputs", inputs), reader)
+            for channel in range(width):
+                finished = finish_channel(channel)
+                for pixel in range(pixels):
+                    builder.store(output, pixel * pitch + channel, finished(sums[pixel][channel]))
+            reader.next_record()
+            builder.advance(output, width)
+            pin(builder, reader.pointer, output)
+        return builder.finish()
+
+    def _initial_sums(
+        self,
+        builder: ir.Builder,
+        reader: Reader,
+        pixels: int,
+        correction: ir.Expr | None,
+        input_sums: ir.Buffer | None,
+    ) -> Sums:
+        """The biases, and what makes up for storing other weights than the layer's own."""
+        channels = range(self.channels.shape[2])
+        biases: list[ir.Expr] = [reader.read("bias", channel) for channel in channels]
+        if correction is not None:
+            biases = [bias + correction for bias in biases]
+        if input_sums is None:
+            return [[builder.variable("total", bias) for bias in biases] for _ in range(pixels)]
+        offsets = [reader.read("offset", channel) for channel in channels]
+        return [
+            [builder.variable("total", biases[each] + offsets[each] * input_sums[pixel]) for each in channels]
+            for pixel in range(pixels)
+        ]
+
+    def _input_sums(self, builder: ir.Builder, inputs: ir.Buffer, pixels: int) -> ir.Buffer:
+        """The sum of each pixel's window, for the weights' offsets. A tile leaves them no registers."""
+        tile, im2col = self.tile, self.im2col
+        real_inputs = (im2col.order != FILLER).reshape(-1, tile.depth).sum(axis=1).tolist()
+        full_steps = next((step for step, count in enumerate(real_inputs) if count < tile.depth), self._steps)
+        periods = full_steps // im2col.period
+        totals = [builder.variable("input_sum", ir.as_index(0)) for _ in range(pixels)]
+
+        def add(pointer: ir.Buffer, steps: range) -> None:
+            for step in steps:
+                for pixel, total in enumerate(totals):
+                    position = im2col.position(step) + pixel * im2col.spacing
+                    builder.assign(total, tile.plus_inputs(total, pointer, position, real_inputs[step]))
+
+        if periods:
+            with builder.loop(periods, "k") as k:
+                add(
+                    builder.pointer("inputs", inputs, k * im2col.position(im2col.period)),
+                    range(im2col.period),
+                )
+        add(inputs, range(periods * im2col.period, self._steps))
+        sums = builder.array("input_sums", ir.INT32, pixels)
+        for pixel, total in enumerate(totals):
+            builder.store(sums, pixel, total)
+        return sums
+
+    def _straight_and_unrolled_steps(self) -> tuple[int, int]:
+        """How many steps come before the loop, and how many each of its passes takes.
+
+        Both are whole periods of the im2col buffer. If the first is all the steps, there is no loop.
+        """
+        tile, period = self.tile, self.im2col.period
+        unrolled = period * max(round(tile.unroll / period), 1)
+        if not tile.peels_first_step:
+            return self._steps % unrolled, unrolled
+        passes = (self._steps - 1) // unrolled
+        return self._steps - passes * unrolled if passes > 1 else self._steps, unrolled
+
+    def _add_products(self, builder: ir.Builder, sums: Sums, inputs: ir.Buffer, reader: Reader) -> None:
+        """The loop moves both pointers and has no counter, for which there is no register."""
+        im2col, steps = self.im2col, self._steps
+        straight, unrolled = self._straight_and_unrolled_steps()
+        weights_per_step = self.records.fields["weights"].shape[1] // steps
+        length = block_length(sums[0][0].dtype, self.contraction.terms, of_products=True)
+        blocks = RegisterSums(builder, [total for totals in sums for total in totals], length)
+
+        def take_steps(first: int, count: int) -> None:
+            for step in range(count):
+                weight = partial(_weight, reader, (first + step) * weights_per_step)
+                self.tile.accumulate(
+                    sums, StepOperands(builder, inputs, im2col.position(step), im2col.spacing, weight)
+                )
+                if im2col.period > 1:
+                    # Neighbouring steps read the same inputs, but there are no registers to keep them in.
+                    pin(builder, inputs)
+
+        def move_past(first: int, count: int) -> None:
+            builder.advance(inputs, im2col.position(count))
+            reader.move_to("weights", (first + count) * weights_per_step)
+            pin(builder, inputs, reader.pointer)
+
+        take_steps(0, straight)
+        if straight < steps:
+            move_past(0, straight)
+            end = builder.let("end", inputs.address(im2col.position(steps - straight)).cast(ir.UINT32))
+            with builder.repeat_while(inputs.address().cast(ir.UINT32).ne(end), test_last=True):
+                take_steps(straight, unrolled)
+                move_past(straight, unrolled)
+                blocks.count(unrolled * self.tile.depth)
+            reader.assume_at("weights", steps * weights_per_step)
+        blocks.finish()
+
+
+def _weight(reader: Reader, first: int, index: int) -> ir.Expr:
+    return reader.read("weights", first + index)

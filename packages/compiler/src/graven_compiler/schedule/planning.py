@@ -1,0 +1,39 @@
+"""What all the schedules of one graph share: its layers in order, and each layer's plans."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.selection import Choice, choose_kernel, kernels_for
+from graven_compiler.schedule.ordering import order_layers
+from graven_compiler.schedule.streaming import StreamChooser
+from graven_graph import Layer, Value, fuse, named
+
+
+class LayerPlanner:
+    """Works each thing out once, however many schedules a search for a budget tries."""
+
+    def __init__(self, goal: Goal) -> None:
+        self.goal, self._kernels = goal, kernels_for(goal)
+        self._bodies: dict[tuple[Value, ...], tuple[list[Layer], StreamChooser]] = {}
+        self._problems: dict[Layer, Problem] = {}
+        self._choices: dict[tuple[Layer, int | None], Choice] = {}
+
+    def body(self, results: tuple[Value, ...]) -> tuple[list[Layer], StreamChooser]:
+        """The layers that store the results of a graph or a nested graph, and the ways to stream them."""
+        if results not in self._bodies:
+            external = set(results)
+            layers = order_layers(fuse(results), external)
+            self._bodies[results] = layers, StreamChooser(layers, external, self.goal.machine, self.choose)
+        return self._bodies[results]
+
+    def choose(self, layer: Layer, rows_per_call: int | None) -> Choice:
+        if (layer, rows_per_call) not in self._choices:
+            if layer not in self._problems:
+                self._problems[layer] = Problem.of(layer)
+            problem = replace(self._problems[layer], rows_per_call=rows_per_call)
+            with named(layer.name):
+                self._choices[layer, rows_per_call] = choose_kernel(problem, self.goal, self._kernels)
+        return self._choices[layer, rows_per_call]
