@@ -6,6 +6,8 @@ from fractions import Fraction
 from functools import cache
 
 import ml_dtypes
+import re
+
 import numpy as np
 import pytest
 
@@ -47,11 +49,11 @@ def run_in_c(folder, target, expressions, bindings, lanes=1, flags=()):
             builder.store(results, index, ir.vectorize(value, position) if lanes > 1 else value)
     builder.leave(ir.const(0, ir.INT32))
     source = print_c(lower_datatypes([builder.finish()], target), target)
-    prototype = next(line for line in source.splitlines() if line.startswith("int32_t apply("))
+    prototype = re.search(r"int32_t apply\([^)]*\)", source)[0]
     folder = folder / target
     folder.mkdir()
     (folder / "apply.c").write_text(source)
-    (folder / "apply.h").write_text(f"#include <stdbool.h>\n#include <stdint.h>\n{prototype[:-2]};\n")
+    (folder / "apply.h").write_text(f"#include <stdbool.h>\n#include <stdint.h>\n{prototype};\n")
     options = CHECKED if target == "portable" else BuildOptions(flags=flags)
     harness = Harness(folder, "apply.h", target, entry="apply", arguments=arguments, options=options)
     return dict(zip(expressions, harness.run([list(bindings.values())])[0].outputs, strict=True))

@@ -116,20 +116,16 @@ def test_unwritten_bytes_are_poison():
         block.contents()
 
 
-def test_assembly_runs_as_its_definition_which_json_keeps():
-    def load_and_advance(meaning, byte, source):
-        meaning.assign(byte, source[0])
-        meaning.advance(source, 1)
+def test_assembly_runs_through_the_given_runner():
+    builder = ir.Builder("reader")
+    source, byte = builder.buffer("source", "int8"), builder.variable("byte", ir.const(0, "int8"))
+    builder.assembly(["ldrsb %[byte], [%[source]], #1"], {"byte": ("=r", byte), "source": ("+r", source)}, {})
+    builder.leave(byte * 10 + source[0])
 
-    def reader(definition):
-        builder = ir.Builder("reader")
-        source, byte = builder.buffer("source", "int8"), builder.variable("byte", ir.const(0, "int8"))
-        outputs = {"byte": ("=r", byte), "source": ("+r", source)}
-        builder.assembly(["ldrsb %[byte], [%[source]], #1"], outputs, {}, definition=definition)
-        builder.leave(byte * 10 + source[0])
-        return from_json(to_json(builder.finish()))
+    def load_and_advance(_, pointer):
+        return [pointer.block.read(pointer.offset, 1, 1)[0], pointer.moved(1)]
 
-    source = Pointer(Block.holding("source", bytes([4, 2])))
-    assert Interpreter().run(reader(load_and_advance), source) == 42
-    with pytest.raises(ir.IRError, match="has no definition"):
-        Interpreter().run(reader(None), source)
+    data = Pointer(Block.holding("source", bytes([4, 2])))
+    assert Interpreter(assembly=lambda _: load_and_advance).run(builder.finish(), data) == 42
+    with pytest.raises(ir.IRError, match="not told how to run"):
+        Interpreter().run(builder.finish(), data)

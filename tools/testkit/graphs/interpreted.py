@@ -21,7 +21,7 @@ POISONS = (0xFF, 0x7F, 0x80)
 
 
 class InterpretedGraph:
-    """`assembly` runs inline assembly in place of its definitions, as in `Interpreter`."""
+    """`assembly` runs inline assembly, as in `Interpreter`."""
 
     def __init__(self, graph, target="portable", options=None, assembly=None):
         target, options = Target.parse(target), options or CompileOptions()

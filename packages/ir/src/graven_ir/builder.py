@@ -136,29 +136,11 @@ class Builder:
         outputs: Mapping[str, tuple[str, Var | Buffer]],
         inputs: Mapping[str, tuple[str, Expr | Buffer]],
         clobbers: Sequence[str] = (),
-        *,
-        definition: Callable[..., None] | None = None,
     ) -> None:
-        """Operands are given as `name: (constraint, value)`.
-
-        `definition(builder, **operands)` writes what the lines mean, into a function of its own. It may
-        assign an output that is a variable, and advance one that is a buffer.
-        """
+        """Operands are given as `name: (constraint, value)`."""
         written = tuple(AssemblyOperand(name, *operand) for name, operand in outputs.items())
         read = tuple(AssemblyOperand(name, *operand) for name, operand in inputs.items())
-        parts = tuple(lines), written, read, tuple(clobbers)
-        if definition is None:
-            self.emit(Assembly(*parts))
-            return
-        meaning = Builder("assembly", linkage=Linkage.INLINE)
-        definition(meaning, **{each.name: meaning._parameter_for(each) for each in (*written, *read)})
-        self.emit(DefinedAssembly(*parts, definition=meaning.finish()))
-
-    def _parameter_for(self, operand: AssemblyOperand) -> Var | Buffer:
-        value = operand.value.buffer if isinstance(operand.value, Address) else operand.value
-        if isinstance(value, Buffer):
-            return self.buffer(operand.name, value.dtype, const=value.const)
-        return self.scalar(operand.name, value.dtype, value.limits if is_integral(value.dtype) else None)
+        self.emit(Assembly(tuple(lines), written, read, tuple(clobbers)))
 
     def leave(self, value: Expr | None = None) -> None:
         """Returns from the function."""

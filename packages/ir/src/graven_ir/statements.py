@@ -144,17 +144,6 @@ class Function(Node):
     comment: str = field(default="", compare=False)
 
 
-@node("ir.DefinedAssembly")
-class DefinedAssembly(Assembly):
-    """Assembly with its portable meaning, which the interpreter runs and the C printer ignores.
-
-    The definition has a parameter for each of the `operands`. When it ends, each output takes the value
-    that its parameter has then.
-    """
-
-    definition: Function = field(kw_only=True, compare=False)
-
-
 @node("ir.Invoke")
 class Invoke(Expr):
     """A call of another function of the IR. A buffer parameter takes an address."""

@@ -244,12 +244,15 @@ class Job:
 
 def _role_of(constant: Constant, layer: Layer) -> str:
     """A word for a constant in C. Converters' own names say little: `ReadVariableOp/resource1`."""
-    own_part = constant.name.removeprefix(f"{layer.name}/")
-    if isinstance(layer.anchor, Conv):
-        weights = topological_order([layer.anchor.weights])
-        if any(part.name == constant.name for part in weights if isinstance(part, Constant)):
-            return "weights"
     for step in (*layer.inner, layer.root):
         if isinstance(step, Map) and step.op == "add" and {*step.args} == {layer.anchor, constant}:
             return "bias"
-    return own_part if own_part in _TABLE_ROLES else "constant"
+    own_part = constant.name.rpartition("/")[2]
+    if own_part in _TABLE_ROLES:
+        return own_part
+    # A kernel's own packing of the weights keeps their name, and is no value of the layer.
+    if isinstance(layer.anchor, Conv):
+        stored = [part for part in topological_order([layer.anchor.weights]) if isinstance(part, Constant)]
+        if any(part.name == constant.name for part in stored):
+            return "weights"
+    return "constant"

@@ -23,7 +23,7 @@ class Interpreter:
     """Runs functions on little-endian memory, and raises `Fault` where one breaks a rule.
 
     `names` has the value of each `Symbol`, and a Python function for each `Extern` but `memcpy` and
-    `memset`. Assembly runs as its definition, unless `assembly` runs the instructions themselves.
+    `memset`. `assembly` runs the instructions of inline assembly.
     """
 
     def __init__(
@@ -61,11 +61,9 @@ class Interpreter:
         return self._intrinsics[key]
 
     def assembly(self, statement: Assembly) -> Routine:
-        if self._assembly is not None:
-            return self._assembly(statement)
-        if not isinstance(statement, DefinedAssembly):
-            raise IRError(f"the assembly that starts with {statement.lines[0]!r} has no definition")
-        return translate(statement.definition, self, len(statement.outputs))
+        if self._assembly is None:
+            raise IRError(f"the interpreter was not told how to run {statement.lines[0]!r}")
+        return self._assembly(statement)
 
     def named(self, part: Extern | Symbol) -> Any:
         if part.name not in self._names:

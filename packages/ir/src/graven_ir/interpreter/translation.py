@@ -34,9 +34,8 @@ class Surroundings(Protocol):
     def allocate(self, statement: s.Allocate) -> Pointer: ...
 
 
-def translate(function: s.Function, surroundings: Surroundings, outputs: int | None = None) -> Routine:
-    """With `outputs`, the routine's result is the last value of each of that many leading parameters."""
-    return _Translation(surroundings, function, outputs).routine()
+def translate(function: s.Function, surroundings: Surroundings) -> Routine:
+    return _Translation(surroundings, function).routine()
 
 
 def _stride(buffer: Buffer) -> int:
@@ -53,8 +52,8 @@ class _Translation:
     The source holds only numbers and generated names; every other object is a global that `_refer` names.
     """
 
-    def __init__(self, surroundings: Surroundings, function: s.Function, outputs: int | None) -> None:
-        self._surroundings, self._function, self._outputs = surroundings, function, outputs
+    def __init__(self, surroundings: Surroundings, function: s.Function) -> None:
+        self._surroundings, self._function = surroundings, function
         self._lines: list[str] = []
         self._depth = 1
         self._globals: dict[str, Any] = {"Pointer": Pointer}
@@ -173,8 +172,6 @@ class _Translation:
         self._emit(f"{self._name(buffer)}_block.write({offset}, {data}, {alignment})")
 
     def _result(self, result: Expr | None) -> str:
-        if self._outputs is not None:
-            return f"[{', '.join(map(self._operand, self._function.params[: self._outputs]))}]"
         return "None" if result is None else self._value(result)
 
     def _assembly(self, statement: s.Assembly) -> None:
