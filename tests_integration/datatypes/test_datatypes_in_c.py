@@ -2,12 +2,11 @@
 
 import math
 import operator
+import re
 from fractions import Fraction
 from functools import cache
 
 import ml_dtypes
-import re
-
 import numpy as np
 import pytest
 

@@ -83,8 +83,13 @@ def test_layers_past_each_limit(optimize, stride):
         add_convolution(layers, *case, ir.FLOAT32)
     manifest = assert_runs_exactly(layers, M55, CompileOptions(optimize=optimize))
     # Helium has no form for floats with few outputs, or for depthwise weights that a zero point widens.
-    missed = [layer for layer in manifest["layers"] if not layer["kernel"].startswith(("inner_product.", "lanes."))]
-    assert {layer["missed"][0]["reason"] for layer in missed} <= {"a group has fewer than 4 outputs", "it has no form for int8 by int16"}
+    missed = [
+        layer for layer in manifest["layers"] if not layer["kernel"].startswith(("inner_product.", "lanes."))
+    ]
+    assert {layer["missed"][0]["reason"] for layer in missed} <= {
+        "a group has fewer than 4 outputs",
+        "it has no form for int8 by int16",
+    }
 
 
 def test_weights_that_a_zero_point_widens():
@@ -121,7 +126,12 @@ def test_streamed_layers():
         for index in range(ring["first_layer"], ring["last_layer"] + 1)
         if ring["kind"] == "ring"
     }
-    assert {"inner_product.convolution", "inner_product.depthwise", "lanes.pooling", "lanes.reduction"} <= streamed
+    assert {
+        "inner_product.convolution",
+        "inner_product.depthwise",
+        "lanes.pooling",
+        "lanes.reduction",
+    } <= streamed
 
 
 def test_a_float_activation_keeps_nan_and_infinity():

@@ -43,10 +43,14 @@ def test_equal_terms_add_up_accurately(target):
     x = ops.placeholder("x", (4 * TERMS,), ir.FLOAT32)
     graph = Graph((x,), tuple(sums_of(x)))
     # The M55's board has too little memory for all of them at once.
-    parts = [graph.outputs[at : at + 2] for at in range(0, 11, 2)] if target == "cortex-m55" else [graph.outputs]
+    parts = (
+        [graph.outputs[at : at + 2] for at in range(0, 11, 2)] if target == "cortex-m55" else [graph.outputs]
+    )
     for outputs in parts:
         terms = [np.float32(0.1), np.float32(254 / 255), np.float32(np.inf)]
-        results = harness_for(Graph((x,), tuple(outputs)), target).run([[np.full(x.shape, each)] for each in terms])
+        results = harness_for(Graph((x,), tuple(outputs)), target).run(
+            [[np.full(x.shape, each)] for each in terms]
+        )
         for term, result in zip(terms, results, strict=True):
             for value, actual in zip(outputs, result.outputs, strict=True):
                 np.testing.assert_allclose(actual, float(term) * TERMS, rtol=3e-6, err_msg=repr(value))

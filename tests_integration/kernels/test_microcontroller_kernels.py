@@ -8,10 +8,8 @@ import pytest
 
 import graven
 import graven_ir as ir
-from graven_codegen import source
-from graven_compiler import CompileOptions, Optimize, compile_graph
+from graven_compiler import CompileOptions, Optimize
 from graven_graph import Graph, Rounding, Sweep, centered, integer_conv, ops, rescale, saturate
-from graven_target import Target
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
 from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
@@ -34,9 +32,7 @@ from testkit.tflite.references import run_tflm, varied_steps, with_inner_outputs
 )
 def test_random_layers(target, count):
     layers = assert_runs_exactly(separate_layers(list(target.encode()), count), target)["layers"]
-    assert {"scalar_tile.convolution", "scalar_tile.depthwise"} <= {
-        layer["kernel"] for layer in layers
-    }
+    assert {"scalar_tile.convolution", "scalar_tile.depthwise"} <= {layer["kernel"] for layer in layers}
 
 
 @pytest.mark.parametrize(("target", "count"), [("cortex-m4", 14), ("cortex-m0plus", 7)])

@@ -53,7 +53,9 @@ def test_streaming_an_int8_chain_costs_few_instructions(target, sweeps):
     assert streamed.instructions <= 1.15 * unstreamed.instructions
 
 
-@pytest.mark.parametrize("target", ["portable", "native", "aarch64", "cortex-m0plus", "cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize(
+    "target", ["portable", "native", "aarch64", "cortex-m0plus", "cortex-m4", "cortex-m55"]
+)
 def test_fuzz_sequences(target):
     layers = RandomLayers(list(target.encode()))
     layers.outputs += [layers.sequence(layers.between(300, 400)) for _ in range(5)]

@@ -11,7 +11,18 @@ from graven_compiler.kernels.job import Rows
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.selection import choose_kernel, kernels_for
 from graven_compiler.memory.allocations import Allocation
-from graven_graph import Graph, Rounding, Sweep, centered, fuse, integer_conv, ops, rescale, saturate, topological_order
+from graven_graph import (
+    Graph,
+    Rounding,
+    Sweep,
+    centered,
+    fuse,
+    integer_conv,
+    ops,
+    rescale,
+    saturate,
+    topological_order,
+)
 from graven_graph.passes import fuse_requantizations
 from graven_target import Target, register_kind
 
@@ -56,7 +67,16 @@ LAYERS = {
     "int8 concat": lambda: ops.concat([image(), image()], 3),
     "float exp": lambda: ops.apply("exp", image("float32")),
 }
-TARGETS = ("portable", "cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55", "riscv32", "x86-64-v3", "aarch64")
+TARGETS = (
+    "portable",
+    "cortex-m0plus",
+    "cortex-m3",
+    "cortex-m4",
+    "cortex-m55",
+    "riscv32",
+    "x86-64-v3",
+    "aarch64",
+)
 FAMILIES = """
                  portable  m0plus   m3       m4       m55      riscv32  x86      aarch64
 int8 conv        generic   scalar   scalar   scalar   inner    scalar   outer    outer
@@ -99,8 +119,18 @@ def test_each_layer_gets_its_kernel(name):
     ("name", "target", "options", "missed"),
     [
         ("int8 conv", "cortex-m55", {}, {}),
-        ("float conv", "cortex-m3", {}, {"scalar_tile.convolution": "the machine has no floating-point unit"}),
-        ("float exp", "cortex-m55", {}, {"lanes.elementwise": "no vector instruction does its exp of float32"}),
+        (
+            "float conv",
+            "cortex-m3",
+            {},
+            {"scalar_tile.convolution": "the machine has no floating-point unit"},
+        ),
+        (
+            "float exp",
+            "cortex-m55",
+            {},
+            {"lanes.elementwise": "no vector instruction does its exp of float32"},
+        ),
         (
             "int8 conv",
             "aarch64",

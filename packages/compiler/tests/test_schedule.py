@@ -5,9 +5,9 @@ import pytest
 
 from graven_compiler import CompileError, CompileOptions, Optimize, compile_graph, kernel
 from graven_graph import Conv, Graph, State, Sweep, named, ops
-from testkit.graphs.random_layers import RandomLayers
 from graven_node import from_json, to_json
 from graven_target import register_kind
+from testkit.graphs.random_layers import RandomLayers
 
 ROW_BYTES = 32 * 8 * 4
 

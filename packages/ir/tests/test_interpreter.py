@@ -7,7 +7,6 @@ import pytest
 
 import graven_ir as ir
 from graven_ir.interpreter import Block, Fault, Interpreter, Pointer
-from graven_node import from_json, to_json
 from graven_runtime import dtype
 
 BINARY = [*("add", "sub", "mul", "div", "rem", "floordiv", "floormod", "min", "max"), *ir.COMPARISONS]

@@ -147,7 +147,9 @@ class RandomLayers:
                 x = convolve(x, (channels, 1, sweep.taps, depth // groups), [Sweep(), sweep], groups)
             x = ops.clip(x, -40, 40) if x.dtype.is_float else x
         wide = x if x.dtype.is_float else ops.cast(x, ir.INT32)
-        return self.pick(x, ops.reduce("add", wide, 2), ops.reduce("max", x, 2), ops.reduce("add", wide, (2, 3)))
+        return self.pick(
+            x, ops.reduce("add", wide, 2), ops.reduce("max", x, 2), ops.reduce("add", wide, (2, 3))
+        )
 
     def reduction(self):
         of = self.pick(ir.FLOAT32, ir.INT32, ir.INT8)
@@ -155,7 +157,9 @@ class RandomLayers:
         return ops.reduce(self.pick("add", "max", "min"), x, self.pick(2, 2, (0, 2), 1, (0, 1))) + 1
 
     def movement(self):
-        x = self.image([3, self.between(1, 20), self.pick(*WIDTHS)], self.pick(ir.INT8, ir.FLOAT32, ir.UINT8, ir.INT16))
+        x = self.image(
+            [3, self.between(1, 20), self.pick(*WIDTHS)], self.pick(ir.INT8, ir.FLOAT32, ir.UINT8, ir.INT16)
+        )
         return self.pick(
             ops.concat([x, ops.maximum(x, 2)], self.between(0, 2)),
             ops.pad(x, [0, 1, 5], [1, 0, 18], 3),

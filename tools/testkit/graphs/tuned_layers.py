@@ -1,16 +1,8 @@
 """Sets of seeded layers, and the comparison of tuned kernels with NumPy on them."""
 
-from tempfile import TemporaryDirectory
-from unittest import mock
-
-import graven
 import graven_ir as ir
 from graven_compiler import compile_graph
-from graven_compiler.kernels.selection import kernels_for
-from graven_target import Target
 from graven_toolchain import BuildOptions
-from testkit.agreement import assert_agree
-from testkit.alignment_traps import with_alignment_traps
 from testkit.graphs.compiled import assert_runs_as_evaluated
 from testkit.graphs.random_layers import RandomLayers
 

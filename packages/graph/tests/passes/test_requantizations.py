@@ -63,7 +63,10 @@ def test_ties_that_cannot_show_take_the_cheaper_rounding(rounding, scale, low, o
 
 def test_a_tie_that_only_sixteen_bits_show_keeps_its_rounding():
     scaled = rescale(X, 1001 / 1024, Rounding.EVEN)
-    assert [fused(saturate(scaled, of)).op for of in (ir.INT8, ir.INT16)] == ["requantize_once", "requantize_even"]
+    assert [fused(saturate(scaled, of)).op for of in (ir.INT8, ir.INT16)] == [
+        "requantize_once",
+        "requantize_even",
+    ]
 
 
 def test_sums_of_64_bits():
@@ -72,7 +75,9 @@ def test_sums_of_64_bits():
 
 
 def test_a_cast_that_wraps_stays():
-    assert_leaves_alone(fuse_requantizations, X, ops.cast(ops.clip(rescale(X, 2.5, Rounding.ONCE), -200, 9), ir.INT8))
+    assert_leaves_alone(
+        fuse_requantizations, X, ops.cast(ops.clip(rescale(X, 2.5, Rounding.ONCE), -200, 9), ir.INT8)
+    )
 
 
 def test_a_rescaling_that_something_else_reads_stays():

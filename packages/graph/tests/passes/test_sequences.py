@@ -17,7 +17,9 @@ def test_a_chain_is_turned_once_at_each_end():
 
 def test_a_reduction_and_a_padding_follow_their_axis():
     before = ops.reduce("add", ops.pad(X, [0, 0, 1, 0], [0, 0, 2, 0], 5), 2)
-    assert_rewrites(turn_sequences, X, before, ops.reduce("add", ops.pad(TURNED, [0, 1, 0, 0], [0, 2, 0, 0], 5), 1))
+    assert_rewrites(
+        turn_sequences, X, before, ops.reduce("add", ops.pad(TURNED, [0, 1, 0, 0], [0, 2, 0, 0], 5), 1)
+    )
 
 
 def test_a_row_that_becomes_several_stays():

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
 from graven_ir.datatypes import HANDLE, INT32, VOID, IRError, Limits, is_integral
-from graven_ir.expressions import Address, Buffer, Expr, FloatImm, IntImm, Operand, Var
+from graven_ir.expressions import Buffer, Expr, FloatImm, IntImm, Operand, Var
 from graven_ir.interning import const
 from graven_ir.simplifier import as_index
 from graven_ir.statements import (
@@ -16,7 +16,6 @@ from graven_ir.statements import (
     AssemblyOperand,
     Assign,
     Bind,
-    DefinedAssembly,
     Evaluate,
     For,
     Function,

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import graven_ir as ir
-from graven_graph import rescale_long
-from graven_graph import Array, Sweep, Value, integer_conv, ops, require
+from graven_graph import Array, Sweep, Value, integer_conv, ops, require, rescale_long
 from graven_runtime import DataType
 from graven_tflite.requantization import fits_int32, scaled
 from graven_tflite.tensors import Tensor

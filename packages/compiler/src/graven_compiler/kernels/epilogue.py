@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import (
-    SCALAR, Element,
+    SCALAR,
+    Element,
     Lanes,
     open_lanes,
     widest_within,

@@ -34,7 +34,9 @@ class PoolingPlan(Plan):
 
     def write(self, job: Job) -> None:
         epilogue = EpilogueWriter(job, in_lanes=self._widths != SCALAR)
-        width = widest_within([each for each in self._widths if each in epilogue.widths], self._window.shape[3])
+        width = widest_within(
+            [each for each in self._widths if each in epilogue.widths], self._window.shape[3]
+        )
         with self._geometry.for_call(job).lines(job) as line:
             if self._is_unrolled and (width > 1 or self._widths == SCALAR):
                 self._write_unrolled(open_lanes(job, width), line, epilogue)
@@ -111,6 +113,9 @@ def _has_lanes(problem: Problem, goal: Goal) -> bool:
 
 
 IN_LANES = Kernel(
-    "lanes.pooling", _has_lanes, lambda problem, goal: PoolingPlan(problem, goal, _widths(problem, goal)), is_large=True
+    "lanes.pooling",
+    _has_lanes,
+    lambda problem, goal: PoolingPlan(problem, goal, _widths(problem, goal)),
+    is_large=True,
 )
 GENERIC = Kernel("generic.pooling", _is_pooling, PoolingPlan)

@@ -204,6 +204,9 @@ def _has_lanes(problem: Problem, goal: Goal) -> bool:
 
 
 IN_LANES = Kernel(
-    "lanes.reduction", _has_lanes, lambda problem, goal: ReductionPlan(problem, goal, _widths(problem, goal)), is_large=True
+    "lanes.reduction",
+    _has_lanes,
+    lambda problem, goal: ReductionPlan(problem, goal, _widths(problem, goal)),
+    is_large=True,
 )
 GENERIC = Kernel("generic.reduction", _is_reduction, ReductionPlan)

@@ -12,7 +12,7 @@ from graven_ir.expressions import Call, Extern, Symbol, Var
 from graven_ir.interpreter.memory import Block, Fault, Pointer, memcpy, memset
 from graven_ir.interpreter.translation import Routine, translate
 from graven_ir.operations import get_operation
-from graven_ir.statements import Allocate, Assembly, DefinedAssembly, Function, Return
+from graven_ir.statements import Allocate, Assembly, Function, Return
 from graven_runtime import DataType
 
 AssemblyRunner: TypeAlias = Callable[[Assembly], Routine]

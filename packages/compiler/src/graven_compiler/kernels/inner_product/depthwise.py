@@ -72,7 +72,9 @@ class DepthwisePlan(Plan):
             for first, count in pieces(builder, self._anchor.shape[3], LANES, "channel"):
                 self._transpose(job, strip, rows, left, first + count - LANES)
                 # The ones of a pool serve every group of channels.
-                planes.multiply(builder, sums, transposed, filters, strip.pixels, moves_on=weights.shape[0] > 1)
+                planes.multiply(
+                    builder, sums, transposed, filters, strip.pixels, moves_on=weights.shape[0] > 1
+                )
                 totals = builder.pointer("sum", sums, LANES - count)
                 epilogue.in_turns(totals, LANES, strip.pixels, partial(strip.index, channel=first), count)
 

@@ -88,7 +88,14 @@ class Planes:
         )
 
     def multiply(
-        self, builder: ir.Builder, sums: ir.Buffer, planes: ir.Buffer, weights: ir.Buffer, pixels: ir.Expr, *, moves_on: bool
+        self,
+        builder: ir.Builder,
+        sums: ir.Buffer,
+        planes: ir.Buffer,
+        weights: ir.Buffer,
+        pixels: ir.Expr,
+        *,
+        moves_on: bool,
     ) -> None:
         """Leaves four sums for each pixel. The filters stay in registers if each is a single vector.
 
@@ -112,7 +119,11 @@ class Planes:
             body.append(dot(_TOTALS[at % LANES], window, held, first=at < LANES))
         body += [store_pair(pair, "%[sums]", step=2 * WORD_BYTES) for pair in (_TOTALS[:2], _TOTALS[2:])]
         ending = [] if is_resident else advance("%[weights]", ahead)
-        pointers = {"sums": builder.pointer("sums", sums), "window": builder.pointer("window", planes), "weights": weights}
+        pointers = {
+            "sums": builder.pointer("sums", sums),
+            "window": builder.pointer("window", planes),
+            "weights": weights,
+        }
         builder.assembly(
             [*interleaved(setup), *repeated("%[pixels]", body), *interleaved(ending)],
             {name: ("+r", pointer) for name, pointer in pointers.items()},
