@@ -1,4 +1,4 @@
-"""The error of a float sum does not grow with its length, in any kernel, and NaN and infinities survive it."""
+"""The error of a float sum does not grow with its length, in any kernel. NaN and infinities survive."""
 
 import numpy as np
 import pytest

@@ -4,7 +4,9 @@ The figures are exact, so a test can bound them: one that moves by over 1%, eith
 pinned again with `nox -s bench -- pinned_figures`.
 """
 
+import argparse
 import csv
+import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -55,13 +57,16 @@ def read_pins() -> dict[Case, dict[str, int]]:
 
 
 def main() -> None:
-    before = read_pins()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("only", nargs="?", default="", help="a pattern for the cases to measure: 'kws.*m55'")
+    pattern, before = re.compile(parser.parse_args().only), read_pins()
+    chosen = [case for case in CASES if pattern.search(" ".join(case)) or case not in before]
     with ProcessPoolExecutor() as pool:
-        after = dict(zip(CASES, pool.map(Case.measure, CASES), strict=True))
+        after = before | dict(zip(chosen, pool.map(Case.measure, chosen), strict=True))
     with PINS.open("w", encoding="utf-8", newline="") as lines:
         table = csv.writer(lines, delimiter="\t", lineterminator="\n")
         table.writerow([*Case._fields, *FIGURES])
-        table.writerows([*case, *figures.values()] for case, figures in after.items())
+        table.writerows([*case, *after[case].values()] for case in CASES)
     for case, figures in after.items():
         for name, old in before.get(case, {}).items():
             if figures[name] != old:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 
 import graven_ir as ir
 from graven_compiler.kernels.instructions.words import pin
@@ -24,6 +27,15 @@ def combine(op: str, total: ir.Expr, term: ir.Expr) -> ir.Expr:
     combined = ir.call(op, total, term)
     if op in ("min", "max") and not ir.is_integral(term.dtype):
         return ir.select(ir.call("isnan", term), term, combined)
+    return combined
+
+
+def combine_all(op: str, terms: Sequence[ir.Expr]) -> ir.Expr:
+    """Like `combine` on each term, but with one test for NaN, so that the chain has no branches."""
+    combined = reduce(partial(ir.call, op), terms)
+    if op in ("min", "max") and not ir.is_integral(combined.dtype) and len(terms) > 1:
+        has_nan = reduce(operator.or_, (ir.call("isnan", term) for term in terms[1:]))
+        return ir.select(has_nan, math.nan, combined)
     return combined
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial, reduce
 
 import graven_ir as ir
-from graven_compiler.kernels.combining import Totals, channel_blocks, combine
+from graven_compiler.kernels.combining import Totals, channel_blocks, combine_all
 from graven_compiler.kernels.epilogue import EpilogueWriter
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, SCALAR, Lanes, open_lanes, widest_within, widths_for
@@ -60,7 +59,7 @@ class PoolingPlan(Plan):
 
             def pooled(channel: ir.Expr) -> ir.Expr:
                 taps = (row[offset + channel].cast(window.dtype) for row in rows for offset in offsets)
-                return reduce(partial(combine, window.op), taps)
+                return combine_all(window.op, list(taps))
 
             epilogue.from_elements(lanes, pooled, [*line.index(x), ir.as_index(0)], channels)
 
