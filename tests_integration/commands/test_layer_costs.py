@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import graven
-from testkit.command_line import write_onnx
+from testkit.command_line import graven_command, write_onnx
 from testkit.public_models import model_path
 from testkit.tflite.builder import Builder
 from testkit.tflite.cases.control import count_to
@@ -75,3 +75,15 @@ def test_layers_of_a_tflite_subgraph_have_their_operators(tmp_path):
     found = graven.inspect(path)
     assert [(use.operator, use.macs) for use in found.operators] == [("FULLY_CONNECTED", 12), ("IF", 0)]
     assert [layer.operator for layer in found.compiled.layers] == ["FULLY_CONNECTED"]
+
+
+def test_every_view_says_why_a_layer_missed_a_faster_kernel(tmp_path):
+    path = write_onnx(tmp_path / "net.onnx", "(float[1,4,3,3] x) => (y) { y = Conv(x, w) }", w=WEIGHTS)
+    reason, report = "the machine has no floating-point unit", tmp_path / "report.html"
+    (layer, *_) = (each for each in graven.inspect(path, "cortex-m3").compiled.layers if each.macs)
+    assert layer.missed == {"scalar_tile.convolution": reason}
+    for command in "inspect", "bench":
+        shown = graven_command(command, path, "--target", "cortex-m3", "--report", report).out
+        assert f"Not scalar_tile.convolution, because {reason}:\n  y\n" in shown
+        assert reason in report.read_text()
+    assert "Not " not in graven_command("inspect", path, "--target", "cortex-m4").out

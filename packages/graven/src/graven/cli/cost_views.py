@@ -6,7 +6,9 @@ from rich.table import Table
 
 from graven.cli.display import table
 from graven.costs.benchmark import Costs
-from graven.costs.tables import effort, effort_unit, figure_headings, layer_figures, totals
+from graven.costs.tables import effort, effort_unit, figure_headings, layer_figures, missed_kernels, totals
+
+_MOST_NAMED = 10
 
 
 def totals_view(costs: Costs) -> Table:
@@ -23,3 +25,13 @@ def layers_view(costs: Costs) -> Table:
         for layer, (amount, words) in zip(costs.layers, efforts, strict=True)
     ]
     return table([*headings, "operator", "layer"], rows, shorten_last=True)
+
+
+def missed_view(costs: Costs) -> list[str]:
+    """Why layers missed faster kernels. Each reason is given once, with the layers that it holds for."""
+    lines = []
+    for kernel, reason, layers in missed_kernels(costs):
+        lines += [f"\nNot {kernel}, because {reason}:", *(f"  {name}" for name in layers[:_MOST_NAMED])]
+        if len(layers) > _MOST_NAMED:
+            lines.append(f"  and {len(layers) - _MOST_NAMED} cheaper layers, which --json names")
+    return lines

@@ -21,6 +21,8 @@ class LayerCost:
     name: str
     operator: str
     kernels: list[str]
+    missed: dict[str, str]
+    """For each faster kernel that declined the layer, its reason."""
     seconds: float | None
     instructions: int | None
     macs: int
@@ -44,6 +46,9 @@ def layer_costs(outline: Outline, manifest: Manifest, sections: Mapping[int, Sec
                 name=name,
                 operator=operators.get(name, ""),
                 kernels=list(dict.fromkeys(each["kernel"] for each in functions)),
+                missed={
+                    miss["kernel"]: miss["reason"] for each in functions for miss in each.get("missed", ())
+                },
                 seconds=_total(each.seconds for each in measured),
                 instructions=_total(each.instructions for each in measured),
                 macs=sum(each["macs"] for each in functions),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import NamedTuple
 
 from graven.costs.benchmark import Costs
@@ -75,3 +76,18 @@ def layer_figures(layer: LayerCost, unit: str) -> list[int]:
 def figure_headings(unit: str) -> list[str]:
     sizes = ["parameters", "live RAM"]
     return sizes if unit == "MACs" else ["MACs", *sizes]
+
+
+class MissedKernel(NamedTuple):
+    kernel: str
+    reason: str
+    layers: list[str]
+
+
+def missed_kernels(costs: Costs) -> list[MissedKernel]:
+    """Each reason for which layers missed a faster kernel, with the costliest layers first."""
+    unit, layers = effort_unit(costs), defaultdict(list)
+    for layer in sorted(costs.layers, key=lambda layer: -effort(layer, unit)[0]):
+        for kernel, reason in layer.missed.items():
+            layers[kernel, reason].append(layer.name)
+    return [MissedKernel(kernel, reason, names) for (kernel, reason), names in layers.items()]

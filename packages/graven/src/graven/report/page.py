@@ -36,6 +36,7 @@ def write_report(path: Path, costs: Costs, manifest: Manifest) -> None:
         tag("div", *cards, class_="totals"),
         *_memories(costs, manifest),
         tag("div", _layers(costs), _flash(costs, manifest), class_="pair"),
+        *_missed(costs),
     )
     page = tostring(tag("html", head, body, lang="en"), "unicode", method="html")
     with replacing(path) as file:
@@ -82,6 +83,22 @@ def _layers(costs: Costs) -> Element:
     return _section("Cost per layer", "A layer includes the operators fused into it.", _table(headings, rows))
 
 
+def _missed(costs: Costs) -> Iterator[Element]:
+    rows = [
+        [
+            tag("td", str(number)),
+            _name(layer.name, ", ".join(layer.kernels)),
+            tag("td", kernel, class_="words"),
+            tag("td", reason, class_="words"),
+        ]
+        for number, layer in enumerate(costs.layers, 1)
+        for kernel, reason in layer.missed.items()
+    ]
+    if rows:
+        caption = "A faster kernel declined each of these layers."
+        yield _section("Missed kernels", caption, _table(["", "layer", "kernel", "reason"], rows))
+
+
 def _flash(costs: Costs, manifest: Manifest) -> Element:
     stored = {(each.get("symbol"), each.get("offset")): each for each in reversed(manifest["parameters"])}
     tensors = sorted(stored.values(), key=lambda each: (-each["bytes"], each["id"]))
@@ -103,7 +120,7 @@ def _flash(costs: Costs, manifest: Manifest) -> Element:
 
 
 def _table(headings: Sequence[str], rows: Sequence[Sequence[Element]]) -> Element:
-    texts = {"layer": "name", "tensor": "name", "operator": "operator"}
+    texts = {"layer": "name", "tensor": "name", "operator": "operator", "kernel": "words", "reason": "words"}
     top = tag("tr", *(tag("th", heading, class_=texts.get(heading, "")) for heading in headings))
     return tag("table", top, *(tag("tr", *row) for row in rows))
 
