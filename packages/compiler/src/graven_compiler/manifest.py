@@ -5,11 +5,12 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 
+import graven_ir as ir
 from graven_compiler.memory.allocations import Allocation, Role
 from graven_compiler.memory.packing import live_bytes
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.steps import Choose, ExternalCall, KernelCall, Repeat, Step, Stream
-from graven_graph import Constant
+from graven_graph import Constant, Fusion, Layer
 from graven_linker import BufferEntry, LayerEntry
 
 
@@ -22,7 +23,10 @@ def describe_layers(program: Program) -> list[LayerEntry]:
         {
             "name": call.layer.name,
             "kernel": call.kernel if isinstance(call, KernelCall) else call.external.function,
+            "operation": call.function.name.partition("_")[2] if isinstance(call, KernelCall) else "external",
             "shape": list(call.layer.root.shape),
+            "elements": _elements(call.layer) * runs[call],
+            "computes_floats": _computes_floats(call.layer),
             "macs": call.layer.macs * runs[call],
             "parameter_bytes": sum(each.type.bytes for each in call.arguments if isinstance(each, Constant)),
             "live_bytes": program.plan.state_bytes + live[min(time, len(live) - 1)],
@@ -33,6 +37,17 @@ def describe_layers(program: Program) -> list[LayerEntry]:
         }
         for call, time in program.lifetimes.calls.items()
     ]
+
+
+def _elements(layer: Layer) -> int:
+    """Those of its result or, for a pool or a reduction, of its source."""
+    combines = layer.anchor.fusion is Fusion.ANCHOR and not layer.macs
+    return max(layer.root.size, layer.anchor.operands[0].size) if combines else layer.root.size
+
+
+def _computes_floats(layer: Layer) -> bool:
+    values = [layer.anchor] if layer.macs else [*layer.inner, layer.root]
+    return any(not ir.is_integral(value.dtype) for value in values)
 
 
 def _runs(steps: Iterable[Step], times: int = 1) -> Iterator[tuple[KernelCall | ExternalCall, int]]:

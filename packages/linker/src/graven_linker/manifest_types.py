@@ -62,7 +62,10 @@ class MissedKernelEntry(TypedDict):
 class LayerEntry(TypedDict):
     name: str
     kernel: str
+    operation: NotRequired[str]
     shape: list[int]
+    elements: NotRequired[int]
+    computes_floats: NotRequired[bool]
     macs: int
     parameter_bytes: int
     live_bytes: int
