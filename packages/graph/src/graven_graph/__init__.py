@@ -66,6 +66,7 @@ from graven_graph.quantization import (
 from graven_graph.sweep import ONE_TO_ONE
 from graven_graph.traits import Access, Fusion, Traits
 from graven_graph.value import Array, Operand, Shape, TensorType, Value, named, topological_order
+from graven_graph.weight_sharing import shared_weights
 
 __all__ = [
     "MAX_RANK",
@@ -150,6 +151,7 @@ __all__ = [
     "rescale",
     "rescale_long",
     "saturate",
+    "shared_weights",
     "signed_form",
     "storage_of",
     "topological_order",

@@ -33,7 +33,17 @@ from graven_graph import (
 )
 from graven_runtime import DataTypeLike, dtype
 
-_TABLE_ROLES = {"multiplier", "shift", "left_shift", "table", "tables", "padding", "correction", "ones"}
+_TABLE_ROLES = {
+    "multiplier",
+    "shift",
+    "left_shift",
+    "table",
+    "tables",
+    "padding",
+    "correction",
+    "ones",
+    "records",
+}
 
 
 class Rows(NamedTuple):

@@ -9,14 +9,14 @@ from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.selection import Choice, choose_kernel, kernels_for
 from graven_compiler.schedule.ordering import order_layers
 from graven_compiler.schedule.streaming import StreamChooser
-from graven_graph import Layer, Value, fuse, named
+from graven_graph import Conv, Graph, Layer, Value, fuse, named, shared_weights
 
 
 class LayerPlanner:
     """Works each thing out once, however many schedules a search for a budget tries."""
 
-    def __init__(self, goal: Goal) -> None:
-        self.goal, self._kernels = goal, kernels_for(goal)
+    def __init__(self, goal: Goal, graph: Graph) -> None:
+        self.goal, self._kernels, self._leads = goal, kernels_for(goal), _leads(graph)
         self._bodies: dict[tuple[Value, ...], tuple[list[Layer], StreamChooser]] = {}
         self._problems: dict[Layer, Problem] = {}
         self._choices: dict[tuple[Layer, int | None], Choice] = {}
@@ -32,8 +32,18 @@ class LayerPlanner:
     def choose(self, layer: Layer, rows_per_call: int | None) -> Choice:
         if (layer, rows_per_call) not in self._choices:
             if layer not in self._problems:
-                self._problems[layer] = Problem.of(layer)
+                self._problems[layer] = Problem.of(layer, self._leads.get(layer.anchor))
             problem = replace(self._problems[layer], rows_per_call=rows_per_call)
             with named(layer.name):
                 self._choices[layer, rows_per_call] = choose_kernel(problem, self.goal, self._kernels)
         return self._choices[layer, rows_per_call]
+
+
+def _leads(graph: Graph) -> dict[Value, Conv]:
+    """For each convolution that shares its weights with others, the one of them that has the most work."""
+    leads: dict[Value, Conv] = {}
+    for group in shared_weights(graph):
+        convs = [reading.reader for reading in group if isinstance(reading.reader, Conv)]
+        if len(convs) > 1:
+            leads |= dict.fromkeys(convs, max(convs, key=lambda conv: conv.macs))
+    return leads

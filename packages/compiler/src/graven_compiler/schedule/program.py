@@ -47,7 +47,7 @@ def choose_program(
 ) -> Program:
     """`operators` gives the model's operator by the name of each layer, for the names of functions."""
     goal, placer = Goal(target, options.optimize), Placer(name, target, options.link)
-    fast = _Programs(graph, LayerPlanner(goal), placer, operators or {})
+    fast = _Programs(graph, LayerPlanner(goal, graph), placer, operators or {})
     if options.ram_budget is not None:
         return _fastest_within(fast, options.ram_budget)
     program = fast.staged(_default_staging(goal))
@@ -73,7 +73,9 @@ def _default_staging(goal: Goal) -> Staging:
 
 def _fastest_within(fast: _Programs, budget: int) -> Program:
     """Tries the kernels of the user's goal, and then those that take the least scratch."""
-    frugal = replace(fast, planner=LayerPlanner(replace(fast.planner.goal, optimize=Optimize.RAM)))
+    frugal = replace(
+        fast, planner=LayerPlanner(replace(fast.planner.goal, optimize=Optimize.RAM), fast.graph)
+    )
     attempts = [fast] if fast.planner.goal.optimize is Optimize.RAM else [fast, frugal]
     lowest = []
     for programs in attempts:

@@ -15,6 +15,7 @@ from graven_graph.passes.dead_channels import channel_sources, is_dense
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.primitives import Conv
 from graven_graph.value import Array, Value
+from graven_graph.weight_sharing import readers_of_shared_weights
 from graven_ir import is_integral
 from graven_node import replace
 
@@ -29,16 +30,17 @@ class _Steady(NamedTuple):
 
 
 @graph_pass
-def fold_constant_channels(_: Graph) -> Rule:
+def fold_constant_channels(graph: Graph) -> Rule:
     known: dict[Value, _Steady] = {}
+    sharers = readers_of_shared_weights(graph)
 
-    def rule(value: Value, _: Value) -> Value | None:
+    def rule(value: Value, old: Value) -> Value | None:
         if not (value.rank and 0 < value.size <= _MOST_ELEMENTS and is_integral(value.dtype)):
             return None
         if not is_dense(value):
             steady = _passed_on(value, known)
         else:
-            conv, offsets = _without_steady_inputs(value, known.get(value.source))
+            conv, offsets = _without_steady_inputs(value, None if old in sharers else known.get(value.source))
             steady = _Steady(np.count_nonzero(ops.constant_value(conv.weights), axis=(1, 2, 3)) == 0, offsets)
             value = conv + offsets
         if steady is not None and steady.channels.any():

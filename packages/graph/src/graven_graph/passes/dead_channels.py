@@ -14,6 +14,7 @@ from graven_graph import ops
 from graven_graph.graph import Graph, State
 from graven_graph.primitives import Constant, Conv, Map, Reshape
 from graven_graph.value import Array, Value, named
+from graven_graph.weight_sharing import readers_of_shared_weights
 from graven_node import map_children, replace
 
 _CHANNEL_MULTIPLE = 4
@@ -53,6 +54,8 @@ def _kept_channels(values: list[Value], graph: Graph) -> dict[Value, Array]:
     """For each value that can lose channels, the numbers of those that stay."""
     family = _families(values)
     fixed = {family.get(result) for result in graph.results}
+    for sharer in readers_of_shared_weights(graph):
+        fixed.update(family.get(each) for each in (sharer, *sharer.operands))
     readers: dict[Value, list[Conv]] = defaultdict(list)
     for value in values:
         if is_dense(value):

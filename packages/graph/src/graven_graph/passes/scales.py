@@ -10,6 +10,7 @@ from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.primitives import Constant, Conv, Map
 from graven_graph.value import Value
+from graven_graph.weight_sharing import readers_of_shared_weights
 from graven_node import replace
 
 
@@ -18,9 +19,12 @@ def fold_channel_scales(graph: Graph) -> Rule:
     uses = count_uses(graph.values(), graph.results)
     # Values that are a convolution plus an optional bias, and that only one value reads.
     affine: dict[Value, tuple[Conv, Value | None]] = {}
+    sharers, sharing = readers_of_shared_weights(graph), set[Conv]()
 
     def rule(value: Value, old: Value) -> Value | None:
-        form = (value, None) if isinstance(value, Conv) else _extended(value, affine)
+        if isinstance(value, Conv) and old in sharers:
+            sharing.add(value)
+        form = (value, None) if isinstance(value, Conv) else _extended(value, affine, sharing)
         if form is None:
             return None
         conv, bias = form
@@ -33,7 +37,7 @@ def fold_channel_scales(graph: Graph) -> Rule:
 
 
 def _extended(
-    value: Value, affine: dict[Value, tuple[Conv, Value | None]]
+    value: Value, affine: dict[Value, tuple[Conv, Value | None]], sharing: set[Conv]
 ) -> tuple[Conv, Value | None] | None:
     if not (isinstance(value, Map) and value.op in ("add", "sub", "mul", "div")):
         return None
@@ -46,7 +50,10 @@ def _extended(
         offset = amount if value.op == "add" else -amount
         total = offset if bias is None else bias + offset
         return (conv, total) if _is_finite_per_channel(total) else None
-    if not (isinstance(conv.weights, Constant) and conv.weights.dtype == conv.dtype and conv.dtype.is_float):
+    has_floats = (
+        isinstance(conv.weights, Constant) and conv.weights.dtype == conv.dtype and conv.dtype.is_float
+    )
+    if not has_floats or conv in sharing:
         return None
     weights = _scaled(value.op, conv.weights, ops.reshape(amount, (-1, 1, 1, 1)))
     new_bias = None if bias is None else _scaled(value.op, bias, amount)

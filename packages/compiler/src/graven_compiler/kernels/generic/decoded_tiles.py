@@ -153,7 +153,7 @@ def _reuses_decoded_weights(problem: Problem, goal: Goal) -> bool:
         and isinstance(conv.weights, Map)
         and problem.contraction.has_known_weights
         and not conv.fill
-        and math.prod(conv.shape[:3]) >= _FEWEST_PIXELS
+        and problem.contraction.pixels >= _FEWEST_PIXELS
     )
 
 
@@ -165,7 +165,7 @@ def _beats_decoding_in_the_inner_loop(problem: Problem, goal: Goal) -> bool:
     return (
         conv.groups == 1
         and conv.shape[3] % FEWEST_LANES == 0
-        and math.prod(conv.shape[:3]) >= _FEWEST_PIXELS_FOR_VECTORS
+        and problem.contraction.pixels >= _FEWEST_PIXELS_FOR_VECTORS
         and _is_costly_to_decode(conv.weights.operands[0].dtype)
     )
 

@@ -31,6 +31,12 @@ _NARROWEST_BLOCK = 16
 _NARROW = (ir.INT8, ir.INT16)
 
 
+def _pixels(problem: Problem) -> int:
+    """Those that a tile is chosen for."""
+    contraction = problem.contraction
+    return problem.geometry.width if contraction.lead is None else contraction.pixels
+
+
 def _integer_tile(problem: Problem, goal: Goal) -> AssemblyTile:
     contraction, conv = problem.contraction, problem.contraction.conv
     decline_unless(conv.dtype in (ir.INT32, ir.INT64), f"it has no form for sums of {conv.dtype}")
@@ -41,7 +47,7 @@ def _integer_tile(problem: Problem, goal: Goal) -> AssemblyTile:
         not (conv.is_depthwise and ir.INT16 in operands), "it has no form for 16-bit depthwise layers"
     )
     decline_unless(not conv.fill or conv.source.dtype == ir.INT8, "it pads 16-bit inputs only with zero")
-    tile = DotTile.best(contraction.terms, problem.geometry.width, *operands)
+    tile = DotTile.best(contraction.terms, _pixels(problem), *operands)
     return replace(tile, pixels=1, channels=2) if goal.optimize is Optimize.SIZE else tile
 
 
@@ -51,7 +57,7 @@ def _float_tile(problem: Problem, goal: Goal) -> AssemblyTile:
     contraction.decline_unless_types((ir.FLOAT32,), (ir.FLOAT32, ir.INT8))
     decline_unless(contraction.outputs >= LANES, f"a group has fewer than {LANES} outputs")
     decline_unless(not contraction.conv.fill, "it pads floats only with zero")
-    pixels = 1 if goal.optimize is Optimize.SIZE else problem.geometry.width
+    pixels = 1 if goal.optimize is Optimize.SIZE else _pixels(problem)
     return FloatTile.best(contraction.terms, pixels, contraction.outputs, contraction.weights.dtype)
 
 
@@ -61,7 +67,8 @@ class ConvolutionPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
         self._contraction, self._geometry = contraction, geometry = problem.contraction, problem.geometry
         is_float = contraction.conv.dtype == ir.FLOAT32
-        self._tile = tile = (_float_tile if is_float else _integer_tile)(problem, goal)
+        tile = (_float_tile if is_float else _integer_tile)(problem, goal)
+        self._tile = tile = replace(tile, pixels=min(tile.pixels, geometry.width))
         contraction.decline_unless_padding_can_be_multiplied(geometry.is_padded)
         self._cell_bytes = contraction.inputs * contraction.conv.source.dtype.bytes
         self._im2col = Im2col(geometry.columns, geometry.rows.taps * self._cell_bytes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -49,7 +49,9 @@ class ConvolutionPlan(Plan):
             Staging(product.inputs, conv.fill, product.input_offset, slack=self._slack),
         )
         steps = math.prod(self._runs) * self._steps
-        self._shape = best_shape(unit, product, (bands.height, bands.width), contraction.outputs, steps)
+        shape_for = partial(best_shape, unit, product, channels=contraction.outputs, steps=steps)
+        vectors = None if contraction.lead is None else shape_for((1, contraction.pixels)).vectors
+        self._shape = shape_for((bands.height, bands.width), vectors=vectors)
         self._parts = split(contraction.outputs, self._shape.vectors * unit.words)
         # Each band reads all the weights again, so large weights call for large bands.
         weight_bytes = stored.words.size * stored.dtype.bits // 8

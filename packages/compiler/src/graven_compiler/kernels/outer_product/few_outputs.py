@@ -99,7 +99,7 @@ def _has_few_outputs(problem: Problem, _: Goal) -> bool:
     contraction, conv = problem.contraction, problem.contraction.conv
     if not (isinstance(conv.weights, Constant) and conv.dtype == ir.FLOAT32 and contraction.kind == "dense"):
         return False
-    most = _MOST_OUTPUTS_OF_ONE_PIXEL if conv.size == contraction.outputs else FEWEST_LANES - 1
+    most = _MOST_OUTPUTS_OF_ONE_PIXEL if contraction.pixels == 1 else FEWEST_LANES - 1
     fewest = max(
         _INPUTS_PER_OUTPUT * min(contraction.outputs, 2), _SHORTEST_RUN * math.prod(window_runs(problem))
     )

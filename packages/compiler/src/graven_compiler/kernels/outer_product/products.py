@@ -48,9 +48,14 @@ def add_products(
 
 
 def best_shape(
-    unit: VectorUnit, product: DotProduct, plane: tuple[int, int], channels: int, steps: int
+    unit: VectorUnit,
+    product: DotProduct,
+    plane: tuple[int, int],
+    channels: int,
+    steps: int,
+    vectors: int | None = None,
 ) -> TileShape:
-    """The tile for a plane of that height and width, if each sum takes `steps`."""
+    """The tile for a plane of that height and width, if each sum takes `steps`. `vectors` may be given."""
 
     def cycles(shape: TileShape) -> float:
         pixels, vectors = shape.rows * shape.columns, shape.vectors
@@ -63,4 +68,4 @@ def best_shape(
         step = max(max(pixels * vectors, loads) / _ISSUED_PER_CYCLE, _LATENCY) + loads / 8
         return steps * step + pixels * vectors + 2 * _LATENCY
 
-    return cheapest_shape(*plane, ceil_div(channels, unit.words), cycles)
+    return cheapest_shape(*plane, ceil_div(channels, unit.words), cycles, vectors)

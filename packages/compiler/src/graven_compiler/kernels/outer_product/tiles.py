@@ -32,7 +32,9 @@ class TileShape(NamedTuple):
         return list(itertools.product(range(self.rows), range(self.columns)))
 
 
-def cheapest_shape(height: int, width: int, vectors: int, cycles: Callable[[TileShape], float]) -> TileShape:
+def cheapest_shape(
+    height: int, width: int, vectors: int, cycles: Callable[[TileShape], float], in_tile: int | None = None
+) -> TileShape:
     """The tile that covers a plane soonest, given the time of one. The last block may be narrower."""
 
     def total(shape: TileShape) -> float:
@@ -44,7 +46,7 @@ def cheapest_shape(height: int, width: int, vectors: int, cycles: Callable[[Tile
         TileShape(rows, columns, count)
         for rows in range(1, min(height, _MOST_PIXELS) + 1)
         for columns in range(1, min(width, _MOST_PIXELS // rows) + 1)
-        for count in range(1, min(vectors, _MOST_VECTORS) + 1)
+        for count in ([in_tile] if in_tile else range(1, min(vectors, _MOST_VECTORS) + 1))
     )
     return min(shapes, key=total)
 

@@ -21,8 +21,10 @@ class Problem:
     """In a stream, how many rows (axis 1) each call computes."""
 
     @staticmethod
-    def of(layer: Layer) -> Problem:
-        return Problem(layer, Epilogue(layer), Contraction(layer) if isinstance(layer.anchor, Conv) else None)
+    def of(layer: Layer, lead: Conv | None = None) -> Problem:
+        """`Contraction` explains `lead`."""
+        contraction = Contraction(layer, lead) if isinstance(layer.anchor, Conv) else None
+        return Problem(layer, Epilogue(layer), contraction)
 
     @property
     def anchor(self) -> Value:

@@ -31,8 +31,14 @@ class StoredWeights:
 
 
 class Contraction:
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, lead: Conv | None = None) -> None:
         self._layer = layer
+        self.lead = lead
+        """If other layers have the same weights, the one of them all that has the most work.
+
+        A kernel then packs the weights apart from all else, and in an order that suits the lead, so that the
+        linker finds equal arrays and stores one.
+        """
         self.conv = conv = layer.anchor_as(Conv)
         self.inputs = conv.weights.shape[3]
         """The input channels of one group."""
@@ -47,6 +53,11 @@ class Contraction:
         if self.conv.groups == 1:
             return "dense"
         return "depthwise" if self.inputs == 1 else "grouped"
+
+    @property
+    def pixels(self) -> int:
+        """How often a run uses each weight: in this layer or, if there is one, in the lead."""
+        return math.prod((self.conv if self.lead is None else self.lead).shape[:3])
 
     @property
     def has_known_weights(self) -> bool:

@@ -54,11 +54,15 @@ class ConvolutionPlan(Plan):
         ]
 
     @cached_property
-    def _records(self) -> Constant:
-        """A row of bytes for each group: the records of one function after those of the other."""
+    def _record_runs(self) -> list[Constant]:
+        """Each has a row of bytes for each group: the records of one function after those of the other."""
         groups = self._contraction.conv.groups
-        parts = [function.records.bytes.reshape(groups, -1) for function in self._functions]
-        return ops.constant(np.hstack(parts), name=self._contraction.weights.name)
+        runs = zip(*(function.record_runs for function in self._functions), strict=True)
+        *own, weights = (np.hstack([records.bytes.reshape(groups, -1) for records in run]) for run in runs)
+        return [
+            *(ops.table("records", each) for each in own),
+            ops.constant(weights, name=self._contraction.weights.name),
+        ]
 
     def write(self, job: Job) -> None:
         geometry = self._windows.geometry.for_call(job)
@@ -71,7 +75,8 @@ class ConvolutionPlan(Plan):
     def _write_tiles(self, job: Job, pixels: int, pixel_of_run: PixelAt) -> None:
         """Covers a run of pixels that follow each other in the output."""
         builder, whole, rest = job.builder, self._tile.pixels, pixels % self._tile.pixels
-        job.tensor(self._records, alignment=self._functions[0].records.alignment)
+        for constant, records in zip(self._record_runs, self._functions[0].record_runs, strict=True):
+            job.tensor(constant, alignment=records.alignment)
         with builder.loop(pixels, "first", step=whole) as first:
 
             def pixel_at(pixel: ir.Expr) -> tuple[Line, ir.Expr]:
@@ -94,15 +99,17 @@ class ConvolutionPlan(Plan):
     def _multiply(
         self, job: Job, pixels: int, inputs: ir.Expr, corner: list[ir.Expr], group: ir.Expr
     ) -> None:
-        records, start = job.tensor(self._records), 0
+        runs, starts = [job.tensor(each) for each in self._record_runs], [0] * len(self._record_runs)
         for function in self._functions:
             channel = group * self._contraction.outputs + int(function.channels.flat[0])
             output = self._destination.address(job, corner, channel)
-            record = records.buffer.address(records.offset([group, start]))
+            addresses = []
+            for number, (run, records) in enumerate(zip(runs, function.record_runs, strict=True)):
+                addresses.append(run.buffer.address(run.offset([group, starts[number]])))
+                starts[number] += function.channels.shape[1] * records.size
             job.builder.invoke(
-                function.for_pixels(pixels), inputs, output, record, *self._finish.arguments(job)
+                function.for_pixels(pixels), inputs, output, *addresses, *self._finish.arguments(job)
             )
-            start += function.channels.shape[1] * function.records.size
 
 
 KERNEL = Kernel("scalar_tile.convolution", lambda problem, _: problem.is_convolution, ConvolutionPlan)

@@ -23,6 +23,8 @@ class TileFunction:
     Each block has a record, which holds all that it reads from flash, in the order of reading:
 
         | biases | weight offsets, if any | weights of step 0 | of step 1 | ... | multipliers | shifts |
+
+    Weights that other layers share have records of their own, whose address follows `record`.
     """
 
     contraction: Contraction
@@ -33,7 +35,8 @@ class TileFunction:
     """The channels that this function computes, by group, by block and by place in the block."""
 
     @cached_property
-    def records(self) -> Records:
+    def record_runs(self) -> list[Records]:
+        """The run that holds the weights is the last."""
         (filters, offsets), order = self.contraction.weights_and_offsets, self.im2col.order
         blocks = self.channels.reshape(-1, self.channels.shape[2])
         in_order = filters[blocks][..., order] * (order != FILLER)
@@ -41,7 +44,10 @@ class TileFunction:
         fields = {"bias": self.finish.bias[blocks]}
         if self._has_offsets:
             fields["offset"] = offsets[blocks]
-        return Records(fields | {"weights": self.tile.pack(by_step)} | self.finish.fields(blocks))
+        weights = {"weights": self.tile.pack(by_step)}
+        if self.contraction.lead is None:
+            return [Records(fields | weights | self.finish.fields(blocks))]
+        return [Records(fields | self.finish.fields(blocks)), Records(weights)]
 
     @property
     def _has_offsets(self) -> bool:
@@ -58,20 +64,22 @@ class TileFunction:
         builder = ir.Builder(f"tile_{pixels}x{width}", linkage=ir.Linkage.PRIVATE, comment=comment)
         inputs = builder.buffer("windows", self.im2col.element, const=True)
         output = builder.buffer("output", self.finish.value.dtype)
-        reader = Reader(builder, self.records)
+        readers = [Reader(builder, records) for records in self.record_runs]
+        reader = readers[0]
         finish_channel = self.finish.declare(builder, reader)
         correction = self.tile.correction(builder, inputs, terms)
         input_sums = self._input_sums(builder, inputs, pixels) if self._has_offsets else None
         with builder.loop(blocks, "block"):
             sums = self._initial_sums(builder, reader, pixels, correction, input_sums)
-            self._add_products(builder, sums, builder.pointer("inputs", inputs), reader)
+            self._add_products(builder, sums, builder.pointer("inputs", inputs), readers[-1])
             for channel in range(width):
                 finished = finish_channel(channel)
                 for pixel in range(pixels):
                     builder.store(output, pixel * pitch + channel, finished(sums[pixel][channel]))
-            reader.next_record()
+            for each in readers:
+                each.next_record()
             builder.advance(output, width)
-            pin(builder, reader.pointer, output)
+            pin(builder, *(each.pointer for each in readers), output)
         return builder.finish()
 
     def _initial_sums(
@@ -137,7 +145,7 @@ class TileFunction:
         """The loop moves both pointers and has no counter, for which there is no register."""
         im2col, steps = self.im2col, self._steps
         straight, unrolled = self._straight_and_unrolled_steps()
-        weights_per_step = self.records.fields["weights"].shape[1] // steps
+        weights_per_step = self.record_runs[-1].fields["weights"].shape[1] // steps
         length = block_length(sums[0][0].dtype, self.contraction.terms, of_products=True)
         blocks = RegisterSums(builder, [total for totals in sums for total in totals], length)
 

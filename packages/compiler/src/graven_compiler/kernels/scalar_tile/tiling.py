@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import graven_ir as ir
 from graven_compiler.kernels.machine import Goal, ScalarUnit
@@ -22,11 +23,15 @@ def choose_tiling(problem: Problem, goal: Goal) -> tuple[ScalarTile, Windows]:
     contraction, geometry = problem.contraction, problem.geometry
     if goal.optimize is Optimize.SIZE:
         return _smallest_tile(contraction, goal.scalars), choose_windows(contraction, geometry, 1)
+    pixels = geometry.pixels if contraction.lead is None else contraction.pixels
     for tile in _tiles(contraction, goal.scalars):
         windows = choose_windows(contraction, geometry, tile.pixels)
         im2col_bytes = windows.size * (2 if tile.reads_pairs else contraction.conv.source.dtype.bytes)
-        if tile.pixels <= geometry.pixels and im2col_bytes <= _LARGEST_IM2COL_BYTES[goal.optimize]:
+        if tile.pixels <= pixels and im2col_bytes <= _LARGEST_IM2COL_BYTES[goal.optimize]:
             break
+    if tile.pixels > geometry.pixels:
+        tile = replace(tile, pixels=geometry.pixels)
+        windows = choose_windows(contraction, geometry, tile.pixels)
     return tile, windows
 
 

@@ -72,6 +72,7 @@ class Windows:
 def choose_windows(contraction: Contraction, geometry: Geometry, pixels: int) -> Windows:
     sweep = geometry.columns
     overlap = sweep.dilation == 1 and sweep.stride < sweep.taps <= _WIDEST_SHARED_WINDOW
-    can_share = overlap and 1 < pixels <= geometry.width
+    # Sharing columns reorders the weights, which another layer that reads them might not follow.
+    can_share = overlap and 1 < pixels <= geometry.width and contraction.lead is None
     choices = [Windows(geometry, contraction.inputs, pixels, shared) for shared in (False, can_share)]
     return min(choices, key=lambda choice: choice.cost_per_pixel(contraction.outputs))
