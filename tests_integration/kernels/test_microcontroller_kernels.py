@@ -13,6 +13,7 @@ from graven_graph import Graph, Rounding, Sweep, centered, integer_conv, ops, re
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
 from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
+from testkit.graphs.mixed_widths import MixedWidthLayers
 from testkit.graphs.random_layers import RandomLayers
 from testkit.graphs.tuned_layers import STRICT, assert_runs_exactly, chained_layers, separate_layers
 from testkit.public_models import model_path
@@ -33,6 +34,20 @@ from testkit.tflite.references import run_tflm, varied_steps, with_inner_outputs
 def test_random_layers(target, count):
     layers = assert_runs_exactly(separate_layers(list(target.encode()), count), target)["layers"]
     assert {"scalar_tile.convolution", "scalar_tile.depthwise"} <= {layer["kernel"] for layer in layers}
+
+
+@pytest.mark.parametrize("weight_bits", [4, 8])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0plus", "cortex-m3", "riscv32"])
+def test_mixed_widths(target, weight_bits):
+    layers = MixedWidthLayers([weight_bits, *target.encode()], weight_bits)
+    layers.add_each_kind(ir.INT16)
+    layers.add_long_sums(1)
+    layers.add_long_sums(3)
+    if weight_bits == 4:
+        layers.add_each_kind(ir.INT8)
+    else:
+        layers.add_matrix_product(9, 41, 71)
+    assert_runs_exactly(layers, target)
 
 
 @pytest.mark.parametrize(("target", "count"), [("cortex-m4", 14), ("cortex-m0plus", 7)])

@@ -73,13 +73,17 @@ def rescale(x: Value, real: ArrayLike, rounding: Rounding) -> Value:
 
 
 def rescale_long(x: Value, real: ArrayLike) -> Value:
-    """An int64 tensor times real numbers that are rounded to 15 bits, as int32. Ties go upwards."""
+    """Sums times real numbers that are rounded to 15 bits, as int32. Ties go upwards.
+
+    The sums are int64, or int32 if the products fit that too.
+    """
     multiplier, exponent = fixed_point(real)
     require(np.all(exponent < 15), "a ratio of scales is too large")
     short = np.minimum((multiplier.astype(np.int64) + (1 << 15)) >> 16, 2**15 - 1)
-    shifted = x << ops.table("left_shift", np.maximum(exponent, 0), ir.INT64)
+    shifted = x << ops.table("left_shift", np.maximum(exponent, 0), x.dtype)
     right = ops.table("shift", np.maximum(-exponent, 0), ir.INT32)
-    return ops.apply("rescale_long", shifted, ops.table("multiplier", short << 16, ir.INT32), right)
+    op = "rescale_long" if x.dtype == ir.INT64 else Rounding.ONCE.value
+    return ops.apply(op, shifted, ops.table("multiplier", short << 16, ir.INT32), right)
 
 
 def centered(x: Value, zero_point: Operand) -> Value:
@@ -95,18 +99,24 @@ def saturate(x: Value, to: DataType, low: int | None = None, high: int | None = 
 
 
 def as_signed(x: Value) -> Value:
-    """A uint8 tensor minus 128, as int8. It cancels `as_unsigned`, so chains of layers stay int8."""
-    return ops.bitcast(x ^ 0x80, ir.INT8)
+    """A uint8 or uint16 tensor minus half its range. It cancels `as_unsigned`, so layers stay signed."""
+    return ops.bitcast(x ^ _half_range(x), f"int{x.dtype.bits}")
 
 
 def signed_form(x: Value, zero_point: Any) -> tuple[Value, Any]:
-    """A uint8 tensor as int8, with the zero point that keeps its meaning. Other types stay as they are."""
-    return (as_signed(x), zero_point - 128) if x.dtype == ir.UINT8 else (x, zero_point)
+    """A uint8 or uint16 tensor as a signed one, with the zero point that keeps its meaning. Others stay."""
+    return (
+        (as_signed(x), zero_point - _half_range(x)) if x.dtype in (ir.UINT8, ir.UINT16) else (x, zero_point)
+    )
 
 
 def as_unsigned(x: Value) -> Value:
-    """An int8 tensor plus 128, as uint8."""
-    return ops.bitcast(x, ir.UINT8) ^ 0x80
+    """An int8 or int16 tensor plus half its range, as an unsigned one."""
+    return ops.bitcast(x, f"uint{x.dtype.bits}") ^ _half_range(x)
+
+
+def _half_range(x: Value) -> int:
+    return 1 << (x.dtype.bits - 1)
 
 
 def integer_conv(

@@ -10,10 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import graven_ir as ir
-from graven_graph import Array, Sweep, Value, integer_conv, ops, require, rescale_long
+from graven_graph import Array, Sweep, Value, fixed_point, integer_conv, ops, require, rescale_long
 from graven_runtime import DataType
 from graven_tflite.requantization import fits_int32, scaled
 from graven_tflite.tensors import Tensor
+
+_ROOM_FOR_ZERO_POINT = 2**16
 
 
 def sweep(padding: str, extent: int, taps: int, stride: int, dilation: int = 1) -> Sweep:
@@ -26,7 +28,7 @@ def sweep(padding: str, extent: int, taps: int, stride: int, dilation: int = 1) 
 
 @dataclass(frozen=True)
 class Accumulator:
-    """How a layer sums: in the type that the runtime uses, or in int64 where that could overflow."""
+    """How a layer sums: in the narrowest type that cannot overflow, rounded as the runtime's own type is."""
 
     in_runtime: DataType
     largest: int = 0
@@ -34,12 +36,18 @@ class Accumulator:
 
     @property
     def dtype(self) -> DataType:
-        return self.in_runtime if fits_int32(self.largest) else ir.INT64
+        if self.in_runtime.is_float:
+            return self.in_runtime
+        return ir.INT32 if fits_int32(self.largest) else ir.INT64
 
     def scaled(self, total: Value, real: ArrayLike) -> Value:
         """The sums times a real number, rounded as the runtime rounds sums of its type."""
+        if self.in_runtime != ir.INT64:
+            return scaled(total, real, self.largest)
         # For sums of 64 bits, the runtimes keep 15 bits of the factor.
-        return rescale_long(total, real) if self.in_runtime == ir.INT64 else scaled(total, real, self.largest)
+        left_shift = int(fixed_point(real)[1].max(initial=0))
+        fits = fits_int32((self.largest << left_shift) + _ROOM_FOR_ZERO_POINT)
+        return rescale_long(total if fits else ops.cast(total, ir.INT64), real)
 
 
 def accumulator_for(
@@ -57,6 +65,8 @@ def accumulator_for(
     offset = 0
     if bias and bias.dtype.is_integer and bias.value.is_constant:
         offset = int(np.abs(bias.array.astype(np.float64)).max(initial=0))
+    elif bias and in_runtime == ir.INT64:
+        offset = 2**31  # A computed bias may need all 64 bits.
     depth = weights.value.size // max(weights.shape[outputs_axis], 1)
     largest = x.reach * weights.reach * depth + offset
     if not fits_int32(largest) and weights.value.is_constant:

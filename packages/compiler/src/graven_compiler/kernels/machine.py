@@ -38,10 +38,16 @@ class ScalarUnit:
     """Whether one instruction adds two products of int16."""
     byte_tiles: tuple[ScalarTile, ...] = ()
     """For int8 by int8, where they beat one product at a time. The fastest first; the last has one pixel."""
+    halfword_tiles: tuple[ScalarTile, ...] = ()
+    """The same for int16 by int8."""
+    long_tiles: tuple[ScalarTile, ...] = ()
+    """The same for int16 by int8 whose sums need 64 bits."""
     add_high_product: Callable[[ir.Expr, ir.Expr, ir.Expr, bool], ir.Expr] = add_high_product
     """Adds the high word of a product to a total, rounded if asked."""
     clamp_to_byte: Callable[[ir.Expr, int, int], ir.Expr] = ir.clamp
     """Clamps a number below 2**30 to bounds that are at most 255 apart."""
+    clamp_to_halfword: Callable[[ir.Expr, int, int], ir.Expr] = ir.clamp
+    """The same for bounds that are at most 65,535 apart."""
     round_to_halfword: Callable[[ir.Expr, str], ir.Expr] | None = None
     """Gives the int16 of a float32 by `rint` or `round`, where that beats the C library."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import graven_ir as ir
@@ -10,7 +11,7 @@ from graven_compiler.kernels import maps, pooling, reductions, scalar_tile
 from graven_compiler.kernels.instructions import words
 from graven_compiler.kernels.lanes import PackedLanes
 from graven_compiler.kernels.machine import Machine, ScalarUnit, Speller, VectorUnit, machine
-from graven_compiler.kernels.scalar_tile.tiles import PairTile, UnsignedTile, WordTile
+from graven_compiler.kernels.scalar_tile.tiles import HalfwordTile, PairTile, UnsignedTile, WordTile
 from graven_target import Features
 
 
@@ -34,7 +35,10 @@ def describe(features: Features) -> Machine | None:
             has_unaligned_words=True,
             has_dual_multiply=has_dsp,
             byte_tiles=_DSP_TILES if has_dsp else (),
-            clamp_to_byte=_clamp_by_saturating,
+            halfword_tiles=_HALFWORD_DSP_TILES if has_dsp else (),
+            long_tiles=_LONG_DSP_TILES if has_dsp else (),
+            clamp_to_byte=partial(_clamp_by_saturating, 128, words.saturate_to_byte, words.halve_to_byte),
+            clamp_to_halfword=_clamp_to_halfword,
             round_to_halfword=_round_to_halfword if features.has_fpu else None,
         ),
         vectors=VectorUnit(bytes=4, registers=14, lanes=_DspLanes if has_dsp else PackedLanes, totals=2),
@@ -43,6 +47,8 @@ def describe(features: Features) -> Machine | None:
 
 
 _DSP_TILES = PairTile(4, 2, 8), PairTile(3, 2, 8), PairTile(2, 4, 4), WordTile(1, 8, 2)
+_HALFWORD_DSP_TILES = *_DSP_TILES[:-1], HalfwordTile(1, 8, 2)
+_LONG_DSP_TILES = PairTile(2, 2, 8, has_long_sums=True), HalfwordTile(1, 4, 2, has_long_sums=True)
 
 
 class _DspLanes(PackedLanes):
@@ -57,16 +63,31 @@ def _add_high_product_in_halves(a: ir.Expr, b: ir.Expr, total: ir.Expr, rounded:
     return total + a_high * b_high + (middle >> 16) + ((a_low * b_high + (middle & 0xFFFF)) >> 16)
 
 
-def _clamp_by_saturating(x: ir.Expr, low: int, high: int) -> ir.Expr:
+def _clamp_by_saturating(
+    reach: int,
+    saturate: Callable[[ir.Expr], ir.Expr],
+    halve: Callable[[ir.Expr], ir.Expr],
+    x: ir.Expr,
+    low: int,
+    high: int,
+) -> ir.Expr:
     """SSAT has fixed bounds, so the number is moved to meet them: first the low one, then the high one."""
     match x:
         case ir.Call(op="shr", args=(doubled, ir.IntImm(value=1))):
-            result = words.halve_to_byte(doubled - 2 * (low + 128))
+            result = halve(doubled - 2 * (low + reach))
         case _:
-            result = words.saturate_to_byte(x - (low + 128))
-    if excess := 255 - (high - low):
-        result = words.saturate_to_byte(result + excess)
-    return result + (high - 127)
+            result = saturate(x - (low + reach))
+    if excess := 2 * reach - 1 - (high - low):
+        result = saturate(result + excess)
+    return result + (high - (reach - 1))
+
+
+def _clamp_to_halfword(x: ir.Expr, low: int, high: int) -> ir.Expr:
+    """USAT has the bounds of a ReLU on a zero point of 0."""
+    match x:
+        case ir.Call(op="shr", args=(doubled, ir.IntImm(value=1))) if (low, high) == (0, 32767):
+            return words.halve_to_positive_halfword(doubled)
+    return _clamp_by_saturating(32768, words.saturate_to_halfword, words.halve_to_halfword, x, low, high)
 
 
 def _round_to_halfword(x: ir.Expr, op: str) -> ir.Expr:
@@ -82,6 +103,11 @@ def _instruction(text: str, call: ir.Call) -> Form:
     """`volatile` keeps the order. A compiler that schedules a full register tile itself spills it."""
     operands = ", ".join(f'"r"(${index})' for index in range(len(call.args)))
     return Form("result", statements=f'$T result;\n__asm__ volatile("{text}" : "=r"(result) : {operands});')
+
+
+def _long_dual_multiply(_: ir.Call) -> Form:
+    statement = '__asm__ volatile("smlald %Q0, %R0, %1, %2" : "+r"(result) : "r"($0), "r"($1));'
+    return Form("result", statements=f"$T result = $2;\n{statement}")
 
 
 def _selection(choices: str, _: ir.Call) -> Form:
@@ -100,12 +126,15 @@ _THUMB2: dict[str, Speller] = {
     "saturate_to_byte": partial(_instruction, "ssat %0, #8, %1"),
     "saturate_to_halfword": partial(_instruction, "ssat %0, #16, %1"),
     "halve_to_byte": partial(_instruction, "ssat %0, #8, %1, asr #1"),
+    "halve_to_halfword": partial(_instruction, "ssat %0, #16, %1, asr #1"),
+    "halve_to_positive_halfword": partial(_instruction, "usat %0, #15, %1, asr #1"),
 }
 _DSP: dict[str, Speller] = {
     "pack_halves": partial(_instruction, "pkhbt %0, %1, %2, lsl #16"),
     "widen_even_bytes": partial(_instruction, "sxtb16 %0, %1"),
     "widen_odd_bytes": partial(_instruction, "sxtb16 %0, %1, ror #8"),
     "dual_multiply_add": partial(_instruction, "smlad %0, %1, %2, %3"),
+    "long_dual_multiply_add": _long_dual_multiply,
     "high_multiply_add": partial(_instruction, "smmla %0, %1, %2, %3"),
     "rounded_high_multiply_add": partial(_instruction, "smmlar %0, %1, %2, %3"),
     "greater_bytes": partial(_selection, "%1, %2"),

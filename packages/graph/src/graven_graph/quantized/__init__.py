@@ -15,6 +15,7 @@ from graven_graph.quantized.products import (
     matmul,
     with_bias,
 )
+from graven_graph.quantized.softmax import softmax
 from graven_graph.quantized.tensor import Quantized, collapsed, dequantize, nearest_integers
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "nearest_integers",
     "relu",
     "scaled",
+    "softmax",
     "subtract",
     "transpose",
     "with_bias",

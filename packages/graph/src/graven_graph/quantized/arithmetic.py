@@ -10,6 +10,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import ops
+from graven_graph.quantization import Rounding, rescale
 from graven_graph.quantized.tensor import Quantized, collapsed
 from graven_graph.sweep import Sweep
 from graven_graph.value import Array, Value
@@ -19,7 +20,8 @@ _SUM_BITS = 22
 _WIDEST_RATIO = 2**12
 """Of two scales. The finer term then has a multiplier of 10 bits, and is off by an eighth of its step."""
 _KEPT_PRECISION = 2.0**-20
-_LARGEST_POOL = 2**22
+_WIDE_SUM_BITS = 13
+"""Two 16-bit terms, less their zero points and each scaled by this many bits, stay below 2**30."""
 
 
 def clip(x: Quantized, low: float = -np.inf, high: float = np.inf) -> Quantized | None:
@@ -51,14 +53,14 @@ def subtract(a: Quantized | Value, b: Quantized | Value) -> Quantized | None:
 
 def _sum(a: Quantized | Value, b: Quantized | Value, sign: int) -> Quantized | None:
     if isinstance(a, Quantized) and isinstance(b, Quantized) and a.is_activation and b.is_activation:
-        total = _sum_of_activations(a, b, sign)
+        total = (_sum_of_bytes if a.is_narrow and b.is_narrow else _sum_of_halfwords)(a, b, sign)
         if total is not None:
             return total
     result = add_constant(a, b, sign) if isinstance(a, Quantized) else None
     return result or (add_constant(b, a) if isinstance(b, Quantized) and sign > 0 else None)
 
 
-def _sum_of_activations(a: Quantized, b: Quantized, sign: int) -> Quantized | None:
+def _sum_of_bytes(a: Quantized, b: Quantized, sign: int) -> Quantized | None:
     """Both are multiplied onto one fine scale, of which the larger of theirs is an exact multiple."""
     finer, coarser = sorted((a.scale, b.scale), key=float)
     unit = coarser / (1 if finer == coarser else 2**_SUM_BITS)
@@ -68,6 +70,18 @@ def _sum_of_activations(a: Quantized, b: Quantized, sign: int) -> Quantized | No
     total = ops.cast(a.stored, ir.INT32) * left + ops.cast(b.stored, ir.INT32) * (sign * right)
     zero_point = a.zero_point * left + b.zero_point * sign * right
     return Quantized(total, np.asarray(unit), np.asarray(zero_point), a.dtype)
+
+
+def _sum_of_halfwords(a: Quantized, b: Quantized, sign: int) -> Quantized | None:
+    """A whole multiplier that fits int32 would be too coarse, so the finer term is rescaled."""
+    coarser = max(a.scale, b.scale, key=float)
+
+    def term(x: Quantized) -> Value:
+        steps = x.centered << _WIDE_SUM_BITS
+        return steps if x.scale == coarser else rescale(steps, float(x.scale) / float(coarser), Rounding.ONCE)
+
+    total = term(a) + term(b) if sign > 0 else term(a) - term(b)
+    return Quantized(total, np.asarray(coarser / 2**_WIDE_SUM_BITS), np.zeros(()), a.dtype).if_in_range()
 
 
 @np.errstate(all="ignore")
@@ -97,14 +111,16 @@ def add_constant(x: Quantized, constant: Quantized | Value, sign: int = 1) -> Qu
 def multiply(a: Quantized, b: Quantized) -> Quantized | None:
     if not (a.is_activation and b.is_activation):
         return None
-    scale = np.asarray(a.scale * b.scale)
-    return Quantized(a.centered * b.centered, scale, np.zeros(()), a.dtype).if_in_range()
+    scale, of = np.asarray(a.scale * b.scale), ir.INT32 if a.reach * b.reach <= 2**30 else ir.INT64
+    return Quantized(
+        ops.cast(a.centered, of) * ops.cast(b.centered, of), scale, np.zeros(()), a.dtype
+    ).if_in_range()
 
 
 def mean(x: Quantized, axes: int | Iterable[int] | None = None, *, keepdims: bool = True) -> Quantized | None:
     listed = ops.axes_of(axes, x.stored.rank)
     count = np.asarray(math.prod(x.stored.shape[axis] for axis in listed))
-    if not x.is_activation or not 0 < count <= _LARGEST_POOL:
+    if not x.is_activation or not 0 < count <= _largest_pool(x):
         return None
     total = ops.reduce("add", ops.cast(x.stored, ir.INT32), listed, keepdims=keepdims)
     return _average(x, total, count, count)
@@ -112,10 +128,14 @@ def mean(x: Quantized, axes: int | Iterable[int] | None = None, *, keepdims: boo
 
 def average_pool(x: Quantized, sweeps: Sequence[Sweep], divisors: Array) -> Quantized | None:
     """Each window's sum over its divisor. The divisors broadcast against the result, and have its rank."""
-    if not x.is_activation or math.prod(sweep.taps for sweep in sweeps) > _LARGEST_POOL:
+    if not x.is_activation or math.prod(sweep.taps for sweep in sweeps) > _largest_pool(x):
         return None
     terms = ops.constant_value(ops.window_sizes(sweeps, x.stored.shape[1:-1], ir.INT32))
     return _average(x, ops.window("add", x.stored, sweeps), terms, divisors)
+
+
+def _largest_pool(x: Quantized) -> int:
+    return 1 << (30 - x.stored.dtype.bits)
 
 
 def _average(x: Quantized, total: Value, terms: Array, divisor: Array) -> Quantized | None:

@@ -26,6 +26,8 @@ def concat(parts: Sequence[Quantized], axis: int) -> Quantized | None:
     """Each part keeps its own scale and zero point, until the whole is requantised."""
     if not all(part.is_activation and part.stored.size for part in parts):
         return None
+    if len({part.stored.dtype for part in parts}) > 1:
+        return None
     stored = ops.concat([part.stored for part in parts], axis)
     extents = [part.stored.shape[axis] for part in parts]
 

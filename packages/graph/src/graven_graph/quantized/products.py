@@ -1,4 +1,4 @@
-"""Convolutions and matrix products of 8-bit integers, summed in int32."""
+"""Convolutions and matrix products of integers, summed in int32 or, where 16 bits need it, in int64."""
 
 from __future__ import annotations
 
@@ -16,16 +16,19 @@ from graven_graph.quantized.arithmetic import add_constant
 from graven_graph.quantized.tensor import Quantized
 from graven_graph.sweep import Sweep
 from graven_graph.value import Value
+from graven_runtime import DataType
 
-_LONGEST_SUM = 2**30 // 255**2
-"""So many products leave half of int32 to the bias."""
+_LARGEST_SUM = 2**30
+"""It leaves half of int32 to the bias."""
 
 
 def conv(x: Quantized, weights: Quantized, sweeps: Sequence[Sweep], *, groups: int = 1) -> Quantized | None:
     """As `ops.conv`. The weights may have a scale for each output."""
-    if not _fits(x, weights, 0, math.prod(weights.stored.shape[1:])):
+    if (of := _sum_type(x, weights, 0, math.prod(weights.stored.shape[1:]))) is None:
         return None
-    total = centered_conv(x.stored, _zero_points(x), weights.stored, _zero_points(weights), sweeps, groups)
+    total = centered_conv(
+        x.stored, _zero_points(x), weights.stored, _zero_points(weights), sweeps, groups, of
+    )
     return _product(total, x, weights)
 
 
@@ -33,21 +36,25 @@ def conv_transpose(
     x: Quantized, weights: Quantized, sweeps: Sequence[Sweep], extents: Sequence[int], *, groups: int = 1
 ) -> Quantized | None:
     """As `ops.conv_transpose`. The weights may have a scale for each output."""
-    if not _fits(x, weights, 0, math.prod(weights.stored.shape[1:])):
+    if (of := _sum_type(x, weights, 0, math.prod(weights.stored.shape[1:]))) is None:
         return None
     centered = weights.stored
     if centered.dtype != ir.INT8 or weights.zero_point.any():
         centered = ops.cast(centered, ir.INT16) - weights.zero_point
     zero_point = int(x.zero_point)
-    total = ops.conv_transpose(x.stored, centered, sweeps, extents, groups=groups, zero_point=zero_point)
+    total = ops.conv_transpose(
+        x.stored, centered, sweeps, extents, groups=groups, zero_point=zero_point, result=of
+    )
     return _product(total, x, weights)
 
 
 def matmul(a: Quantized, b: Quantized) -> Quantized | None:
     """As `ops.matmul`. `b` may have a scale for each column."""
-    if min(a.stored.rank, b.stored.rank) < 2 or not _fits(a, b, b.stored.rank - 1, a.stored.shape[-1]):
+    if min(a.stored.rank, b.stored.rank) < 2 or (b.stored.rank > 2 and not a.is_narrow):
         return None
-    return _product(centered_matmul(a.stored, _zero_points(a), b.stored, _zero_points(b)), a, b)
+    if (of := _sum_type(a, b, b.stored.rank - 1, a.stored.shape[-1])) is None:
+        return None
+    return _product(centered_matmul(a.stored, _zero_points(a), b.stored, _zero_points(b), of), a, b)
 
 
 def with_bias(product: Quantized, bias: Quantized | Value | None) -> Quantized | Value:
@@ -57,10 +64,26 @@ def with_bias(product: Quantized, bias: Quantized | Value | None) -> Quantized |
     return add_constant(product, bias) or product.real + (bias.real if isinstance(bias, Quantized) else bias)
 
 
-def _fits(x: Quantized, weights: Quantized, output_axis: int, depth: int) -> bool:
-    """Whether the scales can be taken out of the sums, and those cannot overflow."""
-    is_separable = weights.varies_only_along(output_axis)
-    return x.is_activation and weights.is_narrow and is_separable and depth <= _LONGEST_SUM
+def _sum_type(x: Quantized, weights: Quantized, output_axis: int, depth: int) -> DataType | None:
+    """One in which the sums cannot overflow. None if there is none, or scales cannot be taken out of them."""
+    if not (x.is_activation and weights.is_narrow and weights.varies_only_along(output_axis)):
+        return None
+    if x.is_narrow:
+        return ir.INT32 if depth * 255**2 <= _LARGEST_SUM else None
+    if not weights.stored.is_constant:
+        return None
+    return ir.INT32 if _largest_sum(x, weights, output_axis) <= _LARGEST_SUM else ir.INT64
+
+
+def _largest_sum(x: Quantized, weights: Quantized, output_axis: int) -> float:
+    """Each input is at the end of its range that its weight's sign favours."""
+    numbers = np.moveaxis(ops.constant_value(weights.stored) - weights.zero_point, output_axis, 0)
+    rising, falling = (np.maximum(each, 0).sum(tuple(range(1, numbers.ndim))) for each in (numbers, -numbers))
+    low, high = ir.type_limits(x.stored.dtype)
+    below, above = x.zero_point - low, high - x.zero_point
+    return float(
+        np.maximum(rising * above + falling * below, rising * below + falling * above).max(initial=0)
+    )
 
 
 def _zero_points(x: Quantized) -> Value:
@@ -75,7 +98,13 @@ def _product(total: Value, x: Quantized, weights: Quantized) -> Quantized | None
 
 
 def centered_conv(
-    x: Value, x_zero: Value, w: Value, w_zero: Value, sweeps: Sequence[Sweep], groups: int = 1
+    x: Value,
+    x_zero: Value,
+    w: Value,
+    w_zero: Value,
+    sweeps: Sequence[Sweep],
+    groups: int = 1,
+    result: DataType = ir.INT32,
 ) -> Value:
     """`conv(x - x_zero, w - w_zero)` of integers. `w_zero` may differ by output. None need be constant."""
     require(x_zero.size == 1 and w_zero.size in (1, w.shape[0]), "its zero points do not fit")
@@ -84,7 +113,7 @@ def centered_conv(
         return ops.conv(_centered(x, x_zero), _centered(w, w_zero), sweeps, groups=groups)
     offsets = ops.constant_value(w_zero)
     if (number := number_of(x_zero)) is not None:
-        return integer_conv(x, int(number), w, offsets, None, sweeps, groups=groups)
+        return integer_conv(x, int(number), w, offsets, None, sweeps, groups=groups, result=result)
     # A zero point that is only known at run time is taken off the sums, which keeps the operands 8-bit.
     x, x_zero = (as_signed(each) if x.dtype == ir.UINT8 else each for each in (x, x_zero))
     padded = ops.pad(x, [0, *(s.before for s in sweeps), 0], [0, *(s.after for s in sweeps), 0], x_zero)
@@ -93,12 +122,12 @@ def centered_conv(
     return integer_conv(padded, 0, w, offsets, None, bare, groups=groups) - ops.cast(x_zero, ir.INT32) * sums
 
 
-def centered_matmul(a: Value, a_zero: Value, b: Value, b_zero: Value) -> Value:
+def centered_matmul(a: Value, a_zero: Value, b: Value, b_zero: Value, result: DataType = ir.INT32) -> Value:
     """`matmul(a - a_zero, b - b_zero)` of integers. Each zero point broadcasts against its matrix."""
     if not (b.is_constant and b.rank == 2 and a.rank and a_zero.size == 1):
         return ops.matmul(_centered(a, a_zero), _centered(b, b_zero))
     rows = ops.reshape(a, (1, 1, math.prod(a.shape[:-1]), a.shape[-1]))
-    total = centered_conv(rows, a_zero, ops.transpose(b)[:, None, None], b_zero, [Sweep()] * 2)
+    total = centered_conv(rows, a_zero, ops.transpose(b)[:, None, None], b_zero, [Sweep()] * 2, result=result)
     return ops.reshape(total, (*a.shape[:-1], b.shape[1]))
 
 

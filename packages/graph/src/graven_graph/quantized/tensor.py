@@ -19,6 +19,8 @@ from graven_runtime import DataType
 _FRACTION_BITS = 14
 _NEGLIGIBLE_STEPS = 2.0**-6
 """How far rounding a bias to an integer may move a result, in steps of the result's type."""
+_NARROWED_FRACTION_BITS = 12
+"""An int64 sum that is narrowed to int32 keeps at least so many bits below a step of the result."""
 
 
 def collapsed(numbers: Array) -> Array:
@@ -56,16 +58,27 @@ class Quantized:
         return self.low > -np.inf or self.high < np.inf
 
     @property
-    def is_narrow(self) -> bool:
-        """Whether it has at most 8 bits, as has its zero point: what integer kernels take."""
+    def _is_plain(self) -> bool:
+        """Whether nothing waits for a requantisation: no bounds, and no constant in the zero point."""
         low, high = ir.type_limits(self.stored.dtype)
         fits = np.array_equal(self.zero_point, np.clip(np.rint(self.zero_point), low, high))
-        return self.stored.dtype.bits <= 8 and fits and not self.is_clipped
+        return fits and not self.is_clipped
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it has at most 8 bits, as has its zero point: what integer kernels take as weights."""
+        return self.stored.dtype.bits <= 8 and self._is_plain
 
     @property
     def is_activation(self) -> bool:
-        """Whether it is int8 with one scale and one zero point, as a layer takes and gives."""
-        return self.is_uniform and self.is_narrow and self.stored.dtype == ir.INT8
+        """Whether it is int8 or int16 with one scale and one zero point, as a layer takes and gives."""
+        return self.is_uniform and self.stored.dtype in (ir.INT8, ir.INT16) and self._is_plain
+
+    @property
+    def reach(self) -> int:
+        """The furthest that a stored number can be from its zero point."""
+        low, high = ir.type_limits(self.stored.dtype)
+        return int(max(high - self.zero_point.min(), self.zero_point.max() - low))
 
     def if_in_range(self) -> Quantized | None:
         """Itself, unless working out its scale or zero point has left the normal numbers of float32."""
@@ -98,10 +111,12 @@ class Quantized:
             found = [part for part in parts if part is not None]
             return ops.concat(found, self.stored.axis) if len(found) == len(parts) else None
         ratio = self.scale / scale
-        if not np.all((ratio > 2.0**-32) & (ratio < 2.0**10)) or np.any(np.abs(self.zero_point) >= 2**30):
+        is_long = self.stored.dtype == ir.INT64
+        is_offset_held = np.all(np.abs(self.zero_point) < (2**52 if is_long else 2**30))
+        if not (np.all((ratio > 2.0**-32) & (ratio < 2.0**10)) and is_offset_held):
             return None
         fraction = np.abs(self.zero_point - np.rint(self.zero_point))
-        if fraction.any() and self.stored.dtype.bits <= 8:
+        if fraction.any() and self.stored.dtype.bits <= 16:
             finer = self._finer().if_in_range()
             return None if finer is None else finer.requantized(scale, zero_point, to)
         if np.any(fraction * ratio > _NEGLIGIBLE_STEPS) or (self.is_clipped and scale.ndim + zero_point.ndim):
@@ -114,12 +129,19 @@ class Quantized:
         low, high = map(int, limits)
         if self.stored.dtype == to and np.all(ratio == 1) and np.all(self.zero_point == zero_point):
             return ops.clip(self.stored, low, high) if self.is_clipped else self.stored
-        total = self.centered
+        total, ratio = self._narrowed(ratio) if is_long else (self.centered, ratio)
         if self.stored.dtype.bits > 16 and ratio.max() >= 1:
             # The product saturates long before it could overflow.
             reach = np.minimum(2.0**29 / ratio, 2**30)
             total = ops.clip(total, -reach, reach)
         return saturate(rescale(total, ratio, Rounding.EVEN) + zero_point, to, low, high)
+
+    def _narrowed(self, ratio: Array) -> tuple[Value, Array]:
+        """Centred int64 sums as int32, without the bits that lie far below a step; and their new ratio."""
+        dropped = np.maximum(-np.frexp(ratio)[1] - _NARROWED_FRACTION_BITS, 0).astype(np.int64)
+        total = self.stored + ((1 << dropped >> 1) - np.rint(self.zero_point).astype(np.int64))
+        total = ops.clip(total >> ops.table("shift", dropped, ir.INT64), -(2**30), 2**30)
+        return ops.cast(total, ir.INT32), np.asarray(ratio * 2.0**dropped)
 
     def _parts(self, joined: Concat) -> Iterator[Quantized]:
         ends = np.cumsum([part.shape[joined.axis] for part in joined.parts])[:-1]
@@ -141,7 +163,7 @@ class Quantized:
 def dequantize(
     stored: Value, scale: ArrayLike, zero_point: ArrayLike, to: DataType = ir.FLOAT32
 ) -> Quantized:
-    """The real tensor that integers stand for. uint8 becomes int8, so that the int8 kernels serve it too."""
+    """The real tensor that integers stand for. Unsigned ones become signed, as the kernels take them."""
     scales, zero_points = np.asarray(scale, np.float32), np.asarray(zero_point, np.float64)
     stored, zero_points = signed_form(stored, zero_points)
     return Quantized(stored, collapsed(scales), collapsed(np.asarray(zero_points)), to)

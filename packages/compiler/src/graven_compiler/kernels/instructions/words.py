@@ -37,6 +37,17 @@ def dual_multiply_add(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
     return total + _half(a, 0) * _half(b, 0) + _half(a, 1) * _half(b, 1)
 
 
+@ir.intrinsic("long_dual_multiply_add", result=lambda *_: ir.INT64)
+def long_dual_multiply_add(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
+    """The same, onto an int64."""
+    low, high = ((_half(a, index) * _half(b, index)).cast(ir.INT64) for index in range(2))
+    return total + low + high
+
+
+def add_pair_products(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
+    return (long_dual_multiply_add if total.dtype == ir.INT64 else dual_multiply_add)(a, b, total)
+
+
 @ir.intrinsic("high_multiply_add")
 def high_multiply_add(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
     """Adds the high word of the product."""
@@ -66,6 +77,16 @@ def halve_to_byte(x: ir.Expr) -> ir.Expr:
 @ir.intrinsic("saturate_to_halfword", limits=lambda _: (-32768, 32767))
 def saturate_to_halfword(x: ir.Expr) -> ir.Expr:
     return ir.clamp(x, -32768, 32767)
+
+
+@ir.intrinsic("halve_to_halfword", limits=lambda _: (-32768, 32767))
+def halve_to_halfword(x: ir.Expr) -> ir.Expr:
+    return ir.clamp(x >> 1, -32768, 32767)
+
+
+@ir.intrinsic("halve_to_positive_halfword", limits=lambda _: (0, 32767))
+def halve_to_positive_halfword(x: ir.Expr) -> ir.Expr:
+    return ir.clamp(x >> 1, 0, 32767)
 
 
 @ir.intrinsic("truncated_word", result=lambda _: ir.INT32)

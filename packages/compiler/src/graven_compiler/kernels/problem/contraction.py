@@ -92,11 +92,14 @@ class Contraction:
         weights, offsets = self.weights.words.reshape(channels, -1), np.zeros(channels, np.int16)
         if self.weights.dtype != ir.INT16 or self.sum_type != ir.INT32:
             return weights, offsets
-        least, most = weights.min(axis=1).astype(np.int32), weights.max(axis=1).astype(np.int32)
-        if np.any(most - least > 255):
-            return weights, offsets
-        offsets = np.clip(0, most - 127, least + 128).astype(np.int16)
-        return (weights - offsets[:, None]).astype(np.int8), offsets
+        return _centered_in(8, weights) or (weights, offsets)
+
+    @cached_property
+    def nibbles_and_offsets(self) -> tuple[Array, Array] | None:
+        """The same with weights from -8 to 7, if the model has integers of four bits or fewer."""
+        if not self.conv.dtype.is_integer or self.weights.model_bits > 4:
+            return None
+        return _centered_in(4, self.weights.words.reshape(self.conv.shape[3], -1))
 
     @cached_property
     def largest_sums(self) -> Array:
@@ -133,3 +136,13 @@ class Contraction:
         decline_unless(stored.model_bits >= 8, f"it has no form for weights of {stored.model_bits} bits")
         is_known = source in inputs and stored.dtype in weights
         decline_unless(is_known, f"it has no form for {source} by {stored.dtype}")
+
+
+def _centered_in(bits: int, filters: Array) -> tuple[Array, Array] | None:
+    """Each row less the smallest offset with which it fits so many signed bits, and those offsets."""
+    least, most = filters.min(axis=1).astype(np.int32), filters.max(axis=1).astype(np.int32)
+    if np.any(most - least >= 1 << bits):
+        return None
+    reach = 1 << (bits - 1)
+    offsets = np.clip(0, most - (reach - 1), least + reach).astype(np.int16)
+    return (filters - offsets[:, None]).astype(np.int8), offsets

@@ -15,7 +15,7 @@ from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.geometry import Geometry, Line
 from graven_compiler.kernels.scalar_tile.destination import Destination
-from graven_compiler.kernels.scalar_tile.operands import decline_other_operands, has_byte_inputs
+from graven_compiler.kernels.scalar_tile.operands import decline_other_operands
 from graven_compiler.kernels.scalar_tile.requantizing import choose_finish
 from graven_compiler.kernels.scalar_tile.strips import Strip, StripFunction
 from graven_compiler.kernels.scalar_tile.tiling import FEW_REGISTERS, MANY_REGISTERS
@@ -30,8 +30,9 @@ class DepthwisePlan(Plan):
         self._contraction, self._geometry = contraction, geometry = problem.contraction, problem.geometry
         decline_other_operands(problem, goal.scalars)
         decline_unless(geometry.taps <= _MOST_TAPS, f"its window has over {_MOST_TAPS} taps")
+        decline_unless(contraction.weights.model_bits >= 8, "it has no form for weights of 4 bits")
         self._finish = choose_finish(problem, goal.scalars)
-        has_pairs = goal.scalars.has_dual_multiply and has_byte_inputs(contraction)
+        has_pairs = goal.scalars.has_dual_multiply and contraction.sum_type == ir.INT32
         filters = contraction.weights.words.reshape(-1, geometry.rows.taps, geometry.columns.taps)
         paired_rows = geometry.rows.taps // 2 * 2 if has_pairs else 0
         self._function = StripFunction(contraction.conv, geometry, self._finish, filters, paired_rows)

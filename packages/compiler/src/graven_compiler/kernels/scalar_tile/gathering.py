@@ -38,7 +38,9 @@ class Cell:
     def word(self, index: ir.Expr) -> ir.Expr:
         """Four bytes."""
         if self.buffer is None:
-            return self.fill.cast(ir.UINT8).cast(ir.INT32) * 0x01010101
+            is_byte = self.fill.dtype.bits == 8
+            unsigned, copies = (ir.UINT8, 0x01010101) if is_byte else (ir.UINT16, 0x00010001)
+            return self.fill.cast(unsigned).cast(ir.INT32) * copies
         return self.buffer.load(self.start + index, ir.INT32)
 
 

@@ -114,21 +114,21 @@ class _Copy(_Gathered):
 
     def _put(self, job: Job, buffer: ir.Buffer, cells: Sequence[Cell]) -> None:
         builder, depth = job.builder, self._windows.depth
-        moves_words = self.element == ir.INT8 and job.goal.scalars.has_unaligned_words
-        words = depth // _WORD_BYTES if moves_words else 0
-        in_words = words * _WORD_BYTES
+        per_word = _WORD_BYTES // self.element.bytes
+        words = depth // per_word if per_word > 1 and job.goal.scalars.has_unaligned_words else 0
+        in_words = words * per_word
         to, starts = _destinations(
             job, buffer, [(c.slot * self._windows.cells + c.number) * depth for c in cells]
         )
         for cell, start in zip(cells, starts, strict=True):
             for word in _unrolled(job, words):
-                builder.store_as(to, start + word * _WORD_BYTES, cell.word(word * _WORD_BYTES))
+                builder.store_as(to, start + word * per_word, cell.word(word * per_word))
             for channel in _unrolled(job, depth - in_words):
                 builder.store(to, start + in_words + channel, cell.element(in_words + channel))
 
 
 class _Pairs(_Gathered):
-    """Bytes widened to int16. A *rank* holds one pair from every slot, and a step reads within one rank.
+    """Pairs of int16. A *rank* holds one pair from every slot, and a step reads within one rank.
 
     Widening a word gives its even bytes as one pair and its odd bytes as the next. For three slots `a`, `b`
     and `c` of one cell with five channels:
@@ -137,13 +137,17 @@ class _Pairs(_Gathered):
         rank 1    a1 a3  b1 b3  c1 c3
         rank 2    a4 --  b4 --  c4 --       channels that fill no word come last, for all the cells together
 
+    A word of int16 is a pair as it stands, so their ranks are `a0 a1`, `a2 a3` and so on.
+
     With a stride of two, a rank has the even slots first. So the pairs that neighbouring pixels read in one
     step are always neighbours, and load two at a time.
     """
 
     def __init__(self, tile: ScalarTile, windows: Windows) -> None:
         super().__init__(tile, windows)
-        self._words, self._spare_channels = divmod(windows.depth, _WORD_BYTES)
+        self._widens = windows.geometry.anchor.source.dtype == ir.INT8
+        self._per_word = _WORD_BYTES if self._widens else 2
+        self._words, self._spare_channels = divmod(windows.depth, self._per_word)
         self._slots_per_phase = ceil_div(windows.slots, windows.stride)
         self._rank_size = 2 * self._slots_per_phase * windows.stride
         self.element, self.spacing, self.period = ir.INT16, 2, windows.taps
@@ -154,10 +158,11 @@ class _Pairs(_Gathered):
     def _ranks(self) -> Array:
         """The filter's positions by rank, by the slot that a pixel reads, and by half of the pair."""
         slots, positions = self._windows.taps, self._filter_positions()
-        in_words, spare = np.split(positions, [_WORD_BYTES * self._words], axis=2)
-        even_then_odd = in_words.reshape(slots, -1, _WORD_BYTES)[..., [0, 2, 1, 3]]
+        in_words, spare = np.split(positions, [self._per_word * self._words], axis=2)
+        if self._widens:
+            in_words = in_words.reshape(slots, -1, _WORD_BYTES)[..., [0, 2, 1, 3]]
         filler = np.full((slots, positions[0].size % 2), FILLER)
-        by_slot = np.hstack([even_then_odd.reshape(slots, -1), spare.reshape(slots, -1), filler])
+        by_slot = np.hstack([in_words.reshape(slots, -1), spare.reshape(slots, -1), filler])
         return by_slot.reshape(slots, -1, 2).swapaxes(0, 1)
 
     def position(self, step: int) -> int:
@@ -175,20 +180,22 @@ class _Pairs(_Gathered):
             self._put_spare_channel(job, buffer, cells, spare)
 
     def _put_words(self, job: Job, buffer: ir.Buffer, cells: Sequence[Cell]) -> None:
-        builder, rank_size = job.builder, self._rank_size
+        builder, rank_size, ranks_per_word = job.builder, self._rank_size, self._per_word // 2
         places = [
-            self._place_in_rank(cell.slot) + cell.number * 2 * self._words * rank_size for cell in cells
+            self._place_in_rank(cell.slot) + cell.number * ranks_per_word * self._words * rank_size
+            for cell in cells
         ]
         to, starts = _destinations(job, buffer, places)
         for cell, start in zip(cells, starts, strict=True):
             for number in _unrolled(job, self._words):
-                word = builder.let("word", cell.word(number * _WORD_BYTES))
-                even_place = start + 2 * number * rank_size
-                builder.store_as(to, even_place, widen_even_bytes(word), aligned=True)
-                builder.store_as(to, even_place + rank_size, widen_odd_bytes(word), aligned=True)
+                word = builder.let("word", cell.word(number * self._per_word))
+                pairs = (widen_even_bytes(word), widen_odd_bytes(word)) if self._widens else (word,)
+                for rank, pair in enumerate(pairs):
+                    place = start + (ranks_per_word * number + rank) * rank_size
+                    builder.store_as(to, place, pair, aligned=True)
 
     def _put_spare_channel(self, job: Job, buffer: ir.Buffer, cells: Sequence[Cell], spare: int) -> None:
-        in_words, places = _WORD_BYTES * self._words, []
+        in_words, places = self._per_word * self._words, []
         for cell in cells:
             in_slot = self._windows.cells * in_words + cell.number * self._spare_channels + spare
             places.append(self._place_in_rank(cell.slot) + in_slot // 2 * self._rank_size + in_slot % 2)

@@ -9,6 +9,7 @@ from graven_compiler.kernels.loops import pieces
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.scalar_tile.paired_product import PairedProductPlan, gains_from_pairs
 from graven_compiler.kernels.scalar_tile.tiles import multiply_into
 from graven_compiler.kernels.scalar_tile.tiling import FEW_REGISTERS
 from graven_graph import MatMul
@@ -55,4 +56,9 @@ def _is_matrix_product(problem: Problem, _: Goal) -> bool:
     return isinstance(problem.anchor, MatMul) and not problem.is_empty
 
 
-KERNEL = Kernel("scalar_tile.matrix_product", _is_matrix_product, MatrixProductPlan, is_large=True)
+def _plan(problem: Problem, goal: Goal) -> Plan:
+    is_paired = goal.scalars.has_dual_multiply and gains_from_pairs(problem.layer.anchor_as(MatMul), goal)
+    return (PairedProductPlan if is_paired else MatrixProductPlan)(problem, goal)
+
+
+KERNEL = Kernel("scalar_tile.matrix_product", _is_matrix_product, _plan, is_large=True)

@@ -1,4 +1,4 @@
-"""Requantises a sum to a byte in four instructions: a high multiply, a shift, an addition and a saturation.
+"""Requantises a sum in four instructions: a high multiply, a shift, an addition and a saturation.
 
 The result is `x * m / 2**(31 + s)`, rounded, plus the zero point, for a multiplier `m` of 31 bits.
 
@@ -37,7 +37,7 @@ def choose_finish(problem: Problem, unit: ScalarUnit) -> Finish:
     if contraction.sum_type != conv.dtype:
         # The bias might not fit the narrower sums.
         return Clipping(np.zeros(conv.shape[3], contraction.sum_type.numpy), Clip(conv, None, None))
-    if found and (conv.dtype, found.value.dtype.bits) == (ir.INT32, 8) and _cannot_overflow(problem, found):
+    if found and conv.dtype == ir.INT32 and _cannot_overflow(problem, found):
         return _Requantizing(problem, found, unit)
     return Clipping(epilogue.bias.amounts, epilogue.clip)
 
@@ -112,7 +112,8 @@ class _Requantizing(Finish):
         return finish_channel
 
     def _element(self, factors: Mapping[str, ir.Expr], table: ir.Buffer | None, total: ir.Expr) -> ir.Expr:
-        found, clamp = self._found, self._unit.clamp_to_byte
+        found, unit = self._found, self._unit
+        clamp = unit.clamp_to_byte if found.value.dtype.bits == 8 else unit.clamp_to_halfword
         number = (self._halves(factors, total) + 1 + 2 * found.zero_point) >> 1
         if table is None:
             return clamp(number, found.low, found.high).cast(self.value.dtype)

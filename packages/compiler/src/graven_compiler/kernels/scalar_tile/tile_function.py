@@ -11,6 +11,7 @@ from graven_compiler.kernels.long_sums import RegisterSums, block_length
 from graven_compiler.kernels.problem.contraction import Contraction
 from graven_compiler.kernels.scalar_tile.finishing import Finish
 from graven_compiler.kernels.scalar_tile.im2col import FILLER, Im2col
+from graven_compiler.kernels.scalar_tile.operands import filters_and_offsets
 from graven_compiler.kernels.scalar_tile.records import Reader, Records
 from graven_compiler.kernels.scalar_tile.tiles import ScalarTile, StepOperands, Sums
 from graven_graph import Array
@@ -37,7 +38,7 @@ class TileFunction:
     @cached_property
     def record_runs(self) -> list[Records]:
         """The run that holds the weights is the last."""
-        (filters, offsets), order = self.contraction.weights_and_offsets, self.im2col.order
+        (filters, offsets), order = filters_and_offsets(self.contraction), self.im2col.order
         blocks = self.channels.reshape(-1, self.channels.shape[2])
         in_order = filters[blocks][..., order] * (order != FILLER)
         by_step = in_order.reshape(*blocks.shape, -1, self.tile.depth).swapaxes(1, 2)
@@ -51,7 +52,7 @@ class TileFunction:
 
     @property
     def _has_offsets(self) -> bool:
-        return bool(self.contraction.weights_and_offsets[1][self.channels].any())
+        return bool(filters_and_offsets(self.contraction)[1][self.channels].any())
 
     @property
     def _steps(self) -> int:
@@ -72,10 +73,12 @@ class TileFunction:
         with builder.loop(blocks, "block"):
             sums = self._initial_sums(builder, reader, pixels, correction, input_sums)
             self._add_products(builder, sums, builder.pointer("inputs", inputs), readers[-1])
+            results = [self.tile.decoded(totals) for totals in sums]
             for channel in range(width):
                 finished = finish_channel(channel)
                 for pixel in range(pixels):
-                    builder.store(output, pixel * pitch + channel, finished(sums[pixel][channel]))
+                    total = results[pixel][channel].cast(self.contraction.sum_type)
+                    builder.store(output, pixel * pitch + channel, finished(total))
             for each in readers:
                 each.next_record()
             builder.advance(output, width)
@@ -95,11 +98,16 @@ class TileFunction:
         biases: list[ir.Expr] = [reader.read("bias", channel) for channel in channels]
         if correction is not None:
             biases = [bias + correction for bias in biases]
+        starts = self.tile.encoded(biases)
         if input_sums is None:
-            return [[builder.variable("total", bias) for bias in biases] for _ in range(pixels)]
-        offsets = [reader.read("offset", channel) for channel in channels]
+            return [[builder.variable("total", start) for start in starts] for _ in range(pixels)]
+        of = starts[0].dtype
+        offsets = self.tile.encoded([reader.read("offset", channel).cast(of) for channel in channels])
         return [
-            [builder.variable("total", biases[each] + offsets[each] * input_sums[pixel]) for each in channels]
+            [
+                builder.variable("total", starts[each] + offsets[each] * input_sums[pixel].cast(of))
+                for each in channels
+            ]
             for pixel in range(pixels)
         ]
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+import numpy as np
+
 import graven_ir as ir
 from graven_compiler.kernels.machine import Goal, ScalarUnit
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.contraction import Contraction
-from graven_compiler.kernels.scalar_tile.operands import has_byte_operands
-from graven_compiler.kernels.scalar_tile.tiles import ScalarTile, WordTile
+from graven_compiler.kernels.scalar_tile.operands import has_byte_operands, has_byte_weights
+from graven_compiler.kernels.scalar_tile.tiles import NIBBLE_SCALE, ScalarTile, WordTile
 from graven_compiler.kernels.scalar_tile.windows import Windows, choose_windows
 from graven_compiler.options import Optimize
+from graven_runtime import DataType
 
 FEW_REGISTERS, MANY_REGISTERS = 8, 24
 """Up to the first, a tile has one pixel. From the second, integers get the tiles of floats."""
@@ -22,9 +25,9 @@ _LARGEST_IM2COL_BYTES = {Optimize.SPEED: 16384, Optimize.RAM: 2560}
 def choose_tiling(problem: Problem, goal: Goal) -> tuple[ScalarTile, Windows]:
     contraction, geometry = problem.contraction, problem.geometry
     if goal.optimize is Optimize.SIZE:
-        return _smallest_tile(contraction, goal.scalars), choose_windows(contraction, geometry, 1)
+        return _smallest_tile(problem, goal.scalars), choose_windows(contraction, geometry, 1)
     pixels = geometry.pixels if contraction.lead is None else contraction.pixels
-    for tile in _tiles(contraction, goal.scalars):
+    for tile in _tiles(problem, goal.scalars):
         windows = choose_windows(contraction, geometry, tile.pixels)
         im2col_bytes = windows.size * (2 if tile.reads_pairs else contraction.conv.source.dtype.bytes)
         if tile.pixels <= pixels and im2col_bytes <= _LARGEST_IM2COL_BYTES[goal.optimize]:
@@ -35,19 +38,48 @@ def choose_tiling(problem: Problem, goal: Goal) -> tuple[ScalarTile, Windows]:
     return tile, windows
 
 
-def _smallest_tile(contraction: Contraction, unit: ScalarUnit) -> ScalarTile:
+def _smallest_tile(problem: Problem, unit: ScalarUnit) -> ScalarTile:
     """Four channels fill a word with their shifts. Channels left over would need a second function."""
-    conv = contraction.conv
-    kind = WordTile if unit.has_dual_multiply and has_byte_operands(contraction) else ScalarTile
+    contraction, conv = problem.contraction, problem.contraction.conv
+    has_words = unit.has_dual_multiply and has_byte_operands(contraction) and _has_room(problem)
+    kind = WordTile if has_words else ScalarTile
     is_single = unit.registers <= FEW_REGISTERS or conv.dtype != ir.INT32
-    return kind(1, 1 if is_single else math.gcd(conv.shape[3], 4), 1, peels_first_step=False)
+    tile = kind(1, 1 if is_single else math.gcd(conv.shape[3], 4), 1, peels_first_step=False)
+    return _for_weights(tile, contraction)
 
 
-def _tiles(contraction: Contraction, unit: ScalarUnit) -> tuple[ScalarTile, ...]:
+def _for_weights(tile: ScalarTile, contraction: Contraction) -> ScalarTile:
+    """Two channels share the bytes that hold nibbles, so those need an even number."""
+    if contraction.nibbles_and_offsets is None:
+        return tile
+    step = -1 if contraction.sum_type == ir.INT64 and tile.channels > 1 else 1
+    return replace(tile, channels=tile.channels + tile.channels % 2 * step, has_nibbles=True)
+
+
+def _has_room(problem: Problem) -> bool:
+    """Whether int32 holds the sums in the form that a dual multiply gives them."""
+    contraction = problem.contraction
+    if contraction.sum_type != ir.INT32 or contraction.nibbles_and_offsets is None:
+        return contraction.sum_type == ir.INT32
+    sums = np.abs(problem.epilogue.bias.amounts, dtype=np.float64) + contraction.largest_sums
+    return bool(sums.max() * NIBBLE_SCALE < 2**31)
+
+
+def _tiles(problem: Problem, unit: ScalarUnit) -> list[ScalarTile]:
     """The fastest first. The last has one pixel."""
-    of = contraction.sum_type
-    if unit.byte_tiles and has_byte_operands(contraction):
-        return unit.byte_tiles
+    tiles = _machine_tiles(problem, unit) or _plain_tiles(problem.contraction.sum_type, unit)
+    return [_for_weights(tile, problem.contraction) for tile in tiles]
+
+
+def _machine_tiles(problem: Problem, unit: ScalarUnit) -> tuple[ScalarTile, ...]:
+    if not has_byte_weights(problem.contraction):
+        return ()
+    if problem.contraction.conv.source.dtype == ir.INT8:
+        return unit.byte_tiles if _has_room(problem) else ()
+    return unit.halfword_tiles if _has_room(problem) else unit.long_tiles
+
+
+def _plain_tiles(of: DataType, unit: ScalarUnit) -> tuple[ScalarTile, ...]:
     if of.is_integer and unit.registers <= FEW_REGISTERS:
         return (ScalarTile(1, 2, 4),)
     if of == ir.INT64:

@@ -82,7 +82,7 @@ def quantize(
     zero_point = ops.constant(0, output_dtype or ir.UINT8) if zero_point is None else zero_point
     to, shape = zero_point.dtype, (x.stored if isinstance(x, Quantized) else x).shape
     require(output_dtype in (None, to), f"its zero point is {to}, not {output_dtype}")
-    if to == ir.UINT8:
+    if to in (ir.UINT8, ir.UINT16):
         signed = as_signed(zero_point)
         return as_unsigned(quantize(x, scale, signed, axis=axis, block_size=block_size, precision=precision))
     scale, zero_point = (_spread(each, shape, axis, block_size) for each in (scale, zero_point))

@@ -72,6 +72,11 @@ def relu(x: Quantized) -> Quantized | None:
     return quantized.relu(x)
 
 
+@integer_rule("Softmax")
+def softmax(x: Quantized, *, axis: int = -1) -> Value | None:
+    return quantized.softmax(x, axis)
+
+
 @integer_rule("Add")
 def add(a: Quantized | Value, b: Quantized | Value) -> Quantized | None:
     return quantized.add(a, b)

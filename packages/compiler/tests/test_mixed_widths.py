@@ -1,0 +1,48 @@
+"""The scalar machines' kernels for 4-bit weights, 16-bit activations and attention, in the interpreter."""
+
+import os
+
+import pytest
+
+import graven_ir as ir
+from graven_compiler import CompileOptions, Optimize
+from testkit.graphs.interpreted import assert_interprets_as_evaluated
+from testkit.graphs.mixed_widths import MixedWidthLayers
+
+TARGETS = ["cortex-m0plus", "cortex-m3", "cortex-m4", "riscv32"]
+SEEDS = range(max(int(os.environ.get("GRAVEN_FUZZ_ROUNDS", "100")) // 100, 1))
+
+pytestmark = pytest.mark.fuzz
+
+
+def check(layers, target, optimize=Optimize.SPEED):
+    return assert_interprets_as_evaluated(
+        layers.graph, layers.steps(), target, CompileOptions(optimize=optimize)
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("weight_bits", "of"), [(4, ir.INT8), (4, ir.INT16), (8, ir.INT16)])
+@pytest.mark.parametrize("target", TARGETS)
+def test_each_kind_of_layer(target, weight_bits, of, seed):
+    layers = MixedWidthLayers([TARGETS.index(target), weight_bits, of.bits, seed], weight_bits)
+    layers.add_each_kind(of)
+    assert "scalar_tile.convolution" in check(layers, target, layers.pick(Optimize.SPEED, *Optimize))
+
+
+@pytest.mark.parametrize("weight_bits", [4, 8])
+def test_sums_beyond_32_bits(weight_bits):
+    layers = MixedWidthLayers(0, weight_bits)
+    layers.add_long_sums(1)
+    layers.add_long_sums(3)
+    assert check(layers, "cortex-m4").count("scalar_tile.convolution") == 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "optimize"),
+    [((5, 1, 4), Optimize.SPEED), ((4, 8, 7), Optimize.SPEED), ((6, 67, 9), Optimize.RAM)],
+)
+def test_products_of_computed_matrices(shape, optimize):
+    layers = MixedWidthLayers(shape, 8)
+    layers.add_matrix_product(*shape)
+    assert check(layers, "cortex-m4", optimize) == ["scalar_tile.matrix_product"]
