@@ -8,8 +8,8 @@ import numpy as np
 import graven_ir as ir
 from graven_codegen import EntryPoints, RunBuilder, Status
 from graven_compiler import CompileOptions
-from graven_compiler.schedule.program import choose_program
 from graven_compiler.schedule.run_function import write_run
+from graven_compiler.schedule.search import choose_program
 from graven_datatype import lower_datatypes
 from graven_graph import Constant
 from graven_graph.passes import PIPELINE

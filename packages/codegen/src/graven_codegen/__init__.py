@@ -5,7 +5,15 @@ from graven_codegen.assumptions import DOUBLE_CONSTANTS_GUARD, target_guard
 from graven_codegen.c_types import CodegenError, c_literal, c_type, qualified
 from graven_codegen.entry_builders import ResetBuilder, RunBuilder
 from graven_codegen.entry_points import BLOB_ERRORS, Argument, EntryPoints, Pool, Status, word_type
-from graven_codegen.forms import ANY_OPERATION, GENERIC_LEVEL, TUNED_LEVEL, Binding, Form, spelling
+from graven_codegen.forms import (
+    ANY_OPERATION,
+    GENERIC_LEVEL,
+    TUNED_LEVEL,
+    Binding,
+    Form,
+    spelling,
+    spellings_of,
+)
 from graven_codegen.header import print_header
 from graven_codegen.header_layout import (
     banner,
@@ -59,6 +67,7 @@ __all__ = [
     "segment_macro",
     "shape_macros",
     "spelling",
+    "spellings_of",
     "target_guard",
     "tvmgen_files",
     "word_type",

@@ -9,8 +9,9 @@ from graven_codegen import Argument, EntryPoints, Pool, ResetBuilder, RunBuilder
 from graven_compiler.manifest import describe_buffers, describe_layers
 from graven_compiler.memory.allocations import Allocation, Memory
 from graven_compiler.options import CompileError, CompileOptions
-from graven_compiler.schedule.program import Program, choose_program
+from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.run_function import Addresses, write_reset, write_run
+from graven_compiler.schedule.search import choose_program
 from graven_datatype import lower_datatypes
 from graven_graph import Constant, Graph, Outline, Port, Value
 from graven_graph.passes import PIPELINE

@@ -27,6 +27,8 @@ class CompileOptions:
     optimize: Optimize = Optimize.SPEED
     ram_budget: int | None = None
     """The most bytes of workspace. The fastest plan that fits is chosen."""
+    flash_budget: int | None = None
+    """The most bytes of parameters and of the allowance for code. The fastest kernels that fit are chosen."""
     datatypes: Datatypes = field(default_factory=Datatypes)
     link: LinkOptions = field(default_factory=LinkOptions)
     observe: Callable[[str, Node], None] = lambda _stage, _result: None

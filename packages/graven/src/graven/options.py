@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     outputs: Sequence[str]
     optimize: str
     ram_budget: int | str
+    flash_budget: int | str
     weights: DataTypeLike
     compute: DataTypeLike
     accumulate: DataTypeLike
@@ -75,7 +76,6 @@ def import_options(options: Options) -> ImportOptions:
 
 
 def compile_options(options: Options) -> CompileOptions:
-    budget = options.get("ram_budget")
     optimize = choice("optimize", options.get("optimize", "speed"), tuple(Optimize))
     link = LinkOptions.parse(
         storage=options.get("storage", "auto"),
@@ -85,7 +85,8 @@ def compile_options(options: Options) -> CompileOptions:
     )
     return CompileOptions(
         optimize=optimize,
-        ram_budget=None if budget is None else parse_size(str(budget)),
+        ram_budget=_size(options.get("ram_budget")),
+        flash_budget=_size(options.get("flash_budget")),
         datatypes=Datatypes(
             weights=options.get("weights"),
             compute=options.get("compute"),
@@ -94,6 +95,10 @@ def compile_options(options: Options) -> CompileOptions:
         ),
         link=replace(link, optimization="-Os" if optimize is Optimize.SIZE else "-O2"),
     )
+
+
+def _size(given: int | str | None) -> int | None:
+    return None if given is None else parse_size(str(given))
 
 
 def bound_files(options: Options) -> list[Path]:

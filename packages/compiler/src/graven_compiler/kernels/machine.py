@@ -139,6 +139,8 @@ class Goal:
 
     target: Target
     optimize: Optimize
+    spends_flash: bool = False
+    """Whether a budget has left room for a kernel that trades flash for time."""
 
     @property
     def features(self) -> Features:

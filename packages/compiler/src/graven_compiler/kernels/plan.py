@@ -46,6 +46,12 @@ class Plan(ABC):
     """All that `write` reserves."""
     pixels_per_call = 4
     """The fewest that repay the overhead of a call. A stream of narrower rows takes several in each call."""
+    row_multiple = 1
+    """The rows that it computes together. A stream's calls should take a multiple of them."""
+    cost: float = 0
+    """Roughly the layer's instructions, without the rest of its epilogue. Zero if there is no estimate."""
+    weight_bytes = 0
+    """What the weights take, as it packs them. Only plans with a `cost` say."""
 
     @abstractmethod
     def write(self, job: Job) -> None:
@@ -61,5 +67,7 @@ class Kernel:
     """May raise `Declined`."""
     is_large: bool = False
     """Whether its code is so much longer than a generic kernel's that `--optimize size` passes it over."""
+    spends_flash: bool = False
+    """Whether it stores more than the next kernel to be faster, so that only `--flash-budget` turns it on."""
     takes_several_rows: bool = True
     """Whether one call of a stream can compute more than one row."""

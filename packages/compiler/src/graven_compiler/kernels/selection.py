@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 from graven_codegen import GENERIC_LEVEL, TUNED_LEVEL
@@ -17,6 +17,9 @@ from graven_graph import Layer
 from graven_target import get_kind
 
 Lowering: TypeAlias = Callable[[Job], None]
+
+_LEAST_SAVING = 0.15
+"""Costs are rough, and count instructions. A smaller share of them may be no saving in cycles."""
 
 # Each attribute gives the kernels of one level for a machine.
 get_kind("c").set_attr("kernel.machine", lambda machine: machine.kernels, TUNED_LEVEL)
@@ -49,11 +52,21 @@ class Miss(NamedTuple):
     reason: str
 
 
+class Offer(NamedTuple):
+    """What a kernel that spends flash would do for a layer, beside the kernel that it has."""
+
+    extra_bytes: int
+    saved_cost: float
+    scratch_bytes: int
+
+
 @dataclass(frozen=True)
 class Choice:
     kernel: Kernel
     plan: Plan
+    goal: Goal
     misses: tuple[Miss, ...]
+    offer: Offer | None = None
 
 
 def kernels_for(goal: Goal) -> list[Kernel]:
@@ -63,14 +76,36 @@ def kernels_for(goal: Goal) -> list[Kernel]:
 
 def choose_kernel(problem: Problem, goal: Goal, kernels: list[Kernel]) -> Choice:
     misses: list[Miss] = []
-    for candidate in kernels:
+    for position, candidate in enumerate(kernels):
         try:
-            if candidate.is_for(problem, goal):
-                is_too_large = candidate.is_large and goal.optimize is Optimize.SIZE
-                decline_unless(not is_too_large, "--optimize size takes the shorter code")
-                return Choice(candidate, candidate.plan(problem, goal), tuple(misses))
+            if not candidate.is_for(problem, goal):
+                continue
+            is_too_large = candidate.is_large and goal.optimize is Optimize.SIZE
+            decline_unless(not is_too_large, "--optimize size takes the shorter code")
+            is_offer = candidate.spends_flash and not goal.spends_flash
+            # A stream would adapt its calls to a kernel that was taken.
+            plan = candidate.plan(replace(problem, rows_per_call=None) if is_offer else problem, goal)
         except Declined as reason:
             misses.append(Miss(candidate.name, str(reason)))
+            continue
+        choice = Choice(candidate, plan, goal, ())
+        if is_offer:
+            choice = _with_offer(choose_kernel(problem, goal, kernels[position + 1 :]), choice)
+        return replace(choice, misses=(*misses, *choice.misses))
     raise CompileError(
         f"the target kind {goal.target.kind.name!r} has no kernel for the layer {problem.layer.name!r}"
     )
+
+
+def _with_offer(usual: Choice, larger: Choice) -> Choice:
+    """The usual choice, which mentions the larger one if that is clearly faster."""
+    saved_cost = usual.plan.cost - larger.plan.cost
+    if saved_cost <= _LEAST_SAVING * usual.plan.cost:
+        return usual
+    extra_bytes = larger.plan.weight_bytes - usual.plan.weight_bytes
+    reason = (
+        f"a --flash-budget with room for {extra_bytes} more bytes of weights would save "
+        f"about {round(saved_cost / usual.plan.cost, 1):.0%} of its instructions"
+    )
+    offer = Offer(extra_bytes, saved_cost, sum(each.bytes for each in larger.plan.scratch))
+    return replace(usual, misses=(Miss(larger.kernel.name, reason), *usual.misses), offer=offer)

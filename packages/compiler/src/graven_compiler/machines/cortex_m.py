@@ -133,6 +133,8 @@ _DSP: dict[str, Speller] = {
     "pack_halves": partial(_instruction, "pkhbt %0, %1, %2, lsl #16"),
     "widen_even_bytes": partial(_instruction, "sxtb16 %0, %1"),
     "widen_odd_bytes": partial(_instruction, "sxtb16 %0, %1, ror #8"),
+    "add_halves": partial(_instruction, "sadd16 %0, %1, %2"),
+    "subtract_halves": partial(_instruction, "ssub16 %0, %1, %2"),
     "dual_multiply_add": partial(_instruction, "smlad %0, %1, %2, %3"),
     "long_dual_multiply_add": _long_dual_multiply,
     "high_multiply_add": partial(_instruction, "smmla %0, %1, %2, %3"),

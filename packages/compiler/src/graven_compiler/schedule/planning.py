@@ -2,24 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.selection import Choice, choose_kernel, kernels_for
+from graven_compiler.options import Optimize
 from graven_compiler.schedule.ordering import order_layers
 from graven_compiler.schedule.streaming import StreamChooser
 from graven_graph import Conv, Graph, Layer, Value, fuse, named, shared_weights
 
 
 class LayerPlanner:
-    """Works each thing out once, however many schedules a search for a budget tries."""
+    """Works each thing out once, however many schedules a search for a budget tries.
 
-    def __init__(self, goal: Goal, graph: Graph) -> None:
-        self.goal, self._kernels, self._leads = goal, kernels_for(goal), _leads(graph)
+    `own_goals` has, by their roots, the layers to which a budget of flash gives another goal.
+    """
+
+    def __init__(self, goal: Goal, graph: Graph, own_goals: Mapping[Value, Goal]) -> None:
+        self.goal, self._own_goals, self._kernels = goal, own_goals, kernels_for(goal)
+        self._graph, self._leads = graph, _leads(graph)
         self._bodies: dict[tuple[Value, ...], tuple[list[Layer], StreamChooser]] = {}
         self._problems: dict[Layer, Problem] = {}
         self._choices: dict[tuple[Layer, int | None], Choice] = {}
+
+    def with_least_scratch(self) -> LayerPlanner:
+        """A planner for `--optimize ram`. Layers that need short code to fit in flash keep it."""
+        own_goals = {
+            root: goal if goal.optimize is Optimize.SIZE else replace(goal, optimize=Optimize.RAM)
+            for root, goal in self._own_goals.items()
+        }
+        return LayerPlanner(replace(self.goal, optimize=Optimize.RAM), self._graph, own_goals)
 
     def body(self, results: tuple[Value, ...]) -> tuple[list[Layer], StreamChooser]:
         """The layers that store the results of a graph or a nested graph, and the ways to stream them."""
@@ -34,8 +48,9 @@ class LayerPlanner:
             if layer not in self._problems:
                 self._problems[layer] = Problem.of(layer, self._leads.get(layer.anchor))
             problem = replace(self._problems[layer], rows_per_call=rows_per_call)
+            goal = self._own_goals.get(layer.root, self.goal)
             with named(layer.name):
-                self._choices[layer, rows_per_call] = choose_kernel(problem, self.goal, self._kernels)
+                self._choices[layer, rows_per_call] = choose_kernel(problem, goal, self._kernels)
         return self._choices[layer, rows_per_call]
 
 

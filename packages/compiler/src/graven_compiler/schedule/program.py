@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from graven_compiler.kernels.machine import Goal
-from graven_compiler.memory.allocations import Allocation, Memory, Role
+from graven_compiler.memory.allocations import Allocation
 from graven_compiler.memory.lifetimes import Lifetimes
 from graven_compiler.memory.packing import MemoryPlan
-from graven_compiler.memory.scopes import Placer, describe_overflow
-from graven_compiler.options import CompileError, CompileOptions, Optimize
-from graven_compiler.schedule.planning import LayerPlanner
-from graven_compiler.schedule.scheduler import Scheduler, Staging
-from graven_compiler.schedule.steps import Step
-from graven_compiler.schedule.streaming import StreamChooser
-from graven_graph import MAX_TENSOR_BYTES, Constant, Graph, Value
+from graven_compiler.schedule.steps import KernelCall, Step
+from graven_graph import Constant
 from graven_linker import Linked, Parameter
-from graven_target import Target
-
-_FREE_SLOWDOWN = 0.015
-"""On a small machine, `speed` gives up this share of the time wherever that lowers the peak of memory."""
 
 
 @dataclass(frozen=True)
@@ -37,134 +26,6 @@ class Program:
     peaks: list[int]
     """What the choice of streams estimated, for each graph and nested graph."""
 
-
-def choose_program(
-    graph: Graph,
-    name: str,
-    target: Target,
-    options: CompileOptions,
-    operators: Mapping[str, str] | None = None,
-) -> Program:
-    """`operators` gives the model's operator by the name of each layer, for the names of functions."""
-    goal, placer = Goal(target, options.optimize), Placer(name, target, options.link)
-    fast = _Programs(graph, LayerPlanner(goal, graph), placer, operators or {})
-    if options.ram_budget is not None:
-        return _fastest_within(fast, options.ram_budget)
-    program = fast.staged(_default_staging(goal))
-    if not program.plan.fits:
-        pools = program.plan.pools
-        program = _fastest_within(
-            fast, sum(pool.bytes if pool.region.room is None else pool.region.room for pool in pools)
-        )
-    if program.plan.bytes > MAX_TENSOR_BYTES:
-        raise CompileError(
-            f"the workspace would take {program.plan.bytes} bytes; the limit is {MAX_TENSOR_BYTES}"
-        )
-    return program
-
-
-def _default_staging(goal: Goal) -> Staging:
-    if goal.optimize is Optimize.RAM:
-        return lambda chooser: chooser.cheapest_within(0)
-    if goal.optimize is Optimize.SIZE or goal.machine.has_ample_memory:
-        return StreamChooser.unstreamed
-    return lambda chooser: chooser.smallest_within(_FREE_SLOWDOWN)
-
-
-def _fastest_within(fast: _Programs, budget: int) -> Program:
-    """Tries the kernels of the user's goal, and then those that take the least scratch."""
-    frugal = replace(
-        fast, planner=LayerPlanner(replace(fast.planner.goal, optimize=Optimize.RAM), fast.graph)
-    )
-    attempts = [fast] if fast.planner.goal.optimize is Optimize.RAM else [fast, frugal]
-    lowest = []
-    for programs in attempts:
-        program = programs.descend_to(budget)
-        if _fits(program, budget):
-            return program
-        lowest.append(program)
-    least = min(lowest, key=_shortfall)
-    for programs in attempts:
-        least = programs.least_below(least)
-    if _fits(least, budget):
-        return least
-    if not least.plan.fits:
-        raise CompileError(describe_overflow(least.plan, least.lifetimes, least.linked))
-    raise CompileError(
-        f"the workspace does not fit in {budget} bytes; the least possible is {least.plan.bytes}"
-    )
-
-
-def _fits(program: Program, budget: int) -> bool:
-    return program.plan.fits and program.plan.bytes <= budget
-
-
-def _shortfall(program: Program) -> tuple[bool, int]:
-    plan = program.plan
-    return not plan.fits, plan.bytes if plan.fits else plan.workspace.bytes
-
-
-@dataclass(frozen=True)
-class _Programs:
-    """The programs of one graph and goal. Each is the fastest whose estimated peak is within some aim.
-
-    An estimate counts tensors and scratch. It leaves out the state, and the gaps that packing leaves.
-    """
-
-    graph: Graph
-    planner: LayerPlanner
-    placer: Placer
-    operators: Mapping[str, str]
-
-    def descend_to(self, budget: int) -> Program:
-        """Lowers the aim by what each program is too large. Gives the first that fits, or the last."""
-        aim = budget - self._state_bytes
-        while True:
-            program = self._aiming_at(aim)
-            reached = _highest_peak_within(program, aim)
-            if _fits(program, budget) or reached is None:
-                return program
-            room = program.plan.workspace.region.room
-            overflow = 0 if room is None else program.plan.workspace.bytes - room
-            aim = reached - max(program.plan.bytes - budget, overflow, 1)
-
-    def least_below(self, least: Program) -> Program:
-        """Tries every aim that a budget below `least` could lead to, so that no such budget is ever met."""
-        aim = least.plan.bytes - self._state_bytes
-        while True:
-            program = self._aiming_at(aim)
-            least, reached = min(least, program, key=_shortfall), _highest_peak_within(program, aim)
-            if reached is None:
-                return least
-            aim = min(reached - 1, least.plan.bytes - self._state_bytes)
-
     @property
-    def _state_bytes(self) -> int:
-        return sum(state.current.type.bytes for state in self.graph.states)
-
-    def _aiming_at(self, peak: int) -> Program:
-        return self.staged(lambda chooser: chooser.cheapest_within(peak, short_calls=True))
-
-    def staged(self, staging: Staging) -> Program:
-        graph, placer, scheduler = self.graph, self.placer, Scheduler(self.planner, staging, self.operators)
-        inputs = [scheduler.allocate(value.name, value.type, Role.INPUT) for value in graph.inputs]
-        outputs = [scheduler.allocate(value.name, value.type, Role.OUTPUT) for value in graph.outputs]
-        states = {
-            scheduler.allocate(each.current.name, each.current.type, Role.STATE): each.initial
-            for each in graph.states
-        }
-        leaves = [*graph.inputs, *(state.current for state in graph.states)]
-        places: dict[Value, Memory] = dict(zip(leaves, [*inputs, *states], strict=True))
-        steps = scheduler.schedule(places, list(zip(graph.results, [*outputs, *states], strict=True)))
-        lifetimes = Lifetimes(steps)
-        devices = placer.assign_devices([*inputs, *outputs, *states], lifetimes)
-        parameters, linked = placer.link(
-            lifetimes, states, scheduler.constant_alignments, scheduler.constant_labels, devices
-        )
-        plan = placer.plan(lifetimes, states, linked)
-        return Program(steps, inputs, outputs, states, lifetimes, plan, parameters, linked, scheduler.peaks)
-
-
-def _highest_peak_within(program: Program, aim: int) -> int | None:
-    """Any aim from there up gives the same program. None if no lower aim can give another."""
-    return max((peak for peak in program.peaks if 0 < peak <= aim), default=None)
+    def kernel_calls(self) -> list[KernelCall]:
+        return [call for call in self.lifetimes.calls if isinstance(call, KernelCall)]

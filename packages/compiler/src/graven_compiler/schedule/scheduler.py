@@ -154,7 +154,7 @@ class _Body:
         choice = scheduler.planner.choose(layer, timing.rows_of(layer) if timing else None)
         prefix = f"layer{next(scheduler.call_numbers):02}"
         builder = function_builder(prefix, layer, scheduler.operators.get(layer.name))
-        job = Job(layer, scheduler.goal, self._places, builder)
+        job = Job(layer, choice.goal, self._places, builder)
         with named(layer.name):
             write_layer(job, choice.plan, timing, self._places)
         for constant, alignment in job.constant_alignments.items():
@@ -163,7 +163,15 @@ class _Body:
             scheduler.constant_labels.setdefault(constant, f"{prefix}_{job.buffers[constant].name}")
         arguments = list(job.buffers)
         return KernelCall(
-            layer, choice.kernel.name, job.finish(), arguments, job.private_scratch, job.scopes, choice.misses
+            layer,
+            choice.kernel.name,
+            job.finish(),
+            arguments,
+            job.private_scratch,
+            job.scopes,
+            choice.misses,
+            choice.offer,
+            choice.kernel.spends_flash,
         )
 
     def _final_copies(self) -> list[Step]:

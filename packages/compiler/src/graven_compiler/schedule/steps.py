@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import graven_ir as ir
-from graven_compiler.kernels.selection import Miss
+from graven_compiler.kernels.selection import Miss, Offer
 from graven_compiler.memory.allocations import Allocation, Memory
 from graven_compiler.schedule.streaming import Beat
 from graven_graph import External, Layer
@@ -23,6 +23,8 @@ class KernelCall:
     scopes: list[tuple[Memory, str]] = field(default_factory=list)
     """The memory scopes in which the kernel needs some of its arguments."""
     misses: tuple[Miss, ...] = ()
+    offer: Offer | None = None
+    spends_flash: bool = False
 
 
 @dataclass(eq=False)

@@ -69,6 +69,7 @@ def add_optimization(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("optimisation").add_argument
     add("--optimize", metavar="speed|ram|size", help="what to favour (default speed)")
     add("--ram-budget", metavar="BYTES", help="take the fastest plan whose workspace fits, such as 24K")
+    add("--flash-budget", metavar="BYTES", help="take the fastest kernels that fit in flash, such as 256K")
 
 
 def add_datatypes(parser: ArgumentParser) -> None:

@@ -31,6 +31,16 @@ def widen_odd_bytes(word: ir.Expr) -> ir.Expr:
     return pack_halves(_byte(word, 1), _byte(word, 3))
 
 
+@ir.intrinsic("add_halves")
+def add_halves(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    return pack_halves(_half(a, 0) + _half(b, 0), _half(a, 1) + _half(b, 1))
+
+
+@ir.intrinsic("subtract_halves")
+def subtract_halves(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    return pack_halves(_half(a, 0) - _half(b, 0), _half(a, 1) - _half(b, 1))
+
+
 @ir.intrinsic("dual_multiply_add")
 def dual_multiply_add(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
     """Adds the products of the low halves and of the high halves."""

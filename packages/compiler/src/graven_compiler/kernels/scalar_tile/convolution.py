@@ -23,6 +23,9 @@ from graven_compiler.kernels.scalar_tile.tiling import choose_tiling
 from graven_compiler.options import Optimize
 from graven_graph import Constant, ops
 
+_COST_PER_OUTPUT = 15
+"""The instructions that gather its inputs and finish it."""
+
 
 class ConvolutionPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
@@ -36,6 +39,10 @@ class ConvolutionPlan(Plan):
         self._destination = Destination(problem.layer, goal, self._finish.value, self._tile.pixels)
         self.scratch = [each for each in (self._im2col.scratch, self._destination.scratch) if each]
         self.pixels_per_call = 4 if contraction.conv.dtype.is_float else 8
+        self.weight_bytes = contraction.conv.weights.size * contraction.weights.model_bits // 8
+        sums = self._tile.pixels * self._tile.channels
+        per_product = (sums + self._tile.pixels + self._tile.channels) / (sums * self._tile.depth)
+        self.cost = contraction.conv.size * (contraction.terms * per_product + _COST_PER_OUTPUT)
 
     @cached_property
     def _functions(self) -> list[TileFunction]:

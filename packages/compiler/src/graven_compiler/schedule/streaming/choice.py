@@ -124,23 +124,27 @@ class StreamChooser:
         return stages
 
     def _streams(self, start: int, stop: int, needs: Mapping[Layer, RowNeeds]) -> Iterator[Stage]:
-        """The ways to stream some layers: a row in each call and, if their rows are narrow, several."""
+        """The ways to stream some layers: a row in each call and, if their kernels want them, several."""
         layers = tuple(self._layers[start:stop])
         single = time_stream(layers, needs, 1)
         if single is None:
             return
-        wanted = self._rows_worth_a_call(layers, needs)
+        choices = [self._choose(layer, None) for layer in layers]
+        wanted = multiple = 1
+        if all(choice.kernel.takes_several_rows for choice in choices):
+            wanted = self._rows_worth_a_call(layers, needs)
+            multiple = math.lcm(*(choice.plan.row_multiple for choice in choices))
         yield self._stream(start, stop, single, needs, has_short_calls=wanted > 1)
-        for rows in (wanted, wanted * _ROOMY_CALLS) if wanted > 1 else ():
+        lengths = (wanted, wanted * _ROOMY_CALLS) if wanted > 1 else (1,)
+        for rows in sorted({round_up(length, multiple) for length in lengths} - {1}):
             if timing := time_stream(layers, needs, rows):
                 yield self._stream(start, stop, timing, needs, has_short_calls=False)
 
     def _rows_worth_a_call(self, layers: Sequence[Layer], needs: Mapping[Layer, RowNeeds]) -> int:
         widest = max(needs[layer].row_pixels for layer in layers)
-        choices = [self._choose(layer, None) for layer in layers]
-        if widest >= _NARROW_ROW_PIXELS or not all(choice.kernel.takes_several_rows for choice in choices):
+        if widest >= _NARROW_ROW_PIXELS:
             return 1
-        rows = ceil_div(max(choice.plan.pixels_per_call for choice in choices), widest)
+        rows = ceil_div(max(self._choose(layer, None).plan.pixels_per_call for layer in layers), widest)
         sweeps = (
             sweep for layer in layers for each in needs[layer].sweeps.values() for sweep in each if sweep
         )
@@ -158,6 +162,7 @@ class StreamChooser:
             overhead += calls * self._machine.call_cost + self._idle_cost(
                 layer, rows * needs[layer].row_pixels
             )
+            overhead += self._cost_of_smaller_kernel(layer, timing)
             if self.last_reader.get(root, stop) >= stop or timing.held_rows[root] >= root.shape[1]:
                 peak += self._bytes[root]
                 continue
@@ -172,6 +177,11 @@ class StreamChooser:
         plans = [self._choose(layer, timing.rows_of(layer) if timing else None).plan for layer in layers]
         kept = sum(each.bytes for plan in plans for each in plan.scratch if each.kept)
         return kept + max(sum(each.bytes for each in plan.scratch if not each.kept) for plan in plans)
+
+    def _cost_of_smaller_kernel(self, layer: Layer, timing: Timing) -> float:
+        """A kernel that computes rows together leaves calls of fewer to a slower one."""
+        whole, streamed = self._choose(layer, None), self._choose(layer, timing.rows_of(layer))
+        return 0 if streamed.kernel is whole.kernel else max(streamed.plan.cost - whole.plan.cost, 0)
 
     def _idle_cost(self, layer: Layer, pixels: int) -> float:
         """A call of few pixels leaves a convolution's last tile partly idle."""
