@@ -67,14 +67,18 @@ ROWS = (
 )
 
 
+FLASH_BUDGETS = {M4_FLASH[MODELS.index("resnet")]: 9_800_000, 256 << 10: 8_400_000}
+"""For `resnet`, the goal for the M4's instructions within each. The first is the peer's flash."""
+
+
 class Build:
     """A model on a board. Its outputs must equal those of TensorFlow Lite Micro."""
 
-    def __init__(self, model: bytes, target: str, optimize: str) -> None:
+    def __init__(self, model: bytes, target: str, optimize: str, flash_budget: int | None = None) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.tflite")
             path.write_bytes(model)
-            artifact = graven.compile(path, target, optimize=optimize)
+            artifact = graven.compile(path, target, optimize=optimize, flash_budget=flash_budget)
         self.macs = sum(layer["macs"] for layer in artifact.manifest["layers"])
         self._harness, self._steps = artifact.harness(), varied_steps(model, 3)
         assert_agree([step.outputs for step in self._harness.run(self._steps)], run_tflm(model, self._steps))
@@ -88,8 +92,8 @@ class Build:
 
 
 @cache
-def public_build(name: str, target: str, optimize: str) -> Build:
-    return Build(model_path(f"{name}_int8.tflite").read_bytes(), target, optimize)
+def public_build(name: str, target: str, optimize: str, flash_budget: int | None = None) -> Build:
+    return Build(model_path(f"{name}_int8.tflite").read_bytes(), target, optimize, flash_budget)
 
 
 def print_row(label: str, cells: Iterable[object]) -> None:
@@ -127,6 +131,19 @@ def measure_public_models() -> list[str]:
     return missed
 
 
+def measure_flash_budgets() -> list[str]:
+    figures = ("instructions", "estimated_cycles", "flash_bytes", "ram_bytes")
+    print_row("`resnet`, `--flash-budget`", ["M4 instructions", "cycles, estimated", "flash", "RAM"])
+    print("|---|" + "--:|" * len(figures))
+    missed = []
+    for budget, goal in FLASH_BUDGETS.items():
+        build = public_build("resnet", "cortex-m4", "speed", budget)
+        print_row(f"{budget:,}", map(build.figure, figures))
+        if build.figure("instructions") > goal or build.figure("flash_bytes") > budget:
+            missed.append(f"resnet within {budget} bytes of flash")
+    return missed
+
+
 def measure_seeded_networks() -> list[str]:
     print_row("Seeded network", ["MACs", "M4 instructions", "per MAC"])
     print("|---|--:|--:|--:|")
@@ -142,6 +159,8 @@ def measure_seeded_networks() -> list[str]:
 
 def main() -> None:
     missed = measure_public_models()
+    print()
+    missed += measure_flash_budgets()
     print()
     missed += measure_seeded_networks()
     if missed:

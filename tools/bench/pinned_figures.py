@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import seeded_networks
-from bench.cortex_m import MODELS, Build
+from bench.cortex_m import FLASH_BUDGETS, MODELS, Build
 from testkit.public_models import model_path
 
 PINS = Path(__file__).with_suffix(".tsv")
@@ -26,13 +26,15 @@ class Case(NamedTuple):
     model: str
     target: str
     optimize: str = "speed"
+    flash_budget: str = "none"
 
     def measure(self) -> dict[str, int]:
         if self.model in SEEDED:
             model = SEEDED[self.model]()
         else:
             model = model_path(f"{self.model}_int8.tflite").read_bytes()
-        build = Build(model, self.target, self.optimize)
+        budget = None if self.flash_budget == "none" else int(self.flash_budget)
+        build = Build(model, self.target, self.optimize, budget)
         return {name: build.figure(name) for name in FIGURES}
 
 
@@ -45,6 +47,8 @@ CASES = [
         for model in MODELS
     ),
     *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in SEEDED),
+    *(Case("resnet", "cortex-m4", flash_budget=str(budget)) for budget in FLASH_BUDGETS),
+    Case("resnet", "cortex-m3", flash_budget=str(max(FLASH_BUDGETS))),
 ]
 
 

@@ -29,7 +29,7 @@ def first_layer(graph, target="cortex-m4", options=AMPLE):
         ("cortex-m4", (2, 4, 6, 23), 6, VALID, VALID),
         ("cortex-m4", (1, 2, 3, 16), 6, Sweep(3, before=4, after=3), Sweep(3, before=9, after=2)),
         ("cortex-m4", (1, 2, 4, 69), 4, SAME, SAME),
-        ("cortex-m3", (1, 7, 11, 15), 9, Sweep(3, after=2), Sweep(3, before=2)),
+        ("cortex-m3", (1, 7, 11, 11), 21, Sweep(3, after=2), Sweep(3, before=2)),
         ("cortex-m3", (1, 2, 4, 35), 6, SAME, SAME),
     ],
 )

@@ -45,6 +45,7 @@ def test_shapes_as_people_type_them(pair, text):
         ({"bind": "b=[1,[2]]"}, "FILE.npy"),
         ({"bind": "b=absent.npy"}, "cannot read absent.npy"),
         ({"ram_budget": "lots"}, "number of bytes"),
+        ({"flash_budget": "lots"}, "number of bytes"),
         ({"name": "2fast"}, "C identifier"),
         ({"dim": "n=2", "dump_ir": "layouts"}, "choose_layouts"),
     ],
@@ -54,12 +55,14 @@ def test_bad_options_are_refused(pair, options, cause):
         graven.compile(pair, **options)
 
 
-def test_a_ram_budget_is_met_or_the_least_is_named(tmp_path):
+def test_a_budget_is_met_or_the_least_is_named(tmp_path):
     graph = "(float[1, 64] x) => (float[1, 64] y) { h = MatMul(x, w)  r = Relu(h)  y = MatMul(r, w) }"
     path = write_onnx(tmp_path / "two.onnx", graph, w=np.eye(64, dtype=np.float32) + 1)
     assert graven.compile(path, ram_budget="1K").manifest["workspace_bytes"] <= 1024
     with pytest.raises(graven.GravenError, match="least possible is 256"):
         graven.compile(path, ram_budget=100)
+    with pytest.raises(graven.GravenError, match="1024 bytes of flash; the least possible is"):
+        graven.compile(path, flash_budget="1k")
 
 
 def test_a_loaded_model_takes_arrays_however_they_lie_in_memory(dense, weights):

@@ -59,12 +59,13 @@ class FlashBudget:
             if not taken:
                 return usual
             program = self.build(dict.fromkeys(taken, replace(self.goal, spends_flash=True)))
-            if program is None:
-                del offers[max(taken, key=lambda root: offers[root].scratch_bytes)]
-                continue
-            used = {call.layer.root for call in program.kernel_calls if call.spends_flash}
-            if unused := set(taken) - used:
-                offers = {root: offer for root, offer in offers.items() if root not in unused}
+            used = (
+                {call.layer.root for call in program.kernel_calls if call.spends_flash} if program else set()
+            )
+            unused = [root for root in taken if root not in used]
+            if program is None or unused:
+                # RAM is short. Without the offer that needs most of it, the others may fit.
+                del offers[max(unused, key=lambda root: offers[root].scratch_bytes)]
             elif self.fits(program):
                 return program
             else:
