@@ -5,6 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from graven_graph import Broadcast, Gather, Map
 from graven_tflite import supported_operators
 from graven_tflite.schema import OPERATOR_NAMES
 from testkit.agreement import assert_agree
@@ -129,6 +130,22 @@ def test_an_extreme_has_its_meaning(builder, evaluate, build, rounding):
     output, inputs = build(builder)
     content = builder.finish(output)
     assert errors_in_steps(content, [inputs], evaluate(content, [inputs], rounding=rounding))[0] <= 1
+
+
+@pytest.mark.parametrize("build", EXTREMES)
+def test_an_extreme_needs_nothing_that_differs_between_machines(builder, load, build):
+    """That is, no function of `<math.h>` that may be inexact, and no sum of floats."""
+    values = load(builder.finish(build(builder)[0])).graph.values()
+    floats = [value for value in values if value.dtype.is_float and not value.is_constant]
+    assert all(isinstance(value, Map | Gather | Broadcast) for value in floats)
+    assert {value.op for value in floats if isinstance(value, Map)}.isdisjoint(
+        {"exp", "log", "log1p", "tanh", "sigmoid"}
+    )
+
+
+def test_the_squares_of_a_float_norm_do_not_overflow(builder, evaluate):
+    content = builder.finish(builder.op("L2_NORMALIZATION", builder.input((2,), "float32")))
+    np.testing.assert_allclose(evaluate(content, [[[3e30, 4e30]]])[0][0], [0.6, 0.8], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

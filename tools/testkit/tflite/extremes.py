@@ -106,6 +106,30 @@ def int16_softmax_with_one_peak(b):
 
 
 @extreme
+def int16_softmax_of_noise_with_a_negative_beta(b):
+    x = b.input((3, 300), "int16", 4e-4)
+    return b.softmax(x, beta=-1.5), [_noise(b, x)]
+
+
+@extreme
+def log_softmax_on_a_fine_scale(b):
+    x = b.input((40, 3), "int8", 0.01, 5)
+    return b.op("LOG_SOFTMAX", x, out=b.tensor(x.shape, "int8", 0.004, 100)), [_noise(b, x)]
+
+
+@extreme
+def int16_tanh_on_a_fine_scale(b):
+    x = b.input((500,), "int16", 1e-5)
+    return b.op("TANH", x, out=b.tensor(x.shape, "int16", 5e-6)), [_noise(b, x)]
+
+
+@extreme
+def int16_logistic_on_a_fine_scale(b):
+    x = b.input((500,), "int16", 4e-4)
+    return b.op("LOGISTIC", x, out=b.tensor(x.shape, "int16", 1e-5)), [_noise(b, x)]
+
+
+@extreme
 def norm_of_a_long_row(b):
     x = b.input((1, 34_000), "int8", 0.1, -128)
     return b.op("L2_NORMALIZATION", x, out=b.tensor(x.shape, "int8", 1 / 128, 0)), [_largest(x)]

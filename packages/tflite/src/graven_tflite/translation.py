@@ -72,6 +72,8 @@ class Translation:
         self.resources = Resources(calls.subgraphs)
         self.blockers: dict[Instruction, Blocker] = {}
         self.called: dict[Subgraph, None] = {}
+        self.unrolled_loops: set[Instruction] = set()
+        self.blocked_loops: set[Instruction] = set()
         self._remedies, self._is_resized, self._is_open = remedies, is_resized, is_open
         self._operators = supported_operators()
         self._constants: dict[Declaration, Value] = {}

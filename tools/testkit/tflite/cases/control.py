@@ -106,28 +106,22 @@ def state_from_a_later_trip(b, t):
     return count_to(b, 3, [x], body)
 
 
-@case("", "f")
-def loop_that_writes_a_list(b, t):
+def with_sine_at(b, position, items):
     """How the converter replaces an item: it joins the part before, the new item and the part after."""
 
-    def body(s, counter, items):
-        def part(begin, size):
-            result = s.op("SLICE", items, begin, size, out=(1,))
-            s.graph.tensors[result.index].shapeSignature = [-1]
-            return result
+    def part(begin, size):
+        result = b.op("SLICE", items, begin, size, out=(1,))
+        b.graph.tensors[result.index].shapeSignature = [-1]
+        return result
 
-        item = s.op("SIN", s.op("GATHER", items, counter, out=(1,)))
-        return [
-            s.op(
-                "CONCATENATION",
-                part([0], counter),
-                item,
-                part(s.op("ADD", counter, [1]), [-1]),
-                out=items.shape,
-            )
-        ]
+    item = b.op("SIN", b.op("GATHER", items, position, out=(1,)))
+    before, after = part([0], position), part(b.op("ADD", position, [1]), [-1])
+    return b.op("CONCATENATION", before, item, after, out=items.shape)
 
-    return count_to(b, 4, [b.input((5,), t)], body)
+
+@case("", "f")
+def loop_that_writes_a_list(b, t):
+    return count_to(b, 4, [b.input((5,), t)], lambda s, counter, items: [with_sine_at(s, counter, items)])
 
 
 @case("", "f")

@@ -7,8 +7,9 @@ from functools import partial
 import graven_ir as ir
 from graven_graph import Value, centered, fixed_point, frontend, ops, require, saturate
 from graven_tflite import fixed_point as fixed
+from graven_tflite.exponentials import precise_logistic, precise_tanh
 from graven_tflite.registry import REAL, operator
-from graven_tflite.requantization import activate, activation_range, from_real, scaled, scaled_by, to_output
+from graven_tflite.requantization import activate, activation_range, scaled, scaled_by, to_output
 from graven_tflite.tables import logistic_16, tabulated, tanh_16, through_reals
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
@@ -96,14 +97,13 @@ def _short_multiplier(real: float) -> tuple[int, int]:
 @operator("LOGISTIC", "TANH", types=REAL)
 def s_curve(call: Call, x: Tensor) -> Value:
     is_tanh = call.operator == "TANH"
-    function = partial(ops.apply, "tanh" if is_tanh else "sigmoid")
     if x.dtype == ir.INT16:
         if not call.output.has_quantization(2**-15, 0):
-            return from_real(function(x.real), call.output)
+            return (precise_tanh if is_tanh else precise_logistic)(x, call.output)
         return (tanh_16 if is_tanh else logistic_16)(_in_table_units(x))
     usual = (2**-7, 0) if is_tanh else (2**-8, -128)
     if x.dtype != ir.INT8 or call.follows_litert or not call.output.has_quantization(*usual):
-        return through_reals(x, call.output, function)
+        return through_reals(x, call.output, partial(ops.apply, "tanh" if is_tanh else "sigmoid"))
     integer_bits = 4
     factor = min(x.scale * 2 ** (31 - integer_bits), 2**30 - 1)
     radius = (15 << 31 - integer_bits) >> max(int(fixed_point(factor)[1]), 0)

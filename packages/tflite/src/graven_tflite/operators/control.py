@@ -85,15 +85,42 @@ def while_(
 
 
 def _repeated(call: Call, condition: int, body: int, args: Sequence[Value]) -> Sequence[Value]:
-    for form in (_looped, _unrolled):
-        if results := call.translation.attempt(partial(form, call, condition, body, args)):
+    """A loop in C if that can be had, or else unrolled.
+
+    Trying both forms at each level of nested loops would take exponential time, so a loop that is translated
+    again starts from how it ended the last time.
+    """
+    translation, loop = call.translation, call.instruction
+    if loop in translation.blocked_loops and (results := _blocked(call, condition, body, args)):
+        return results
+    forms = (_unrolled, _looped) if loop in translation.unrolled_loops else (_looped, _unrolled)
+    for form in forms:
+        if results := translation.attempt(partial(form, call, condition, body, args)):
+            translation.blocked_loops.discard(loop)
+            if form is _unrolled:
+                translation.unrolled_loops.add(loop)
             return results
-        call.translation.calls.repeat(condition, body)
-    return _looped(call, condition, body, args)
+        translation.calls.repeat(condition, body)
+    translation.blocked_loops.add(loop)
+    return _blocked(call, condition, body, args) or _looped(call, condition, body, args)
+
+
+def _blocked(call: Call, condition: int, body: int, args: Sequence[Value]) -> Sequence[Value] | None:
+    """Stand-ins for the results, if one translation of the body shows that both forms are blocked."""
+    translation, known = call.translation, len(call.translation.blockers)
+    translation.calls.repeat(condition, body)
+    with translation.variables.aside():
+        flags = list(map(number_of, _run(call, condition, args)))
+        if flags == [True]:
+            _run(call, body, args)  # The first trip knows the most.
+        elif flags != [False]:
+            _looped(call, condition, body, args)
+    return [Input(arg.type) for arg in args] if len(translation.blockers) > known else None
 
 
 def _unrolled(call: Call, condition: int, body: int, args: Sequence[Value]) -> Sequence[Value]:
     """With a constant counter, a body may use it in shapes, as the converter does to write into a list."""
+    known = len(call.translation.blockers)
     for _ in range(MAX_UNROLLED_TRIPS + 1):
         flags = list(map(number_of, _run(call, condition, args)))
         if flags == [False]:
@@ -101,6 +128,7 @@ def _unrolled(call: Call, condition: int, body: int, args: Sequence[Value]) -> S
         require(flags == [True], "its number of trips depends on the data")
         call.translation.calls.repeat(condition, body)
         args = _run(call, body, args)
+        require(len(call.translation.blockers) == known, "its body is blocked")
     raise GraphError("it has too many trips to unroll")
 
 

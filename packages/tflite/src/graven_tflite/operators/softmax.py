@@ -9,10 +9,11 @@ import numpy as np
 import graven_ir as ir
 from graven_graph import Value, fixed_point, ops, require, saturate
 from graven_tflite import fixed_point as fixed
+from graven_tflite.exponentials import below_largest, precise_softmax
 from graven_tflite.registry import REAL, operator
-from graven_tflite.requantization import from_real, scaled
+from graven_tflite.requantization import scaled, to_output
 from graven_tflite.tables import RealFunction, interpolated
-from graven_tflite.tensors import Tensor
+from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.translation import Call
 
 _DIFFERENCE_BITS = 5
@@ -30,10 +31,10 @@ def softmax(call: Call, x: Tensor, *, beta: float = 0.0) -> Value:
     usual = (2**-15, 0) if x.dtype == ir.INT16 else (2**-to.bits, ir.type_limits(to)[0])
     is_too_long = x.dtype == ir.INT16 and math.prod(x.shape[-1:]) > _LONGEST_16
     if is_too_long or not call.output.has_quantization(*usual):
-        return from_real(ops.softmax(x.real * beta), call.output)
+        return precise_softmax(x, beta, call.output)
     if x.dtype == ir.INT16:
         return _softmax_16(x, beta, np.float64 if call.follows_litert else np.float32)
-    powers, total, excess = _exponentials(_below_largest(x.value), beta * x.scale)
+    powers, total, excess = _exponentials(below_largest(x.value), beta * x.scale)
     fraction, shift = fixed.reciprocal(total, _SUM_BITS)
     shares = fixed.shift_right(fixed.times(powers, fraction), shift + excess + (31 - to.bits))
     return saturate(shares + ir.type_limits(to)[0], to)
@@ -44,12 +45,12 @@ def log_softmax(call: Call, x: Tensor) -> Value:
     if x.is_float:
         return ops.log_softmax(x.value)
     least, most = ir.type_limits(x.dtype)
-    if not call.output.has_quantization(1 / 16, most):
-        return from_real(ops.log_softmax(x.real), call.output)
-    below, (factor, radius) = _below_largest(x.value), _difference_scale(x.scale)
+    below, (factor, radius) = below_largest(x.value), _difference_scale(x.scale)
     _, total, excess = _exponentials(below, x.scale)
     log_total = fixed.log(total, _SUM_BITS, _DIFFERENCE_BITS)
     log_total += excess * round(math.log(2) * 2 ** (31 - _DIFFERENCE_BITS))
+    if not call.output.has_quantization(1 / 16, most):
+        return _on_any_scale(below, x.scale, log_total, call.output)
     multiplier, exponent = map(int, fixed_point(factor))
     require(multiplier, "its input's scale is too small")
     # Below this, subtracting the logarithm would overflow.
@@ -58,9 +59,13 @@ def log_softmax(call: Call, x: Tensor) -> Value:
     return saturate(ops.where(-below > floor, sixteenths + most, least), x.dtype)
 
 
-def _below_largest(x: Value) -> Value:
-    # The mask changes nothing, but tells the compiler the range.
-    return (fixed.widen(ops.reduce("max", x, -1)) - fixed.widen(x)) & ((1 << x.dtype.bits) - 1)
+def _on_any_scale(below: Value, step: float, log_total: Value, output: Declared) -> Value:
+    """Stores `-step * below - log_total`. The two terms meet in 256ths of the output's step."""
+    unit = output.scale / 256
+    terms = scaled(below, step / unit, 255), scaled(log_total, 2 ** (_DIFFERENCE_BITS - 31) / unit, 2**31 - 1)
+    # Any output has saturated long before this bound, which keeps the sum within int32.
+    first, second = (ops.minimum(term, 2**29) for term in terms)
+    return to_output(fixed.shift_right(-first - second, 8), output)
 
 
 def _difference_scale(step: float) -> tuple[float, int]:
@@ -91,7 +96,7 @@ def _softmax_16(x: Tensor, beta: float, precision: type[np.floating]) -> Value:
         source, result = (span / 65535, zero_point), (2 / 65535, 0)
         return fixed.widen(interpolated(fixed.to_int16(of), function, source, result, precision))
 
-    exponents = scaled(-_below_largest(x.value), x.scale * beta / (10 / 65535), 65535) + 32767
+    exponents = scaled(-below_largest(x.value), x.scale * beta / (10 / 65535), 65535) + 32767
     powers = fraction(exponents, lambda r: ops.apply("exp", r), 10, 32767)
     total = ops.reduce("add", powers, -1)
     headroom = ops.apply("clz", total)
