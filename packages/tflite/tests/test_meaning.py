@@ -143,6 +143,12 @@ def test_an_extreme_needs_nothing_that_differs_between_machines(builder, load, b
     )
 
 
+def test_a_long_softmax_keeps_the_runtimes_bits_where_those_are_right(builder, evaluate):
+    content = builder.finish(builder.softmax(builder.input((2, 1000), "int16", 1e-4)))
+    steps = [[builder.random.integers(-30_000, 30_000, (2, 1000), np.int16)]]
+    assert_agree(evaluate(content, steps, rounding="litert"), run_litert(content, steps))
+
+
 def test_the_squares_of_a_float_norm_do_not_overflow(builder, evaluate):
     content = builder.finish(builder.op("L2_NORMALIZATION", builder.input((2,), "float32")))
     np.testing.assert_allclose(evaluate(content, [[[3e30, 4e30]]])[0][0], [0.6, 0.8], rtol=1e-6)

@@ -108,7 +108,7 @@ def int16_softmax_with_one_peak(b):
 @extreme
 def int16_softmax_of_noise_with_a_negative_beta(b):
     x = b.input((3, 300), "int16", 4e-4)
-    return b.softmax(x, beta=-1.5), [_noise(b, x)]
+    return b.op("SOFTMAX", x, out=b.tensor(x.shape, "int16", 4e-6), beta=-1.5), [_noise(b, x)]
 
 
 @extreme

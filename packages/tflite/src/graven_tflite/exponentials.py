@@ -50,5 +50,6 @@ def _decay(count: Value, step: float) -> Value:
 
 def _quotient(part: Value, whole: Value, output: Declared) -> Value:
     """Stores `part / whole`, whose magnitude is at most 1."""
-    share = widen(part * _ONE / whole)
+    # The reciprocal costs a softmax one division for each row.
+    share = widen(part * (_ONE * _ONE / whole) >> _FRACTION_BITS)
     return to_output(scaled(share, 1 / (_ONE * output.scale), _ONE), output)

@@ -18,8 +18,12 @@ from graven_tflite.translation import Call
 
 _DIFFERENCE_BITS = 5
 _SUM_BITS = 12
-_LONGEST_16 = 256
-"""The int16 kernel takes each exponential as at least `exp(-10)`. In a longer row that adds over 1%."""
+_LONGEST_SAFE_16 = 256
+"""The int16 kernel takes each exponential as at least `exp(-10)`. In a longer row that can add over 1%."""
+_LONGEST_16 = 2**16
+"""In a longer row its sum can pass int32."""
+_MOST_ERROR_16 = 64
+"""How many steps it may be off in a long row, and still count as an approximation."""
 
 
 @operator("SOFTMAX", types=REAL)
@@ -29,11 +33,16 @@ def softmax(call: Call, x: Tensor, *, beta: float = 0.0) -> Value:
     to = call.output.dtype
     require(to.is_integer and 8 <= to.bits <= 16, f"it cannot give {to}")
     usual = (2**-15, 0) if x.dtype == ir.INT16 else (2**-to.bits, ir.type_limits(to)[0])
-    is_too_long = x.dtype == ir.INT16 and math.prod(x.shape[-1:]) > _LONGEST_16
-    if is_too_long or not call.output.has_quantization(*usual):
+    length = math.prod(x.shape[-1:])
+    if (x.dtype == ir.INT16 and length > _LONGEST_16) or not call.output.has_quantization(*usual):
         return precise_softmax(x, beta, call.output)
     if x.dtype == ir.INT16:
-        return _softmax_16(x, beta, np.float64 if call.follows_litert else np.float32)
+        estimate = _softmax_16(x, beta, np.float64 if call.follows_litert else np.float32)
+        if length <= _LONGEST_SAFE_16:
+            return estimate
+        precise = precise_softmax(x, beta, call.output)
+        error = ops.reduce("max", ops.apply("abs", fixed.widen(estimate) - fixed.widen(precise)), -1)
+        return ops.where(error > _MOST_ERROR_16, precise, estimate)
     powers, total, excess = _exponentials(below_largest(x.value), beta * x.scale)
     fraction, shift = fixed.reciprocal(total, _SUM_BITS)
     shares = fixed.shift_right(fixed.times(powers, fraction), shift + excess + (31 - to.bits))
