@@ -295,3 +295,43 @@ def test_c_that_copies_a_mistake_of_tflm_does_not_agree(verify):
     result = verify(model(6 / 255, -128), model(0.05, 3))
     assert (result.agrees, result.off, result.outputs[0].differing_values) == (False, "both", 0)
     assert result.first_differing_layer.operator == "RELU6"
+
+
+JUMPS = ["y = Cast<to=2>(m)", "f = Floor(m)  y = Cast<to=2>(f)", "y = Less(m, four)"]
+
+
+@pytest.mark.parametrize("ending", JUMPS)
+@pytest.mark.parametrize(("gain", "agrees"), [(1 - 1e-6, True), (1 - 1e-3, False)])
+def test_a_float_at_a_threshold_may_fall_either_way(ending, gain, agrees, verify):
+    def model(gain):
+        graph = f"(float[2] x) => (y) {{ m = Mul(x, k)  {ending} }}"
+        return onnx_file(graph, k=np.float32(2 * gain), four=np.float32(4))
+
+    result = verify(model(1), model(gain), steps=[[np.float32([2, 3.3])]], reference="onnxruntime")
+    assert result.agrees == agrees
+
+
+def test_a_wrong_rounding_of_right_floats_does_not_agree(verify):
+    graph = "(float[2] x) => (y) {{ m = Add(x, x)  r = {}(m)  y = Cast<to=2>(r) }}"
+    true, wrong = (onnx_file(graph.format(kind)) for kind in ("Round", "Floor"))
+    assert not verify(true, wrong, steps=[[np.float32([2, 3.3])]]).agrees
+
+
+def test_a_long_tflite_mean_is_judged_in_stages(verify):
+    def model(gain):
+        build = Builder()
+        mean = build.op("MEAN", build.input([1, 2_000_000], "float32"), [-1], out=(1,))
+        return build.finish(build.op("MUL", mean, build.constant([gain], "float32")))
+
+    steps = [[np.full((1, 2_000_000), 0.1, np.float32)]]
+    result = verify(model(1), steps=steps)
+    assert (result.agrees, result.off) == (True, "reference")
+    assert not verify(model(1), model(1.001), steps=steps).agrees
+
+
+def test_a_long_int16_softmax_has_right_and_wrong_rows_in_the_runtimes(verify):
+    build = Builder()
+    content = build.finish(build.softmax(build.input([1, 300], "int16", 1e-3)))
+    rows = [[9000] + [-9000] * 299, *([9000] + [rest] * 299 for rest in (0, 1500, 3000))]
+    result = verify(content, steps=[[np.int16([row])] for row in rows])
+    assert (result.agrees, result.off) == (True, "reference")

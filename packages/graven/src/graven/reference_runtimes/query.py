@@ -17,6 +17,9 @@ from graven_graph import Array, ImportOptions
 
 Results: TypeAlias = Iterator[list[Array]]
 
+LONGEST_SUM = 1024
+"""The most terms that TFLite's runtimes, which add one after another, are trusted with."""
+
 
 class Form(Enum):
     """How the model is rewritten before it is run."""
@@ -26,6 +29,8 @@ class Form(Enum):
     """ONNX: float32 becomes float64."""
     FLOAT_WEIGHTS = auto()
     """TFLite: the integer weights of float layers are dequantised, so that their inputs stay float."""
+    STAGED_SUMS = auto()
+    """TFLite: the same, and a long float SUM or MEAN becomes several short ones."""
     REAL_VALUED = auto()
     """TFLite: all that is quantised becomes float. Such a result is given in steps, but not rounded."""
 

@@ -44,7 +44,7 @@ class Buffers:
 
     def real_values(self, tensor: Any, tensors: Sequence[Any]) -> Array:
         """Of a quantised constant among these tensors."""
-        stored, known = self._stored_values(tensor).astype(np.float64), tensor.quantization
+        stored, known = self.stored_values(tensor).astype(np.float64), tensor.quantization
         if not _is_blockwise(known):
             shape = [
                 -1 if axis == known.quantizedDimension % stored.ndim else 1 for axis in range(stored.ndim)
@@ -57,13 +57,13 @@ class Buffers:
         places = [np.arange(extent) // size for extent, size in zip(stored.shape, sizes, strict=True)]
 
         def of_each_element(index: int) -> Array:
-            by_block = self._stored_values(tensors[index]).reshape([each[-1] + 1 for each in places])
+            by_block = self.stored_values(tensors[index]).reshape([each[-1] + 1 for each in places])
             return np.asarray(by_block[np.ix_(*places)])
 
         offsets = 0 if blocks.zeroPoints < 0 else of_each_element(blocks.zeroPoints)
         return np.asarray((stored - offsets) * of_each_element(blocks.scales))
 
-    def _stored_values(self, tensor: Any) -> Array:
+    def stored_values(self, tensor: Any) -> Array:
         data, shape = np.asarray(self._buffers[tensor.buffer].data, np.uint8), integers(tensor.shape)
         element = TYPE_NAMES[tensor.type]
         if bits := _PACKED_BITS.get(element):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
+from graven.reference_runtimes.query import LONGEST_SUM
 from graven.reference_runtimes.tflite_buffers import TYPE_NAMES, Buffers, integers, is_quantized, zero_points
 from graven_graph import Array
 
@@ -90,6 +92,42 @@ class Editor:
                     ):
                         operator.inputs[position] = len(tensors)
                         tensors.append(self._as_floats(tensors[index], tensors))
+
+    def stage_long_sums(self) -> None:
+        self._graph.operators = [part for each in self._graph.operators for part in self._in_stages(each)]
+
+    def _in_stages(self, operator: Any) -> list[Any]:
+        """A float SUM or MEAN as one for each axis. A long axis is first split in two, if it can be."""
+        tensors = self._graph.tensors
+        if self._code(operator) not in (_Code.SUM, _Code.MEAN):
+            return [operator]
+        (source, listed), (output,) = operator.inputs, operator.outputs
+        if tensors[source].type != _Type.FLOAT32 or not self._buffers.holds(tensors[listed]):
+            return [operator]
+        shape = integers(tensors[source].shape)
+        summed = {int(axis) % len(shape) for axis in self._buffers.stored_values(tensors[listed]).flat}
+        split: list[int] = []
+        stages: list[int] = []
+        for axis, extent in enumerate(shape):
+            factors = _two_factors(extent) if axis in summed and extent > LONGEST_SUM else [extent]
+            if axis in summed:
+                stages += range(len(split), len(split) + len(factors))
+            split += factors
+
+        def reshape(source: int, shape: Sequence[int], target: int) -> Any:
+            return schema.OperatorT(self._add_code(_Code.RESHAPE), [source, self._add_list(shape)], [target])
+
+        partial = self._add_tensor(schema.TensorT(list(split)))
+        parts = [reshape(source, split, partial)]
+        for axis in reversed(stages):
+            split[axis], stage = 1, copy(operator)
+            stage.builtinOptions = schema.ReducerOptionsT(keepDims=True)
+            stage.builtinOptionsType = schema.BuiltinOptions.ReducerOptions
+            stage.inputs = [partial, self._add_list([axis])]
+            partial = self._add_tensor(schema.TensorT(list(split)))
+            stage.outputs = [partial]
+            parts.append(stage)
+        return [*parts, reshape(partial, integers(tensors[output].shape), output)]
 
     def dequantize_everything(self) -> dict[int, Scale]:
         """Gives the scales that the inputs and outputs had."""
@@ -181,9 +219,19 @@ class Editor:
         self._graph.tensors.append(tensor)
         return len(self._graph.tensors) - 1
 
+    def _add_list(self, numbers: Sequence[int]) -> int:
+        buffer = self._buffers.add(np.array(numbers, np.int32))
+        return self._add_tensor(schema.TensorT([len(numbers)], _Type.INT32, buffer))
+
     def _as_floats(self, tensor: Any, tensors: Sequence[Any]) -> Any:
         floats = copy(tensor)
         floats.type, floats.quantization = _Type.FLOAT32, None
         if self._buffers.holds(tensor):
             floats.buffer = self._buffers.add(self._buffers.real_values(tensor, tensors).astype(np.float32))
         return floats
+
+
+def _two_factors(number: int) -> list[int]:
+    """As nearly equal as can be."""
+    first = next(each for each in range(math.isqrt(number), 0, -1) if number % each == 0)
+    return [first, number // first]

@@ -43,8 +43,10 @@ class _Program:
 
             editor = Editor(query.path, self.subgraph)
             self.wanted = self.outputs = editor.pin(pinned, self.wanted)
-            if query.form is Form.FLOAT_WEIGHTS:
+            if query.form in (Form.FLOAT_WEIGHTS, Form.STAGED_SUMS):
                 editor.dequantize_weights()
+            if query.form is Form.STAGED_SUMS:
+                editor.stage_long_sums()
             elif query.form is Form.REAL_VALUED:
                 self._scales = editor.dequantize_everything()
             self.subgraph, self.content = 0, editor.content()

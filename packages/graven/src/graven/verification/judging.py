@@ -15,21 +15,14 @@ import numpy as np
 
 from graven.errors import VerificationError
 from graven.running.ports import Array
-from graven.verification.differences import Comparison, largest_errors, largest_magnitudes
-from graven.verification.references import FLOAT64, FLOAT_WEIGHTS, ONNX, REAL_VALUED, TFLM, Reference
+from graven.verification.conditioning import MOST_ACCURATE, NOISE_MARGIN, rounding_allowances
+from graven.verification.differences import Comparison, largest_errors
+from graven.verification.references import FLOAT64, ONNX, REAL_VALUED, TFLM, Reference
 from graven.verification.ties import Choice
 from graven.verification.trial import Trial, Values
 from graven_runtime import GravenError
 
 Side: TypeAlias = Literal["c", "reference", "both", "neither"]
-
-_NOISE_MARGIN = 10
-"""How many times the references' own rounding error the C may have, in an ill-conditioned model."""
-_NUMPY_LEAD = 10
-"""How much more accurate than plain float32 the evaluator may be, since NumPy sums in pairs."""
-_MOST_NOISE = 0.01
-"""The share of the largest value past which no error is put down to rounding."""
-_JITTER = 2.0**-21
 
 
 @dataclass(frozen=True)
@@ -77,10 +70,15 @@ class _Dispute:
     def __init__(self, trial: Trial, outputs: dict[str, Comparison], disputed: dict[str, Comparison]) -> None:
         steps = np.flatnonzero(sum(each.differing for each in disputed.values())).tolist()
         self._trial, self._steps = trial.narrowed(steps)
-        self._roles, self._outputs, self._disputed = trial.roles, outputs, disputed
+        self._roles, self._outputs = trial.roles, outputs
+        self._disputed = disputed
+        """The outputs that differed at first, with all their steps."""
         self._found = {name: each.found[self._steps] for name, each in outputs.items()}
+        """The C's values."""
         self._pinned: Values = {}
+        """Those of them that every answer was made to use."""
         self._answers = {trial.reference: {name: outputs[name].expected[self._steps] for name in disputed}}
+        """The values of each reference that has been asked."""
         self.open = dict(disputed)
         self.settled: dict[str, Comparison] = {}
         self.opinions: list[SecondOpinion] = []
@@ -92,6 +90,19 @@ class _Dispute:
         return min((n if name in self._disputed else self._steps[n] for name, n in firsts.items()), default=0)
 
     def resolve(self) -> None:
+        self._judge_on_equal_inputs()
+        if not self.open:
+            self._note_inconsistency()
+        for opinion in self._trial.second_opinions:
+            if self.open:
+                self._consult(opinion)
+        self._allow_for_conditioning()
+        if not self.open:
+            self.opinions = [each for each in self.opinions if each.sides_with in ("c", "both")]
+            self._note_ties()
+
+    def _judge_on_equal_inputs(self) -> None:
+        """Pins the labels first, so that their scores are still the reference's own, and then all it can."""
         pinnable = self._roles.pinnable_before(list(self._disputed))
         choices = [name for name in pinnable if isinstance(self._roles.ties.get(name), Choice)]
         try:
@@ -101,17 +112,6 @@ class _Dispute:
                 self._pin(pinnable)
         except GravenError as error:
             self.notes.append(f"Ties could not be told from faults: {error}")
-        if not self.open:
-            self._note_inconsistency()
-        for opinion in self._trial.second_opinions:
-            if self.open:
-                self._consult(opinion)
-        has_floats = any(each.tolerance.is_float_rounding for each in self.open.values())
-        if has_floats and self._trial.second_opinions:
-            self._allow_for_conditioning()
-        if not self.open:
-            self.opinions = [each for each in self.opinions if each.sides_with in ("c", "both")]
-            self._note_ties()
 
     def _pin(self, names: list[str]) -> None:
         """Starts again from the reference's view of these tensors and of the disputed ones."""
@@ -125,6 +125,7 @@ class _Dispute:
             self._weigh(name, reference)
 
     def _consult(self, opinion: Reference) -> None:
+        """Asks it about every open tensor, and records whose side it takes."""
         names = list(self.open)
         try:
             answer = self._trial.ask(opinion, self._with_sources(names), self._pinned)
@@ -158,14 +159,16 @@ class _Dispute:
         return is_right and self._settle(self._compared(name, ours), source)
 
     def _settle(self, comparison: Comparison, source: Reference) -> bool:
+        """Closes the tensor's case if the comparison agrees."""
         if comparison.agrees:
             self.settled[comparison.name] = comparison
             del self.open[comparison.name]
-        elif source in (FLOAT64, FLOAT_WEIGHTS):
+        elif source in MOST_ACCURATE:
             self.open[comparison.name] = comparison  # The better measure of the C's error.
         return comparison.agrees
 
     def _has_fixed_bits(self, name: str) -> bool:
+        """Whether the format fixes how it is rounded, as for a quantised TFLite tensor."""
         return self._roles.is_quantized(name) and not self._roles.tolerance(name).allowed_steps
 
     def _is_mistake_of_reference(self, name: str, source: Reference) -> bool:
@@ -173,8 +176,12 @@ class _Dispute:
         ours, first = self._found[name], self._answers[self._trial.reference][name]
         theirs, real = self._answers[source][name], self._answers.get(REAL_VALUED, {}).get(name)
         if source is REAL_VALUED:
-            error = _gap(ours, theirs)
-            return error <= self._roles.steps_from_real(name) and _gap(first, theirs) > max(1, 2 * error - 1)
+            # Where the sides are equal, neither is the nearer.
+            ours_off, first_off = (
+                _gap(np.where(ours != first, each, theirs), theirs) for each in (ours, first)
+            )
+            is_near = _gap(ours, theirs) <= self._roles.steps_from_real(name)
+            return is_near and first_off > max(1, 2 * ours_off - 1)
         if not np.array_equal(ours, theirs):
             return False
         if source is TFLM and self._trial.request.importing.rounding == "tflm":
@@ -182,6 +189,7 @@ class _Dispute:
         return _gap(first, theirs) > 1 and (real is None or _gap(ours, real) < _gap(first, real))
 
     def _backs_reference(self, name: str, source: Reference) -> bool:
+        """For the report only: whether the reference is near this answer too, or nearer than the C."""
         first, theirs = self._answers[self._trial.reference][name], self._answers[source][name]
         if self._roles.is_quantized(name):
             gap = _gap(first, theirs)
@@ -190,45 +198,24 @@ class _Dispute:
 
     def _allow_for_conditioning(self) -> None:
         """Where rounding alone moves the references by more than is allowed, the C may move as well."""
-        best = next(
-            (each for each in (FLOAT64, FLOAT_WEIGHTS) if each in self._answers), self._trial.reference
-        )
         names = [name for name, each in self.open.items() if each.tolerance.is_float_rounding]
-        truth = self._answers[best]
+        if not (names and self._trial.second_opinions):
+            return
         try:
-            samples = self._roundings_of(best, names)
+            best, allowances = rounding_allowances(self._trial, self._answers, names, self._pinned)
         except VerificationError:
             return  # Nothing speaks for a wider allowance.
-        for name in names:
-            # An error that only one of them has is a flaw of that runtime, not of the model.
-            noises = [
-                largest_errors(sample[name], truth[name]) * (_NUMPY_LEAD if source is ONNX else 1)
-                for source, sample in samples.items()
-            ]
-            noise = np.min(noises, axis=0)
-            noise = _NOISE_MARGIN * np.maximum(noise, np.median(noise))
-            noise = np.minimum(noise, _MOST_NOISE * largest_magnitudes(truth[name]))
-            comparison = self._compared(name, truth[name])
+        for name, allowance in allowances.items():
+            comparison = self._compared(name, self._answers[best][name])
             allowed, rows = comparison.allowed.copy(), self._steps if name in self._disputed else slice(None)
-            allowed[rows] = np.maximum(allowed[rows], noise)
+            allowed[rows] = np.maximum(allowed[rows], allowance)
             if self._settle(replace(comparison, allowed=allowed), best):
                 self._record(best, name, "both")
         if not self.open:
             self.notes.append(
                 f"The model is ill-conditioned: rounding alone moves a runtime's results by about as much, "
-                f"so the C is allowed {_NOISE_MARGIN} times that."
+                f"so the C is allowed {NOISE_MARGIN} times that."
             )
-
-    def _roundings_of(self, best: Reference, names: Sequence[str]) -> dict[Reference, Values]:
-        """Results that differ from those of `best` by float32's rounding."""
-        reference, operators = self._trial.reference, self._trial.model.outline.operators.values()
-        if best is FLOAT64 and not {"DFT", "STFT"}.isdisjoint(operators):
-            return {reference: self._answers[reference]}  # NumPy's transforms always work in float64.
-        if best is FLOAT64:
-            return {source: answer for source, answer in self._answers.items() if source is not best}
-        random = np.random.default_rng(0)
-        steps = [[_jittered(array, random) for array in step] for step in self._trial.steps]
-        return {best: replace(self._trial, steps=steps).ask(best, names, self._pinned)}
 
     def _note_inconsistency(self) -> None:
         """If the reference has the C's value at every pin, it contradicts its own run of the whole model."""
@@ -241,6 +228,7 @@ class _Dispute:
                 self.opinions.append(SecondOpinion("layers", title, name, "c", *errors))
 
     def _note_ties(self) -> None:
+        """Counts the pinned values that a tie explains, and no second opinion."""
         first, by_others = self._answers[self._trial.reference], {each.tensor for each in self.opinions}
         tied = [name for name in self._pinned if name in self._roles.ties and name not in by_others]
         if count := sum(np.count_nonzero(first[name] != self._found[name]) for name in tied):
@@ -265,11 +253,5 @@ class _Dispute:
 
 
 def _gap(ours: Array, theirs: Array) -> float:
+    """The largest error in any step."""
     return float(largest_errors(ours, theirs).max())
-
-
-def _jittered(array: Array, random: np.random.Generator) -> Array:
-    """Moved in its last few bits."""
-    if array.dtype.kind != "f":
-        return array
-    return np.asarray(array * (1 + random.uniform(-_JITTER, _JITTER, array.shape)), array.dtype)

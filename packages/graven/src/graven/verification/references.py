@@ -15,9 +15,9 @@ from pathlib import Path
 
 from graven.errors import VerificationError
 from graven.files.models import Format
-from graven.reference_runtimes.query import Form, Query
+from graven.reference_runtimes.query import LONGEST_SUM, Form, Query
 from graven.running.ports import Array
-from graven_graph import Constant, Conv, MatMul, Model, Value, topological_order
+from graven_graph import Constant, Conv, MatMul, Model, Reduce, Value, topological_order
 from graven_node import post_order
 from graven_toolchain import MissingTool
 
@@ -94,6 +94,9 @@ FLOAT_WEIGHTS = replace(
 XNNPACK = replace(
     FLOAT_WEIGHTS, name="xnnpack", title="LiteRT's optimised kernels", runner="tflite_files:run_xnnpack"
 )
+STAGED_SUMS = replace(
+    LITERT, name="staged", title="LiteRT with long sums taken in stages", form=Form.STAGED_SUMS
+)
 REAL_VALUED = replace(LITERT, name="real", title="the same operators on real numbers", form=Form.REAL_VALUED)
 
 
@@ -122,6 +125,8 @@ def second_opinions(first: Reference, model: Model, *, same_runtime: bool) -> li
         opinions = [*([FLOAT_WEIGHTS] if _is_hybrid(model) else []), REAL_VALUED, TFLM, LITERT]
     else:
         opinions = [FLOAT_WEIGHTS, XNNPACK] if _is_hybrid(model) else [LITERT, XNNPACK, TFLM]
+        if _has_long_sums(model):
+            opinions.append(STAGED_SUMS)
     if same_runtime:
         return [each for each in opinions if each is FLOAT_WEIGHTS and first is LITERT]
     return [each for each in opinions if each is not first and each.is_installed]
@@ -130,6 +135,11 @@ def second_opinions(first: Reference, model: Model, *, same_runtime: bool) -> li
 def _is_quantized(model: Model) -> bool:
     computed = (value for value in model.tensors.values() if not value.is_constant)
     return any(value.dtype.is_integer and value.dtype.bits <= 16 for value in computed)
+
+
+def _has_long_sums(model: Model) -> bool:
+    sums = (each for each in model.graph.values() if isinstance(each, Reduce) and each.op == "add")
+    return any(each.source.size > LONGEST_SUM * each.size for each in sums)
 
 
 def _is_hybrid(model: Model) -> bool:

@@ -18,6 +18,11 @@ _MOVES = frozenset(
 )
 """Operators whose results are some of their inputs' values."""
 _CASTS = ("Cast", "CastLike", "CAST")
+_JUMPS = frozenset(
+    """Ceil Floor Greater GreaterOrEqual Less LessOrEqual Round Sign CEIL FLOOR GREATER GREATER_EQUAL LESS
+    LESS_EQUAL ROUND SIGN""".split()  # noqa: SIM905
+)
+"""Operators that, like a cast to integers, can turn a float's last bit into a difference of 1."""
 _JOINS = ("Concat", "CONCATENATION", "PACK")
 _POSITIONS = {"ArgMax": 0, "ArgMin": 0, "ARG_MAX": 0, "ARG_MIN": 0, "TopK": 1, "TOPK_V2": 1}
 """Operators that choose among the scores in their first input, and the output that has the positions."""
@@ -55,6 +60,8 @@ class Roles:
             for position, name in enumerate(operator.outputs):
                 if self._is_computed(name):
                     self._classify(name, operator, position)
+            self.pinnable += self._floats_before_a_jump(operator)
+        self.pinnable = list(dict.fromkeys(self.pinnable))
 
     def tolerance(self, name: str, *, is_output: bool = True) -> Tolerance:
         """The user's share is for the outputs alone, since errors add up from layer to layer."""
@@ -98,6 +105,15 @@ class Roles:
             has_fixed_bits = not self._is_onnx and not element.is_float
             if name in self.ties or has_fixed_bits or operator.kind in _QUANTISES_INSIDE:
                 self.pinnable.append(name)
+
+    def _floats_before_a_jump(self, operator: Operator) -> list[str]:
+        """Pinned, they must agree as floats do, and the operator's result must then be equal."""
+        results = [self._values[name] for name in operator.outputs if name in self.writers]
+        truncates = operator.kind in _CASTS and any(not value.dtype.is_float for value in results)
+        if not (results and (truncates or operator.kind in _JUMPS)):
+            return []
+        computed = (name for name in operator.inputs if name in self.writers)
+        return [name for name in computed if str(self._values[name].dtype) in ("float32", "float64")]
 
     def _choice(self, operator: Operator, position: int) -> Choice | None:
         attributes, classes = operator.attributes, ()
