@@ -51,3 +51,20 @@ def test_a_sequence_that_is_padded_before_it_becomes_an_image():
     before = ops.conv(ops.pad(x, [0, 2, 0], [0, 0, 0])[:, :, None], weights, [Sweep(3), Sweep()])
     after = ops.conv(x[:, :, None], weights, [Sweep(3, before=2), Sweep()])
     assert_rewrites(absorb_padding, x, before, after)
+
+
+def test_a_channels_first_input_that_is_padded_before_it_is_transposed():
+    x, weights = ops.placeholder("", (1, 2, 9), "float32"), constant(4, 3, 1, 2)
+
+    def image(sequence):
+        return ops.transpose(sequence[:, None], [0, 3, 1, 2])
+
+    before = ops.conv(image(ops.pad(x, [0, 0, 2], [0, 0, 1])), weights, [Sweep(3), Sweep()])
+    after = ops.conv(image(x), weights, [Sweep(3, before=2, after=1), Sweep()])
+    assert_rewrites(absorb_padding, x, before, after)
+
+
+def test_padding_that_a_reshape_spreads_over_rows_stays():
+    x = ops.placeholder("", (1, 23, 2), "float32")
+    image = ops.reshape(ops.pad(x, [0, 2, 0], [0, 0, 0]), X.shape)
+    assert_leaves_alone(absorb_padding, x, ops.conv(image, constant(4, 3, 3, 2), BARE))
