@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import graven
 import graven_ir as ir
 from graven_compiler import CompileOptions, Optimize, compile_graph
 from graven_graph import Graph, Rounding, Sweep, integer_conv, ops, rescale, saturate
@@ -10,6 +11,8 @@ from graven_toolchain import BuildOptions
 from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
 from testkit.graphs.tuned_layers import STRICT
+from testkit.onnx.models import parse, save, session_of
+from testkit.onnx.quantizer import weights
 
 LEAST_RAM = CompileOptions(optimize=Optimize.RAM)
 SAME = Sweep(3, 1, 1, 1, 1)
@@ -36,6 +39,29 @@ def test_four_float_layers_fit_four_kilobytes(target):
     assert compile_graph(graph, "model", target, LEAST_RAM).manifest["workspace_bytes"] <= 4096
     (result,) = harness_for(graph, target, options=LEAST_RAM).run([inputs])
     np.testing.assert_allclose(result.outputs[0], graph.evaluate(inputs)[0], rtol=2e-5)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        "padded{n} = Pad(x{n}, causal)  sum{n} = Conv(padded{n}, w{n})",
+        "long{n} = Conv<pads=[2,2]>(x{n}, w{n})  sum{n} = Slice(long{n}, start, stop, time)",
+    ],
+    ids=["padded", "cropped"],
+)
+def test_causal_layers_as_pytorch_exports_them_fit_four_kilobytes(layer, tmp_path):
+    layers = " ".join(f"{layer.format(n=n)}  x{n + 1} = Relu(sum{n})" for n in range(4))
+    numbers = {"causal": [0, 0, 2, 0, 0, 0], "start": [0], "stop": [-2], "time": [2]}
+    model = parse(
+        f"(float[1,16,4096] x0) => (float[1,16,1] y) {{ {layers}  y = GlobalAveragePool(x4) }}",
+        **{name: np.int64(each) for name, each in numbers.items()},
+        **weights(**{f"w{n}": (16, 16, 3) for n in range(4)}),
+    )
+    artifact = graven.compile(save(model, tmp_path), optimize="ram")
+    assert artifact.manifest["workspace_bytes"] <= 4096
+    x = np.random.default_rng(0).normal(size=(1, 16, 4096)).astype(np.float32)
+    (result,) = artifact.harness().run([[x]])
+    np.testing.assert_allclose(result.outputs, session_of(model).run(None, {"x0": x}), rtol=1e-4)
 
 
 @pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "cortex-m55"])

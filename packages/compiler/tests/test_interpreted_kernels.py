@@ -2,10 +2,12 @@
 
 import os
 
+import numpy as np
 import pytest
 
 import graven_ir as ir
-from graven_compiler import CompileOptions, Optimize
+from graven_compiler import CompileOptions, Optimize, compile_graph
+from graven_graph import Sweep, ops
 from testkit.graphs.helium_assembly import helium_routine
 from testkit.graphs.interpreted import assert_interprets_as_evaluated
 from testkit.graphs.random_layers import RandomLayers
@@ -73,3 +75,15 @@ def test_reductions_and_maps(target, seed):
     for _ in range(4):
         layers.outputs += [layers.reduction(), layers.movement()]
     check(layers, target, layers.pick(*Optimize))
+
+
+@pytest.mark.parametrize("width", [1, 4])
+@pytest.mark.parametrize("rows", [np.s_[:-2], np.s_[3:], np.s_[1:-4:3]], ids=["first", "last", "every third"])
+def test_a_stream_passes_through_a_slice_of_rows(rows, width):
+    layers = RandomLayers(width)
+    x = layers.image([1, 160 // width, width, 2], ir.FLOAT32)
+    hidden = layers.float_conv(x, (2, 3, 1, 2), [Sweep(3, before=2, after=2), Sweep()], 1)
+    layers.outputs.append(ops.window("max", hidden[:, rows], [Sweep(2), Sweep()]))
+    check(layers, "cortex-m4", Optimize.RAM)
+    library = compile_graph(layers.graph, options=CompileOptions(optimize=Optimize.RAM))
+    assert library.manifest["workspace_bytes"] < hidden.type.bytes / 3

@@ -112,7 +112,10 @@ class Slice(View):
     counts: tuple[int, ...]
 
     def sweep_along(self, axis: int, position: int) -> Sweep | None:
-        return self.one_to_one(axis, position) if self.steps[axis] == 1 else None
+        """Position `n` reads `n * step + start`, the last tap of a window that begins at `n * step`."""
+        if self.steps[axis] < 1 or self.counts[axis] < 2 or self.shape[:axis] != self.source.shape[:axis]:
+            return None
+        return Sweep(taps=self.starts[axis] + 1, stride=self.steps[axis])
 
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
         spans = (permuted(each, axes) for each in (self.starts, self.steps, self.counts))
