@@ -177,7 +177,11 @@ def test_exp_and_sqrt_need_no_static_data(compiler, abi):
             measured.step.outputs[0], np.exp(numbers, dtype=float).astype(np.float32), 2e-7, 2e-45
         )
         np.testing.assert_array_equal(measured.step.outputs[1], np.sqrt(numbers))
-    assert measured.static_bytes == 0 or abi == "soft"
+    if abi == "soft":
+        # Without the FPU's instruction, the square root is the C library's, which sets `errno`.
+        only_exp = Graph((x,), graph.outputs[:1])
+        measured = harness_for(only_exp, "cortex-m4", build=build).measure([numbers])
+    assert measured.static_bytes == 0
 
 
 @pytest.mark.parametrize("round_", range(int(os.environ.get("GRAVEN_FUZZ_ROUNDS", 0)) // 100 or 1))
