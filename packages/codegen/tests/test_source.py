@@ -55,3 +55,10 @@ def test_output_for_another_machine_does_not_build():
 def test_an_undeclared_variable_is_refused():
     with pytest.raises(CodegenError, match="stray"):
         print_c(ir.Function("f", (), (ir.Return(ir.Var(ir.INT32, "stray")),), ir.INT32))
+
+
+def test_a_constant_vector_of_booleans_leaves_no_unused_variable():
+    builder = ir.Builder("f")
+    flags = builder.let("flags", ir.splat(ir.const(True, ir.BOOL), 4))
+    builder.store(builder.buffer("output", "bool"), 0, flags)
+    assert compiles(print_c(builder.finish()), "-xc")

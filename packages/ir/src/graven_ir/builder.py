@@ -84,9 +84,11 @@ class Builder:
 
     def let(self, name: str, value: Expr) -> Expr:
         """Computes a value here, once."""
-        if isinstance(value, IntImm | FloatImm):
+        limits = value.limits if is_integral(value.dtype) else None
+        # The simplifier would replace every use of a variable that has only one possible value.
+        if isinstance(value, IntImm | FloatImm) or (limits and limits[0] == limits[1]):
             return value
-        var = Var(value.dtype, name, value.limits if is_integral(value.dtype) else None)
+        var = Var(value.dtype, name, limits)
         self.emit(Let(var, value))
         return var
 
