@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from graven_graph import BlockedModelError
+from graven_graph import BlockedModelError, ModelError
+from graven_tflite import call_tree
+from graven_tflite.limits import MAX_UNROLLED_TRIPS
 from testkit.tflite.cases.control import count_to, with_sine_at
 
 DEPTH = 14
@@ -40,3 +42,19 @@ def test_an_inner_loop_compiles_once_the_outer_counter_is_known(builder, evaluat
 
     content = builder.finish(*count_to(builder, 3, [builder.input((3,), "float32")], outer))
     np.testing.assert_allclose(evaluate(content, [[ITEMS]])[0][0], np.sin(np.sin(ITEMS)), rtol=1e-5)
+
+
+def sine_of_each(builder, count):
+    items = builder.input((count,), "float32")
+    return builder.finish(*count_to(builder, count, [items], lambda s, at, x: [with_sine_at(s, at, x)]))
+
+
+def test_too_many_trips_are_refused_before_they_are_unrolled(builder, load, monkeypatch):
+    monkeypatch.setattr(call_tree, "MAX_OPERATORS", 1000)
+    with pytest.raises(ModelError, match=f"must be unrolled, .* limit of {MAX_UNROLLED_TRIPS} trips"):
+        load(sine_of_each(builder, MAX_UNROLLED_TRIPS + 1))
+
+
+def test_counting_the_trips_leaves_no_blocker(builder, evaluate):
+    items = np.arange(70, dtype=np.float32)
+    np.testing.assert_allclose(evaluate(sine_of_each(builder, 70), [[items]])[0][0], np.sin(items), atol=1e-6)

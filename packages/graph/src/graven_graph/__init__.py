@@ -65,6 +65,7 @@ from graven_graph.quantization import (
 )
 from graven_graph.sweep import ONE_TO_ONE
 from graven_graph.traits import Access, Fusion, Traits
+from graven_graph.trip_count import count_trips
 from graven_graph.value import Array, Operand, Shape, TensorType, Value, named, topological_order
 from graven_graph.weight_sharing import shared_weights
 
@@ -132,6 +133,7 @@ __all__ = [
     "can_bind",
     "canonical",
     "centered",
+    "count_trips",
     "count_uses",
     "evaluate",
     "fixed_point",

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,13 +82,25 @@ class Translation:
 
     def attempt(self, translate: Callable[[], Sequence[Value]]) -> Sequence[Value] | None:
         """The results or, if anything blocks them, None, with no trace left of the attempt."""
-        before = dict(self.blockers), set(self._doubtful), dict(self.variables.assigned)
+        before = self._traces()
         with suppress(GraphError, UnsupportedError):
             results = translate()
             if len(self.blockers) == len(before[0]):
                 return results
         self.blockers, self._doubtful, self.variables.assigned = before
         return None
+
+    @contextmanager
+    def without_trace(self) -> Iterator[None]:
+        """Forgets, afterwards, what the block finds blocked or assigns."""
+        before = self._traces()
+        try:
+            yield
+        finally:
+            self.blockers, self._doubtful, self.variables.assigned = before
+
+    def _traces(self) -> tuple[dict[Instruction, Blocker], set[Declaration], dict[Hashable, Value]]:
+        return dict(self.blockers), set(self._doubtful), dict(self.variables.assigned)
 
     def call(self, index: int, args: Sequence[Value]) -> list[Value]:
         """The outputs of a subgraph that an operator calls."""

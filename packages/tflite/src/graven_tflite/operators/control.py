@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 from functools import partial
 
-from graven_graph import GraphError, Input, Value, number_of, ops, require
+from graven_graph import Graph, Input, ModelError, Value, count_trips, number_of, ops, require
 from graven_tflite.limits import MAX_UNROLLED_TRIPS
 from graven_tflite.registry import operator
 from graven_tflite.requantization import on_scale_of
 from graven_tflite.structure import Declaration
 from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.translation import Call
+
+_FEW_TRIPS = 64
+"""After unrolling so many, it pays to count the rest, and so to refuse a loop past the limit at once."""
 
 
 def _rescaled(
@@ -120,16 +124,34 @@ def _blocked(call: Call, condition: int, body: int, args: Sequence[Value]) -> Se
 
 def _unrolled(call: Call, condition: int, body: int, args: Sequence[Value]) -> Sequence[Value]:
     """With a constant counter, a body may use it in shapes, as the converter does to write into a list."""
-    known = len(call.translation.blockers)
-    for _ in range(MAX_UNROLLED_TRIPS + 1):
+    known, first_types = len(call.translation.blockers), [arg.type for arg in args]
+    for trip in itertools.count():
         flags = list(map(number_of, _run(call, condition, args)))
         if flags == [False]:
             return args
         require(flags == [True], "its number of trips depends on the data")
+        # Where a tensor grows, its shape may be what ends the loop, and no counter tells when.
+        is_countable = trip == _FEW_TRIPS and [arg.type for arg in args] == first_types
+        trips_left = _trips_left(call, condition, body, args) if is_countable else 1
+        if trip + trips_left > MAX_UNROLLED_TRIPS:
+            break
         call.translation.calls.repeat(condition, body)
         args = _run(call, body, args)
         require(len(call.translation.blockers) == known, "its body is blocked")
-    raise GraphError("it has too many trips to unroll")
+    raise ModelError(
+        f"the loop {call.instruction.name!r} must be unrolled, since its shapes depend on its counter, "
+        f"and has more than the limit of {MAX_UNROLLED_TRIPS} trips"
+    )
+
+
+def _trips_left(call: Call, condition: int, body: int, args: Sequence[Value]) -> int:
+    """At least so many, found by running only the counters. The rest of the body may be blocked."""
+    any_trip = [Input(arg.type) for arg in args]
+    with call.translation.without_trace():
+        results = _run(call, body, any_trip)
+        flags = _run(call, condition, results)
+    iteration = ops.placeholder("iteration", (), "int32")
+    return count_trips(Graph((iteration, *any_trip), (flags[0], *results)), args) or 1
 
 
 def _looped(call: Call, condition: int, body: int, inputs: Sequence[Value]) -> Sequence[Value]:
