@@ -47,3 +47,24 @@ def test_layers_of_different_sizes_share_one_packing(target, of):
     for optimize in Optimize:
         assert_stored_once(graph, weight_bytes, target, optimize)
     assert_runs_as_evaluated(graph, small_inputs(graph), target)
+
+
+def tied(of, tokens, *, table_is_transposed=False):
+    """An embedding, a layer with the same matrix, and one with its transpose."""
+    ids, table = ops.placeholder("ids", (tokens,), "int32"), constant(203, 70, of=of)
+    if table_is_transposed:
+        embedded = ops.transpose(ops.take(ops.transpose(table), ids, 1))
+    else:
+        embedded = ops.take(table, ids)
+    scores = embedded @ ops.transpose(table)
+    x = ops.placeholder("x", (1, 203), of)
+    return Graph((ids, x), (finished(scores, 0), finished(x @ table, 1))), table.type.bytes
+
+
+@pytest.mark.parametrize("of", ["int8", "float32"])
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_gather_and_both_orientations_read_the_same_words(target, of):
+    graph, weight_bytes = tied(of, 7, table_is_transposed=of == "int8")
+    for optimize in Optimize:
+        assert_stored_once(graph, weight_bytes, target, optimize)
+    assert_runs_as_evaluated(graph, small_inputs(graph), target)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import graven_ir as ir
 from graven_codegen import Argument, EntryPoints, Pool, ResetBuilder, RunBuilder
+from graven_compiler.kernels.machine import Goal
 from graven_compiler.manifest import describe_buffers, describe_layers
 from graven_compiler.memory.allocations import Allocation, Memory
 from graven_compiler.options import CompileError, CompileOptions
@@ -14,7 +16,7 @@ from graven_compiler.schedule.run_function import Addresses, write_reset, write_
 from graven_compiler.schedule.search import choose_program
 from graven_datatype import lower_datatypes
 from graven_graph import Constant, Graph, Outline, Port, Value
-from graven_graph.passes import PIPELINE
+from graven_graph.passes import PIPELINE, Pass, decode_weights_once, project_step_by_step, tie_weights
 from graven_linker import Library, assemble
 from graven_target import Target, TargetLike
 
@@ -32,8 +34,7 @@ def compile_graph(
     outputs = _arguments(graph.outputs, outline.outputs if outline else None, "output")
 
     options.observe("import", graph)
-    passes = {graph_pass.__name__: graph_pass for graph_pass in PIPELINE} | options.datatypes.passes(graph)
-    for stage, graph_pass in passes.items():
+    for stage, graph_pass in _passes(graph, target, options).items():
         graph = graph_pass(graph)
         options.observe(stage, graph)
 
@@ -57,6 +58,16 @@ def compile_graph(
     options.observe("lower_datatypes", functions[0])
     library = assemble(entry, functions, linked)
     return library.with_manifest(layers=describe_layers(program), buffers=describe_buffers(program))
+
+
+def _passes(graph: Graph, target: Target, options: CompileOptions) -> dict[str, Pass]:
+    """In order, by name."""
+    first = () if options.spends_ram_on_speed else (project_step_by_step,)
+    passes = {each.__name__: each for each in (*first, *PIPELINE)} | options.datatypes.passes(graph)
+    room = Goal(target, options.optimize).machine.decoded_weight_bytes
+    if options.spends_ram_on_speed and room:
+        passes["decode_weights_once"] = partial(decode_weights_once, most_bytes=room)
+    return passes | {"tie_weights": tie_weights}
 
 
 def _check_address_space(entry: EntryPoints, parameter_bytes: int, target: Target) -> None:

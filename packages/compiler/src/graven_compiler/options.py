@@ -33,3 +33,9 @@ class CompileOptions:
     link: LinkOptions = field(default_factory=LinkOptions)
     observe: Callable[[str, Node], None] = lambda _stage, _result: None
     """Called with the name and the result of each pass: graphs first, then the loop IR of `run`."""
+
+    @property
+    def spends_ram_on_speed(self) -> bool:
+        """Whether the workspace may grow to save time: `speed`, with no budget or scope to limit it."""
+        is_limited = any(scope.size is not None for scope in self.link.writable_scopes)
+        return self.optimize is Optimize.SPEED and self.ram_budget is None and not is_limited

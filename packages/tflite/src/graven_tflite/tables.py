@@ -91,27 +91,34 @@ def interpolated(
 
 def logistic_16(x: Value) -> Value:
     """Of an int32 in units of `1 / (3 * 4096)`, as int16 in units of `2**-15`."""
-    fine = _logistic_of_magnitude(x, 9, 0x7FFF << 10)
-    return ops.cast((ops.where(x < 0, (1 << 25) - 1 - fine, fine) + (1 << 9)) >> 10, ir.INT16)
+    reach = (255 << 9) - 1
+    bounded = ops.clip(x, -reach, reach)
+    return ops.cast(_fine_logistic(bounded, bounded >> 9) >> 10, ir.INT16)
 
 
 def tanh_16(x: Value) -> Value:
-    """In the units of `logistic_16`."""
-    fine = _logistic_of_magnitude(x, 8, 0xFFFF << 8) - (1 << 23)
-    return ops.cast((ops.where(x < 0, -1 - fine, fine) + (1 << 7)) >> 8, ir.INT16)
+    """In the units of `logistic_16`. It is `2 * logistic(2 * x) - 1`."""
+    # The outermost segments are level, so only the number of the segment needs a bound.
+    fine = _fine_logistic(x << 1, ops.clip(x >> 1, -32768, 32767) >> 7)
+    return ops.cast((fine - ((1 << 24) + (1 << 8))) >> 9, ir.INT16)
 
 
-def _logistic_of_magnitude(x: Value, bits: int, beyond: int) -> Value:
-    """Interpolates, with `bits` more bits, between samples of the logistic function 1/24 apart."""
+def _fine_logistic(x: Value, segment: Value) -> Value:
+    """The logistic function of an `x` in that segment, in units of `2**-25`, plus `2**9` for rounding.
+
+    The runtimes interpolate between samples 1/24 apart, and reflect the result for a negative number.
+    Each segment of that is a straight line, so its slope and intercept give the same bits in one product.
+    """
     samples = 65536 / (1 + np.exp(-np.arange(513) / 48))
     knots, sag = samples[:-1:2], (samples[:-1:2] + samples[2::2]) / 2 - samples[1::2]
-    table = ops.table("logistic", np.append(np.round(knots - sag / 2)[:-1], 65535), ir.UINT16)
-    magnitude = ops.apply("abs", x)
-    segment = magnitude >> bits
-    base, following = _neighbours(table, ops.clip(segment, 0, 254))
-    return ops.where(
-        segment > 254, beyond, (base << bits) + (magnitude & (1 << bits) - 1) * (following - base)
-    )
+    knots = np.append(np.round(knots - sag / 2)[:-1], [65535, 65535])
+    slopes = np.diff(knots)
+    intercepts = (knots[:-1] - slopes * np.arange(256)) * 512
+    both_intercepts = np.append((1 << 25) - 1 - intercepts[::-1], intercepts) + (1 << 9)
+    index = segment + 256
+    intercept = ops.take(ops.table("intercepts", both_intercepts, ir.INT32), index, checked=False)
+    slope = ops.take(ops.table("slopes", np.append(slopes[::-1], slopes), ir.INT16), index, checked=False)
+    return intercept + widen(slope) * x
 
 
 def _neighbours(table: Value, index: Value) -> tuple[Value, Value]:

@@ -29,12 +29,19 @@ class EpilogueWriter:
     `held` is the value whose elements the kernel has: the anchor, or a step of the epilogue.
     """
 
-    def __init__(self, job: Job, held: Value | None = None, *, in_lanes: bool = True) -> None:
+    def __init__(
+        self,
+        job: Job,
+        held: Value | None = None,
+        *,
+        in_lanes: bool = True,
+        longest_repeated: int = _LONGEST_REPEATED,
+    ) -> None:
         self._job, self._builder, self._held = job, job.builder, job.layer.anchor if held is None else held
         parts = parts_of(job.layer, job.layer.root, self._held)
         self.widths = widths_for(job.goal, job.layer, parts, self._held) if in_lanes else SCALAR
         self.is_short = (
-            operation_count([each for each in parts if each is not self._held]) <= _LONGEST_REPEATED
+            operation_count([each for each in parts if each is not self._held]) <= longest_repeated
         )
 
     def _result(self, total: ir.Expr, index: Sequence[ir.Expr], ahead: ir.Expr) -> ir.Expr:

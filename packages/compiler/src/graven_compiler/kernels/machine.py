@@ -107,6 +107,8 @@ class Machine:
     """By operation, its C form. What has none is printed from its portable definition."""
     has_ample_memory: bool = False
     """Whether `--optimize speed` should never trade time for a lower peak of memory."""
+    decoded_weight_bytes: int = 0
+    """The most workspace that `speed` spends on decoding a loop's narrow weights once, ahead of the loop."""
     call_cost: float = 80
     """What one call of a layer's function costs, in multiply-accumulates."""
     tile_pixels: int = 4

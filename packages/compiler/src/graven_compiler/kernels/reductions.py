@@ -27,7 +27,10 @@ from graven_compiler.kernels.plan import Kernel, Plan, Scratch
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import parts_of
 from graven_compiler.options import Optimize
-from graven_graph import Reduce, flatten, unflatten
+from graven_graph import Map, Reduce, flatten, unflatten
+
+_BIAS_AND_REQUANTIZATION = 6
+"""The operations of an epilogue that dot products, which are often short, finish from their registers."""
 
 
 class ReductionPlan(Plan):
@@ -38,6 +41,7 @@ class ReductionPlan(Plan):
         self._widths, self._terms = widths, math.prod(anchor.source.shape[axis] for axis in anchor.axes)
         self._spans_calls = problem.rows_per_call is not None and 1 in anchor.axes
         self._is_long = anchor.op == "add" and block_length(anchor.dtype, self._terms) is not None
+        self._is_dot_product = isinstance(anchor.source, Map) and anchor.source.op == "mul"
         if self._spans_calls:
             names = ("totals", "carried") if self._is_long else ("totals",)
             self.scratch = [Scratch(name, anchor.dtype, anchor.size, kept=True) for name in names]
@@ -45,6 +49,10 @@ class ReductionPlan(Plan):
     def write(self, job: Job) -> None:
         anchor, builder = self._anchor, job.builder
         epilogue = EpilogueWriter(job, in_lanes=self._widths != SCALAR)
+        if self._is_dot_product and job.goal.optimize is Optimize.SPEED:
+            epilogue = EpilogueWriter(
+                job, in_lanes=self._widths != SCALAR, longest_repeated=_BIAS_AND_REQUANTIZATION
+            )
         if not self._spans_calls:
             with job.loops(anchor.shape[:-1]) as kept:
                 self._reduce(job, kept, None, epilogue.from_block)
@@ -91,7 +99,8 @@ class ReductionPlan(Plan):
                 total = combine(anchor.op, earlier[flatten(corner, anchor.shape)], total)
             deliver(open_lanes(job, 1), corner, [total])
             return
-        for first, lanes, count in channel_blocks(job, anchor.shape[-1], self._widths, self._terms):
+        loads = self._terms * (2 if self._is_dot_product else 1)
+        for first, lanes, count in channel_blocks(job, anchor.shape[-1], self._widths, loads):
             index = [*kept, first]
             start = (
                 None

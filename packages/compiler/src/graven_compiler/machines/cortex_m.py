@@ -42,6 +42,7 @@ def describe(features: Features) -> Machine | None:
             round_to_halfword=_round_to_halfword if features.has_fpu else None,
         ),
         vectors=VectorUnit(bytes=4, registers=14, lanes=_DspLanes if has_dsp else PackedLanes, totals=2),
+        decoded_weight_bytes=64 << 10 if features.has_fpu else 0,
         spellings=_FLOATS | _THUMB2 | (_DSP if has_dsp else {}),
     )
 

@@ -6,16 +6,20 @@ from graven_graph.passes.datatypes import Datatypes
 from graven_graph.passes.dead_channels import prune_dead_channels
 from graven_graph.passes.layouts import choose_layouts
 from graven_graph.passes.padding import absorb_padding
+from graven_graph.passes.recurrences import decode_weights_once, project_step_by_step
 from graven_graph.passes.requantizations import fuse_requantizations
 from graven_graph.passes.rewriting import Pass, Rule, graph_pass
+from graven_graph.passes.rings import keep_states_in_rings
 from graven_graph.passes.scales import fold_channel_scales
 from graven_graph.passes.sequences import turn_sequences
 from graven_graph.passes.sharing import share_equal_values
 from graven_graph.passes.tables import tabulate_functions
+from graven_graph.passes.tying import tie_weights
 from graven_graph.passes.weight_encoding import INTEGER_WEIGHT_TYPES
 from graven_graph.passes.weight_type import store_weights_in
 
 PIPELINE: tuple[Pass, ...] = (
+    keep_states_in_rings,
     choose_layouts,
     turn_sequences,
     share_equal_values,
@@ -36,13 +40,17 @@ __all__ = [
     "absorb_padding",
     "choose_layouts",
     "compute_in",
+    "decode_weights_once",
     "fold_channel_scales",
     "fold_constant_channels",
     "fuse_requantizations",
     "graph_pass",
+    "keep_states_in_rings",
+    "project_step_by_step",
     "prune_dead_channels",
     "share_equal_values",
     "store_weights_in",
     "tabulate_functions",
+    "tie_weights",
     "turn_sequences",
 ]

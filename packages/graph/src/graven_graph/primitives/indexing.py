@@ -171,7 +171,7 @@ class Scatter(Value):
     can_fail = True
 
     def access(self, position: int) -> Access:
-        return Access.ONCE
+        return Access.IN_STEP if position == 0 else Access.ONCE
 
     def infer(self) -> TensorType:
         require(
@@ -192,3 +192,10 @@ class Scatter(Value):
             pair, types = [result[row], update], [self.dtype] * 2
             result[row] = update if self.op is None else evaluate_operation(self.op, pair, types, self.dtype)
         return result
+
+
+@node("graph.UncheckedScatter")
+class UncheckedScatter(Scatter):
+    """A scatter none of whose indices can be out of range. As it cannot fail, it may overwrite a state."""
+
+    can_fail = False

@@ -129,7 +129,7 @@ def _run(
         input_bias, recurrence_bias = ops.split(b[index], [gates * size] * 2, 0)
         own = _Pass(index, r, recurrence_bias, functions[index * per_direction :], options.clip)
         order = partial(_reversed, lengths=lengths) if index or direction == "reverse" else lambda each: each
-        projected = order(w.product(x, index, _ALL) + input_bias)
+        projected = w.product(order(x), index, _ALL) + input_bias
         *last, y = _over_time(partial(cell, own), projected, [state[index] for state in states], lengths)
         results.append([order(y), *last])
     y, *last = (ops.stack(parts, -3) for parts in zip(*results, strict=True))

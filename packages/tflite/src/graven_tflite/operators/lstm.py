@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 import graven_ir as ir
 from graven_graph import GraphError, Value, ops, require
 from graven_tflite import fixed_point as fixed
 from graven_tflite.registry import operator
 from graven_tflite.requantization import activate, float32, on_scale_of, scaled, to_output
+from graven_tflite.stacking import stacked_biases, stacked_integers, stacked_reals
 from graven_tflite.tables import logistic_16, tanh_16
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
@@ -20,7 +23,7 @@ _GATE_EXPONENT = -12
 _FINEST_CELL_EXPONENT, _COARSEST_CELL_EXPONENT = -24, -9
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Gate:
     input_weights: Tensor
     recurrent_weights: Tensor
@@ -38,7 +41,7 @@ class _Options:
 
 @dataclass(frozen=True)
 class _Cell:
-    """The weights, and the rule for one step: `(x, hidden, memory)` to the next `(hidden, memory)`."""
+    """The weights, and the rule for one step. All the gates together take one product with each source."""
 
     call: Call
     input: _Gate | None
@@ -50,14 +53,33 @@ class _Cell:
     projection_bias: Tensor | None
     options: _Options
 
-    def step(self, x: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Value, Value]:
+    def project(self, x: Tensor) -> Value:
+        """What the input adds to the gates, for all the steps at once."""
         raise NotImplementedError
+
+    def step(self, projected: Value, hidden: Tensor, memory: Tensor) -> tuple[Value, Value]:
+        """The next `(hidden, memory)`."""
+        raise NotImplementedError
+
+    @property
+    def gates(self) -> list[_Gate]:
+        return [gate for gate in (self.input, self.forget, self.candidate, self.output) if gate]
+
+    def by_gate(self, sums: Value) -> dict[_Gate, Value]:
+        cells = [gate.input_weights.shape[0] for gate in self.gates]
+        return dict(zip(self.gates, ops.split(sums, cells, -1), strict=True))
 
 
 class _FloatCell(_Cell):
-    def step(self, x: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Value, Value]:
+    def project(self, x: Tensor) -> Value:
+        return Dense(x, stacked_reals([gate.input_weights for gate in self.gates])).sums()
+
+    def step(self, projected: Value, hidden: Tensor, memory: Tensor) -> tuple[Value, Value]:
+        recurrent = Dense(hidden, stacked_reals([gate.recurrent_weights for gate in self.gates]))
+        sums = self.by_gate(projected + recurrent.sums())
+
         def total(gate: _Gate, seen: Value) -> Value:
-            result = Dense(x, gate.input_weights).sums() + Dense(hidden, gate.recurrent_weights).sums()
+            result = sums[gate]
             if gate.peephole:
                 result += gate.peephole.real_weights * seen
             if gate.norm:
@@ -82,9 +104,13 @@ class _FloatCell(_Cell):
 class _IntegerCell(_Cell):
     """The runtimes agree on the structure, and differ in the curves and in where they saturate."""
 
-    def step(self, x: Tensor, hidden: Tensor, memory: Tensor) -> tuple[Value, Value]:
-        gates = [gate for gate in (self.input, self.forget, self.candidate, self.output) if gate]
-        is_plain = not self.projection and not any(gate.peephole or gate.norm for gate in gates)
+    def project(self, x: Tensor) -> Value:
+        weights = [gate.input_weights for gate in self.gates]
+        bias = stacked_biases([gate.bias for gate in self.gates], weights)
+        return fixed.to_int16(self._term(x, weights, bias))
+
+    def step(self, projected: Value, hidden: Tensor, memory: Tensor) -> tuple[Value, Value]:
+        is_plain = not self.projection and not any(gate.peephole or gate.norm for gate in self.gates)
         require(is_plain, "an integer LSTM cannot have peepholes, a projection or layer normalisation")
         activation = self.options.activation
         require(activation == "TANH", f"the activation of an integer LSTM must be TANH, not {activation}")
@@ -95,14 +121,17 @@ class _IntegerCell(_Cell):
                 f"its cell state must be int16, with a power of two from {least} to "
                 f"{_COARSEST_CELL_EXPONENT} as its scale"
             )
-        forget = self._logistic(self._total(self.forget, x, hidden))
-        admit = self._logistic(self._total(self.input, x, hidden)) if self.input else 32767 - forget
-        candidate = self._tanh(self._total(self.candidate, x, hidden), _GATE_EXPONENT)
+        recurrent = self._term(hidden, [gate.recurrent_weights for gate in self.gates])
+        recurrent = recurrent if self._is_litert else fixed.widen(fixed.to_int16(recurrent))
+        sums = self.by_gate(fixed.to_int16(fixed.widen(projected) + recurrent))
+        forget = self._logistic(sums[self.forget])
+        admit = self._logistic(sums[self.input]) if self.input else 32767 - forget
+        candidate = self._tanh(sums[self.candidate], _GATE_EXPONENT)
         old = self._product(forget, fixed.widen(memory.value), 2**-15)
         new = self._product(admit, candidate, 2**-30 / (2.0**exponent if self._is_litert else memory.scale))
         limit = min(max(self.options.cell_clip / memory.scale, 0), 32767)
         kept = _clipped(fixed.to_int16(old + new), int(limit) if limit > 0 else 0)
-        shown = self._logistic(self._total(self.output, x, hidden)) * self._tanh(kept, exponent)
+        shown = self._logistic(sums[self.output]) * self._tanh(kept, exponent)
         ratio = 2**-30 / hidden.scale
         return to_output(scaled(shown, float32(ratio) if self._is_litert else ratio), hidden), kept
 
@@ -110,17 +139,11 @@ class _IntegerCell(_Cell):
     def _is_litert(self) -> bool:
         return self.call.follows_litert and self.call.output.dtype == ir.INT8
 
-    def _total(self, gate: _Gate, x: Tensor, hidden: Tensor) -> Value:
-        def term(source: Tensor, weights: Tensor, bias: Tensor | None = None) -> Value:
-            product = source.scale * weights.scale
-            ratio = (float32(product) if self._is_litert else product) * 2**-_GATE_EXPONENT
-            return Dense(source, weights, bias).scaled(ratio)
-
-        direct = fixed.widen(fixed.to_int16(term(x, gate.input_weights, gate.bias)))
-        recurrent = term(hidden, gate.recurrent_weights)
-        return fixed.to_int16(
-            direct + (recurrent if self._is_litert else fixed.widen(fixed.to_int16(recurrent)))
-        )
+    def _term(self, source: Tensor, weights: Sequence[Tensor], bias: Tensor | None = None) -> Value:
+        products = [source.scale * each.scale for each in weights]
+        ratios = [(float32(each) if self._is_litert else each) * 2**-_GATE_EXPONENT for each in products]
+        layer = Dense(source, stacked_integers(weights), bias)
+        return layer.scaled(np.repeat(ratios, [each.shape[0] for each in weights]))
 
     def _logistic(self, x: Value) -> Value:
         return fixed.widen(fixed.logistic(x, 3) if self._is_litert else logistic_16(fixed.widen(x) * 3))
@@ -176,8 +199,10 @@ def sequence_lstm(
     sequence = x.value if time_major else ops.move_axis(x.value, 1, 0)
     steps, batch = sequence.shape[:2]
 
+    projected = ops.reshape(cell.project(replace(x, value=sequence)), (steps, 1, 1, batch, -1))
+
     def advance(time: Value, last_hidden: Value, last_memory: Value) -> list[Value]:
-        now = replace(x, value=ops.take(sequence, time, checked=False))
+        now = ops.take(projected, time, checked=False)
         result, kept = cell.step(now, replace(hidden, value=last_hidden), replace(memory, value=last_memory))
         return [ops.constant(True), result, kept, result]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graven_ir as ir
-from graven_graph import Value, centered, ops, require
+from graven_graph import Value, ops, require
 from graven_tflite.registry import operator
 from graven_tflite.requantization import activate, fits_int32, scaled, to_output
 from graven_tflite.tensors import Tensor
@@ -34,18 +34,20 @@ def svdf(
     history = ops.concat([earlier, ops.reshape(features, (batch, filters, 1))], -1)
     call.assign(state, history)
 
-    def by_unit(values: Value, rows: int) -> Value:
-        return ops.reshape(values, (rows, filters // rank, rank * memory))
+    def filtered(weights: Value) -> Value:
+        """Time comes first, where a ring buffer has it, so that neighbouring filters are summed together."""
+        remembered = ops.cast(ops.move_axis(history, -1, 0), weights.dtype)
+        by_filter = ops.reduce("add", remembered * ops.transpose(weights)[:, None], 0)
+        return by_unit(by_filter, batch)
+
+    def by_unit(sums: Value, rows: int) -> Value:
+        return ops.reduce("add", ops.reshape(sums, (rows, filters // rank, rank)), -1, keepdims=False)
 
     if x.is_float:
-        products = by_unit(history, batch) * by_unit(time_weights.real_weights, 1)
-        return activate(
-            add_bias(ops.reduce("add", products, -1, keepdims=False), bias), fused_activation_function
-        )
+        return activate(add_bias(filtered(time_weights.real_weights), bias), fused_activation_function)
     largest = state.reach * time_weights.reach * rank * memory
-    accumulator = ir.INT32 if fits_int32(largest) else ir.INT64
-    remembered = ops.cast(centered(by_unit(history, batch), state.zero_point), accumulator)
-    products = remembered * ops.cast(by_unit(time_weights.centered, 1), accumulator)
-    total = add_bias(ops.reduce("add", products, -1, keepdims=False), bias)
+    weights = ops.cast(time_weights.centered, ir.INT32 if fits_int32(largest) else ir.INT64)
+    offsets = by_unit(ops.reduce("add", weights, -1), 1) * -state.zero_point
+    total = filtered(weights) + add_bias(offsets, bias)
     steps = scaled(total, state.scale * time_weights.scale / call.output.scale, largest)
     return to_output(steps, call.output, fused_activation_function)

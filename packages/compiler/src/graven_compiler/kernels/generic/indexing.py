@@ -6,7 +6,7 @@ import graven_ir as ir
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.maps import fill_region
 from graven_compiler.kernels.problem.regions import regions
-from graven_graph import Gather, Scatter
+from graven_graph import Gather, Scatter, storage_of
 
 
 def gather(job: Job) -> None:
@@ -23,10 +23,18 @@ def gather(job: Job) -> None:
 
 def scatter(job: Job) -> None:
     root, builder = job.layer.anchor_as(Scatter), job.builder
-    for region in regions(job, root.source):
+    is_in_place = (
+        storage_of(root.source) in job.layer.reads and job.tensor(root.source).buffer is job.output.buffer
+    )
+    for region in () if is_in_place else regions(job, root.source):
         fill_region(region)
     with builder.loop(root.indices.size, "k") as which:
-        row = job.checked_index(job.element(root.indices, [which]), root.shape[0])
+        index = job.element(root.indices, [which])
+        row = (
+            job.checked_index(index, root.shape[0])
+            if root.can_fail
+            else builder.let("row", index.cast(ir.INT32))
+        )
         with builder.loops(root.shape[1:]) as inner:
             update = job.element(root.updates, [which, *inner])
             job.store(

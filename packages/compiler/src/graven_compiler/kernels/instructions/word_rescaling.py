@@ -11,9 +11,9 @@ from graven_node import Node, post_order
 
 
 def in_word_instructions(unit: ScalarUnit, value: ir.Expr) -> ir.Expr:
-    """Rewrites rescalings by constants, clamps to a byte, and roundings of floats.
+    """Rewrites rescalings by constants, clamps, and roundings of floats.
 
-    Each part is judged as it was written, because its replacement has wider limits.
+    Each part is judged as it was written, because its replacement may have wider limits.
     """
     cheaper: dict[Node, Node] = {}
     for part in post_order([value], ir.operands):
@@ -43,10 +43,11 @@ def _cheaper(unit: ScalarUnit, call: ir.Call, rewritten: Callable[[ir.Expr], ir.
     match call.op, *call.args:
         case str(op), ir.Expr(dtype=ir.INT32) as x, ir.IntImm(value=multiplier), ir.IntImm(value=shift):
             if op in RESCALINGS and _has_word_form(x, multiplier, shift, RESCALINGS[op]):
-                return _rescaled(unit, rewritten(x), multiplier, shift, RESCALINGS[op])
+                form = _rescaled if _is_small(x) or _rounds_once(RESCALINGS[op]) else _large_rescaled_twice
+                return form(unit, rewritten(x), multiplier, shift, RESCALINGS[op])
         case "min", ir.Call(op="max", args=(x, ir.IntImm(value=low))), ir.IntImm(value=high):
-            if _is_small(x) and -128 <= low <= high <= min(low + 255, 255):
-                return unit.clamp_to_byte(rewritten(x), low, high)
+            if (_is_small(x) or _is_small(rewritten(x))) and -128 <= low <= high <= min(low + 255, 255):
+                return unit.clamp_to_byte(_halved_last(rewritten(x)), low, high)
         case "min" | "max" as op, ir.Expr(dtype=ir.INT32) as x, ir.IntImm(value=bound):
             # The other half of a clamp is dropped where it cannot bind. One saturation is still shorter.
             is_byte = bound == (127 if op == "min" else -128) and ir.fits(call.limits, ir.INT8)
@@ -56,6 +57,17 @@ def _cheaper(unit: ScalarUnit, call: ir.Call, rewritten: Callable[[ir.Expr], ir.
             if unit.round_to_halfword and (x.dtype, call.dtype) == (ir.FLOAT32, ir.INT16):
                 return unit.round_to_halfword(rewritten(x), op)
     return None
+
+
+def _halved_last(x: ir.Expr) -> ir.Expr:
+    """A zero point moves ahead of a halving, which a saturating instruction then does for free."""
+    match x:
+        case ir.Call(
+            op="add" | "sub" as op,
+            args=(ir.Call(op="shr", args=(doubled, ir.IntImm(value=1))), ir.IntImm(value=amount)),
+        ) if _is_small(doubled):
+            return ir.call(op, doubled, ir.as_index(2 * amount)) >> 1
+    return x
 
 
 def _is_small(x: ir.Expr) -> bool:
@@ -71,7 +83,7 @@ def _has_word_form(x: ir.Expr, multiplier: int, shift: int, rounding: Rounding) 
     least_is_tie = x.limits[0] == -(1 << 31) and multiplier % (1 << shift) == (1 << shift) / 2
     if rounding is Rounding.EVEN and least_is_tie:
         return False
-    return _is_small(x) or (_rounds_once(rounding) and shift > 1)
+    return _is_small(x) or (shift > 1 and (_rounds_once(rounding) or multiplier >= 1 << 30))
 
 
 def _rescaled(unit: ScalarUnit, x: ir.Expr, multiplier: int, shift: int, rounding: Rounding) -> ir.Expr:
@@ -86,3 +98,12 @@ def _rescaled(unit: ScalarUnit, x: ir.Expr, multiplier: int, shift: int, roundin
     half = ir.as_index((1 << shift) >> 1)
     addend = half + (x >> 31) if rounding is Rounding.TWICE and shift else half
     return unit.add_high_product(x << 1, factor, addend, shift == 0 or not _rounds_once(rounding)) >> shift
+
+
+def _large_rescaled_twice(
+    unit: ScalarUnit, x: ir.Expr, multiplier: int, shift: int, rounding: Rounding
+) -> ir.Expr:
+    """For an `x` that cannot be doubled. The doubled multiplier wraps by 2**32, which adding `x` undoes."""
+    addend = x + (x >> 31) if rounding is Rounding.TWICE else x
+    high = unit.add_high_product(x, ir.as_index(2 * multiplier - (1 << 32)), addend, True)
+    return ((high >> (shift - 1)) + 1) >> 1

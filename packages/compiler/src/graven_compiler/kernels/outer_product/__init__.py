@@ -6,13 +6,20 @@ keeps the totals of a tile of pixels in registers.
 
 from graven_compiler.kernels import maps, pooling, reductions
 from graven_compiler.kernels.generic import decoded_tiles
-from graven_compiler.kernels.outer_product import convolution, depthwise, few_outputs, matrix_product
+from graven_compiler.kernels.outer_product import (
+    convolution,
+    depthwise,
+    few_outputs,
+    matrix_product,
+    stored_rows,
+)
 
 KERNELS = (
     decoded_tiles.IN_REGISTERS,
     few_outputs.KERNEL,
     depthwise.KERNEL,
     convolution.KERNEL,
+    stored_rows.KERNEL,
     matrix_product.KERNEL,
     maps.IN_LANES,
     pooling.IN_LANES,

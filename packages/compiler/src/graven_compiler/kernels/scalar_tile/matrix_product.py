@@ -27,6 +27,8 @@ class MatrixProductPlan(Plan):
     def write(self, job: Job) -> None:
         anchor, builder = self._anchor, job.builder
         tallest, widest = (4, 4) if anchor.dtype.is_float else (2, 3)
+        if anchor.shape[1] == 1 and anchor.dtype.is_float:
+            tallest, widest = 1, 16
         held = builder.array("totals", anchor.dtype, tallest * widest)
         with builder.loop(anchor.shape[0], "batch") as batch:
             for top, height in pieces(builder, anchor.shape[1], tallest, "top"):

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from graven_graph import Concat, Graph, State, ops
+from graven_graph.passes import keep_states_in_rings
+from testkit.graphs.rewrites import constant
+
+
+def filter_over_time(read, shape=(3, 5), axis=1, hop=1):
+    """A state of that shape, stored flat and not uniform at first, which gains `hop` positions in a run."""
+    x = ops.placeholder("x", (*shape[:axis], hop, *shape[axis + 1 :]), "int32")
+    state = ops.placeholder("history", (int(np.prod(shape)),), "int32")
+    window = ops.concat([ops.slice_axis(ops.reshape(state, shape), axis, hop, None), x], axis)
+    states = (State(state, constant(state.size, of="int32"), ops.reshape(window, state.shape)),)
+    return Graph((x,), read(window, state), states=states)
+
+
+def weighted_sum(window, _):
+    return (ops.reduce("add", window * constant(*window.shape, of="int32"), range(window.rank)),)
+
+
+@pytest.mark.parametrize(("shape", "axis", "hop"), [((3, 5), 1, 1), ((5, 3), 0, 2), ((2, 4, 3), 1, 3)])
+def test_a_shifted_state_becomes_a_ring(shape, axis, hop):
+    shifted = filter_over_time(weighted_sum, shape, axis, hop)
+    in_ring = keep_states_in_rings(shifted)
+    assert not any(isinstance(value, Concat) for value in in_ring.values())
+    random, memories = np.random.default_rng(0), ({}, {})
+    for _ in range(12):
+        inputs = [random.integers(-99, 99, shifted.inputs[0].shape)]
+        np.testing.assert_array_equal(*map(Graph.evaluate, (in_ring, shifted), [inputs] * 2, memories))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda window, _: (window,),
+        lambda window, _: (window + 1,),
+        lambda window, state: (*weighted_sum(window, state), state + 1),
+        lambda window, state: (*weighted_sum(window, state), window + 1),
+    ],
+)
+def test_a_state_that_is_needed_in_order_is_left_alone(read):
+    graph = filter_over_time(read)
+    assert keep_states_in_rings(graph) is graph
