@@ -49,6 +49,7 @@ CASES = [
     *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in SEEDED),
     *(Case("resnet", "cortex-m4", flash_budget=str(budget)) for budget in FLASH_BUDGETS),
     Case("resnet", "cortex-m3", flash_budget=str(max(FLASH_BUDGETS))),
+    *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in ("mnist_lstm", "keyword_svdf")),
 ]
 
 

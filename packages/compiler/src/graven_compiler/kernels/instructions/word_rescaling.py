@@ -48,6 +48,8 @@ def _cheaper(unit: ScalarUnit, call: ir.Call, rewritten: Callable[[ir.Expr], ir.
         case "min", ir.Call(op="max", args=(x, ir.IntImm(value=low))), ir.IntImm(value=high):
             if (_is_small(x) or _is_small(rewritten(x))) and -128 <= low <= high <= min(low + 255, 255):
                 return unit.clamp_to_byte(_halved_last(rewritten(x)), low, high)
+            if x.dtype == ir.INT32 and (low, high) == ir.type_limits(ir.INT16):
+                return unit.clamp_to_halfword(rewritten(x), low, high)
         case "min" | "max" as op, ir.Expr(dtype=ir.INT32) as x, ir.IntImm(value=bound):
             # The other half of a clamp is dropped where it cannot bind. One saturation is still shorter.
             is_byte = bound == (127 if op == "min" else -128) and ir.fits(call.limits, ir.INT8)
