@@ -64,7 +64,8 @@ def test_a_shifted_state_is_written_back_before_the_next_one_is_computed():
         states.append(
             State(window, ops.constant(np.zeros(100, np.int32)), ops.concat([window[1:], latest], 0))
         )
-        latest = ops.reduce("add", states[-1].next)
+        # A reduction would read a ring, which needs no copy at all.
+        latest = ops.take(states[-1].next, latest & 63, checked=False)
     assert workspace(Graph((x,), (latest,), states=tuple(states))) == (5 + 1) * 400 + 4
 
 
