@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import graven_ir as ir
 from graven_codegen import TUNED_LEVEL, Form
-from graven_compiler.kernels import inner_product, maps, pooling, reductions, scalar_tile
+from graven_compiler.kernels import inner_product, maps, pooling, reductions, scalar_tile, stored_rows
 from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES, transfer
 from graven_compiler.kernels.instructions.saturating_rescaling import rescale_by_rounding_shifts
 from graven_compiler.kernels.lanes import WidenedLanes
@@ -29,7 +29,7 @@ def describe(features: Features) -> Machine | None:
     # A loop in lanes is no longer than one in scalars.
     in_lanes = (replace(each.IN_LANES, is_large=False) for each in (maps, pooling, reductions))
     return Machine(
-        kernels=(*inner_product.KERNELS, *in_lanes, *scalar_tile.KERNELS),
+        kernels=(stored_rows.KERNEL, *inner_product.KERNELS, *in_lanes, *scalar_tile.KERNELS),
         scalars=core.scalars,
         vectors=VectorUnit(
             bytes=VECTOR_BYTES,

@@ -27,7 +27,7 @@ class StoredRowsPlan(Plan):
         self._anchor = anchor = problem.layer.anchor_as(MatMul)
         decline_unless(anchor.dtype in (ir.FLOAT32, ir.INT32), f"it has no form for sums of {anchor.dtype}")
         parts = [part for factor in anchor.operands for part in parts_of(problem.layer, factor)]
-        widths = widths_for(goal, problem.layer, [*dict.fromkeys(parts), anchor], or_decline=True)
+        widths = widths_for(goal, problem.layer, list(dict.fromkeys(parts)), or_decline=True)
         self._depth = anchor.left.shape[2]
         self._lanes = widest_within(widths, min(self._depth, goal.vectors.words))
         decline_unless(self._lanes > 1, "its rows fill no vector")
@@ -82,4 +82,4 @@ def _has_stored_rows(problem: Problem, _: Goal) -> bool:
     return any(isinstance(part, Transpose) for part in parts_of(problem.layer, anchor.right))
 
 
-KERNEL = Kernel("outer_product.stored_rows", _has_stored_rows, StoredRowsPlan, is_large=True)
+KERNEL = Kernel("lanes.stored_rows", _has_stored_rows, StoredRowsPlan, is_large=True)
