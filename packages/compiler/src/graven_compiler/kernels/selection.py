@@ -104,8 +104,8 @@ def _with_offer(usual: Choice, larger: Choice) -> Choice:
         return usual
     extra_bytes = larger.plan.weight_bytes - usual.plan.weight_bytes
     reason = (
-        f"a --flash-budget with room for {extra_bytes} more bytes of weights would save "
-        f"about {round(saved_cost / usual.plan.cost, 1):.0%} of its instructions"
+        f"it needs a --flash-budget with room for {extra_bytes} more bytes of weights; "
+        f"it would save about {round(saved_cost / usual.plan.cost, 1):.0%} of the instructions"
     )
     offer = Offer(extra_bytes, saved_cost, sum(each.bytes for each in larger.plan.scratch))
     return replace(usual, misses=(Miss(larger.kernel.name, reason), *usual.misses), offer=offer)

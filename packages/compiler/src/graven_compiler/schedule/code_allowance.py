@@ -25,6 +25,8 @@ _OTHER_INTERFACE = 2048
 _STEP = 96
 """A call in `run` with its arguments, and the entry and exit of its function."""
 _OPERATION, _VECTOR_OPERATION, _FLOAT_OPERATION = 5, 10, 20
+_INLINED_ROUTINE = 256
+"""Each use of a custom datatype's routine, which the C compiler may copy into its callers."""
 _SOFTWARE_FLOATS = {ir.FLOAT32: 5120, ir.FLOAT64: 10240}
 _MATH_FUNCTION = 4096
 """For float32. It doubles for float64."""
@@ -98,6 +100,8 @@ class _Prices:
                 return _OPERATION
             case ir.For() | ir.While() | ir.If():
                 return 2 * _OPERATION
+            case ir.Extern(support=ir.Support(source=source)) if source:
+                return _INLINED_ROUTINE
             case ir.Invoke(args=args) | ir.Extern(args=args):
                 return (2 + len(args)) * _OPERATION
             case ir.Assembly(lines=lines):
@@ -118,9 +122,11 @@ class _Prices:
             return call.dtype.lanes * (self._of_node(lane) + _VECTOR_OPERATION) if call.dtype.lanes > 1 else 0
         floats = {each.dtype.scalar for each in (call, *call.args) if each.dtype.is_float}
         for of in floats:
-            if of != ir.FLOAT32 or not self._has_floats:
+            is_in_hardware = of == ir.FLOAT32 and self._has_floats
+            if not is_in_hardware:
                 self.routines[of] = _SOFTWARE_FLOATS.get(of, 0)
-            if "math.h" in form.headers and call.op not in _SHORT_MATH_FUNCTIONS:
+            is_short = call.op in _SHORT_MATH_FUNCTIONS or (call.op == "sqrt" and is_in_hardware)
+            if "math.h" in form.headers and not is_short:
                 self.routines[call.op, of] = _MATH_FUNCTION * of.bits // 32
         price = _FLOAT_OPERATION if floats else _VECTOR_OPERATION if call.dtype.lanes > 1 else _OPERATION
         return price * max(len(_C_OPERATOR.findall(form.statements)), 1)

@@ -49,6 +49,8 @@ class FlashBudget:
         Offers count only weights. What their code adds is learnt from a program that turns out too large.
         """
         offers = {call.layer.root: call.offer for call in usual.kernel_calls if call.offer}
+        frugal = replace(self.goal, optimize=Optimize.RAM, spends_flash=True)
+        goals = dict.fromkeys(offers, replace(self.goal, spends_flash=True))
         usual_bytes, surcharge = self.bytes_of(usual), 0
         while True:
             trades = {
@@ -58,14 +60,17 @@ class FlashBudget:
             taken = _best_within(trades, self.budget - usual_bytes)
             if not taken:
                 return usual
-            program = self.build(dict.fromkeys(taken, replace(self.goal, spends_flash=True)))
+            program = self.build({root: goals[root] for root in taken})
             used = (
                 {call.layer.root for call in program.kernel_calls if call.spends_flash} if program else set()
             )
             unused = [root for root in taken if root not in used]
             if program is None or unused:
-                # RAM is short. Without the offer that needs most of it, the others may fit.
-                del offers[max(unused, key=lambda root: offers[root].scratch_bytes)]
+                # RAM is short. The offer that needs most of it gets less scratch, and is then given up.
+                largest = max(unused, key=lambda root: offers[root].scratch_bytes)
+                if goals[largest] == frugal:
+                    del offers[largest]
+                goals[largest] = frugal
             elif self.fits(program):
                 return program
             else:

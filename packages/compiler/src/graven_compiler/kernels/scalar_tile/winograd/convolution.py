@@ -32,8 +32,9 @@ from graven_compiler.options import Optimize
 from graven_graph import Constant, ops
 
 _TAPS = 3
-_WIDEST_STRIP = 8
-"""Its four tiles by two channels leave registers for two pointers, two weights and two inputs."""
+_WIDE_STRIP, _NARROW_STRIP = 8, 4
+"""In pixels. The sums of a wide one leave registers for just two pointers, two weights and two inputs."""
+_MOST_SCRATCH_IF_WIDE = 16384
 # Instructions, as counted on a Cortex-M3 and M4.
 _COST_PER_STRIP = 250
 _COST_PER_INPUT_STEP = 16
@@ -57,9 +58,11 @@ class WinogradPlan(Plan):
         self._finish = choose_finish(problem, goal.scalars)
 
         depth = 2 if goal.scalars.has_dual_multiply else 1
+        wide_bytes = Strip(_WIDE_STRIP, contraction.inputs, depth).size * ir.INT16.bytes
+        is_wide = goal.optimize is Optimize.SPEED and wide_bytes <= _MOST_SCRATCH_IF_WIDE
         self._strips = {
             Strip(length, contraction.inputs, depth): number
-            for _, number, length in split(conv.shape[2], _WIDEST_STRIP)
+            for _, number, length in split(conv.shape[2], _WIDE_STRIP if is_wide else _NARROW_STRIP)
         }
         """How many of each cover a row: the whole ones, and then a narrower one for the rest."""
         self._widest = next(iter(self._strips))

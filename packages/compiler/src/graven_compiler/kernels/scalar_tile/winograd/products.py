@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeAlias
 
 import graven_ir as ir
 from graven_compiler.kernels.instructions.words import dual_multiply_add, pin
 from graven_compiler.kernels.scalar_tile.winograd.strip import BLOCK_CHANNELS, PLANES, Strip
 
 _UNROLLED_STEPS = 16
-_WEIGHT_BYTES = 2
+_Place: TypeAlias = tuple[ir.Buffer, int]
 
 
 def product_function(strip: Strip) -> ir.Function:
@@ -24,16 +25,21 @@ def product_function(strip: Strip) -> ir.Function:
     sums = [
         [builder.variable("total", ir.as_index(0)) for _ in range(BLOCK_CHANNELS)] for _ in range(strip.tiles)
     ]
+    step_bytes = BLOCK_CHANNELS * strip.depth * ir.INT16.bytes
     passes = strip.steps // _UNROLLED_STEPS if strip.steps >= 2 * _UNROLLED_STEPS else 0
     looped = passes * _UNROLLED_STEPS
+    planes_per_pass = next((count for count in (4, 2) if count * strip.steps <= _UNROLLED_STEPS), 1)
 
-    def take_steps(count: int) -> None:
+    def take_steps(count: int, plane: int = 0) -> None:
         for step in range(count):
-            _take_step(builder, strip, sums, planes, weights, step)
+            position = plane * strip.plane_size + step * strip.step_size
+            _take_step(
+                builder, strip, sums, (planes, position), (weights, (plane * count + step) * step_bytes)
+            )
 
     def move(positions: int, steps: int) -> None:
         builder.advance(planes, positions)
-        builder.advance(weights, steps * BLOCK_CHANNELS * strip.depth * _WEIGHT_BYTES)
+        builder.advance(weights, steps * step_bytes)
         pin(builder, planes, weights)
 
     with _until_moved(builder, planes, strip.size):
@@ -41,12 +47,14 @@ def product_function(strip: Strip) -> ir.Function:
             with _until_moved(builder, planes, looped * strip.step_size):
                 take_steps(_UNROLLED_STEPS)
                 move(_UNROLLED_STEPS * strip.step_size, _UNROLLED_STEPS)
-        take_steps(strip.steps - looped)
-        for tile, totals in enumerate(sums):
-            for channel, total in enumerate(totals):
-                position = strip.sum_position(tile, channel) - looped * strip.step_size
-                builder.store_as(planes, position, total, aligned=True)
-        move(strip.plane_size - looped * strip.step_size, strip.steps - looped)
+        moved, steps_left = looped * strip.step_size, strip.steps - looped
+        for plane in range(planes_per_pass):
+            take_steps(steps_left, plane)
+            for tile, totals in enumerate(sums):
+                for channel, total in enumerate(totals):
+                    position = plane * strip.plane_size + strip.sum_position(tile, channel) - moved
+                    builder.store_as(planes, position, total, aligned=True)
+        move(planes_per_pass * strip.plane_size - moved, planes_per_pass * steps_left)
     return builder.finish()
 
 
@@ -62,24 +70,21 @@ def _take_step(
     builder: ir.Builder,
     strip: Strip,
     sums: Sequence[Sequence[ir.Var]],
-    planes: ir.Buffer,
-    weights: ir.Buffer,
-    step: int,
+    inputs: _Place,
+    weights: _Place,
 ) -> None:
     of = ir.INT32 if strip.depth == 2 else ir.INT16
 
-    def read(name: str, buffer: ir.Buffer, position: int) -> ir.Expr:
-        return builder.let(name, buffer.load(position, of, aligned=True).cast(ir.INT32))
+    def read(name: str, place: _Place, ahead: int) -> ir.Expr:
+        buffer, position = place
+        return builder.let(name, buffer.load(position + ahead, of, aligned=True).cast(ir.INT32))
 
-    factors = [
-        read("weight", weights, (step * BLOCK_CHANNELS + channel) * of.bytes)
-        for channel in range(BLOCK_CHANNELS)
-    ]
+    factors = [read("weight", weights, channel * of.bytes) for channel in range(BLOCK_CHANNELS)]
     # The inputs of two tiles are neighbours, and one instruction loads both.
     for first in range(0, strip.tiles, 2):
         tiles = range(first, min(first + 2, strip.tiles))
-        inputs = [read("input", planes, step * strip.step_size + tile * strip.depth) for tile in tiles]
-        for tile, value in zip(tiles, inputs, strict=True):
+        values = [read("input", inputs, tile * strip.depth) for tile in tiles]
+        for tile, value in zip(tiles, values, strict=True):
             for total, factor in zip(sums[tile], factors, strict=True):
                 if strip.depth == 2:
                     builder.assign(total, dual_multiply_add(value, factor, total))
