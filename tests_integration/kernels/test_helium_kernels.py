@@ -7,7 +7,7 @@ import graven_ir as ir
 from graven_compiler import CompileOptions, Optimize, compile_graph
 from graven_graph import Graph, Rounding, Sweep, centered, integer_conv, ops, rescale, saturate
 from graven_toolchain import BuildOptions
-from testkit.graphs.compiled import assert_runs_as_evaluated
+from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
 from testkit.graphs.tuned_layers import STRICT, assert_runs_exactly, chained_layers, separate_layers
 
@@ -190,3 +190,12 @@ def test_compilers_and_their_options(compiler, optimization, abi, language):
 def test_a_core_without_floating_point():
     layers = separate_layers(3, 7)
     assert "inner_product.convolution" in kernels_of(assert_runs_exactly(layers, "c -mcpu=cortex-m55+nofp"))
+
+
+def test_a_plain_copy_stays_in_vectors():
+    x = ops.placeholder("x", (16 * 101 + 3,), ir.INT8)
+    data = RandomLayers(0).numbers(x.shape, x.dtype)
+    measured = harness_for(Graph((x,), (x[3:],)), M55).measure([data])
+    np.testing.assert_array_equal(measured.step.outputs[0], data[3:])
+    # A load, a store and the loop's own instructions for each vector.
+    assert measured.instructions < 5 * 101

@@ -13,6 +13,7 @@ from graven_codegen import TUNED_LEVEL, Form
 from graven_compiler.kernels import inner_product, maps, pooling, reductions, scalar_tile, stored_rows
 from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES, transfer
 from graven_compiler.kernels.instructions.saturating_rescaling import rescale_by_rounding_shifts
+from graven_compiler.kernels.instructions.words import pin
 from graven_compiler.kernels.lanes import WidenedLanes
 from graven_compiler.kernels.machine import Machine, VectorUnit, machine
 from graven_compiler.kernels.plan import decline_unless
@@ -70,6 +71,13 @@ class _HeliumLanes(WidenedLanes):
             if stays_bytes and not any(isinstance(s, Gather) for s in steps)
             else (LANES,)
         )
+
+    def store(self, buffer: ir.Buffer, index: ir.Expr, vector: ir.Expr) -> None:
+        if isinstance(vector, ir.Load):
+            # gcc would replace a loop of plain copies with the C library's, which has no vectors.
+            vector = self.builder.variable("copied", vector)
+            pin(self.builder, vector, constraint="+w")
+        super().store(buffer, index, vector)
 
     def load_words(self, pointer: ir.Buffer, step: int) -> ir.Expr:
         words, size = self._new_vector(pointer), pointer.dtype.bytes
