@@ -1,5 +1,7 @@
 """Chains of 1-D layers stream, in little memory and for little more time."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -77,6 +79,12 @@ def test_streaming_an_int8_chain_costs_few_instructions(target, sweeps):
     np.testing.assert_array_equal(streamed.step.outputs[0], graph.evaluate(inputs)[0])
     assert streamed.ram_bytes - inputs[0].nbytes < 8000 < 100_000 < unstreamed.ram_bytes - inputs[0].nbytes
     assert streamed.instructions <= 1.15 * unstreamed.instructions
+
+
+def test_long_calls_of_pointwise_layers_divide_no_index():
+    graph, _ = chain(ir.INT8, (SAME, Sweep()) * 2)
+    library = compile_graph(graph, "model", "cortex-m55", CompileOptions(ram_budget=40_000))
+    assert not re.search(r"\) [/%] \d", library.read("model.c").decode())
 
 
 @pytest.mark.parametrize(

@@ -137,8 +137,12 @@ class Line:
             images, _, width, _ = geometry.anchor.shape
             if images * geometry.call_rows == 1:
                 return [self.image, self.row, x]
-            image, down, along = unflatten(x, (images, geometry.call_rows, width))
-            return [image, self.row + down, along]
+            if images > 1:
+                image, down, along = unflatten(x, (images, geometry.call_rows, width))
+                return [image, self.row + down, along]
+            # Asking for the image too would leave a division in the index of a stream's call.
+            down, along = unflatten(x, (geometry.call_rows, width))
+            return [self.image, self.row + down, along]
         return [self.image, x, ir.as_index(0)] if geometry.is_laid_down else [self.image, self.row, x]
 
     def source_row(self, tap: ir.Expr | int) -> ir.Expr:
