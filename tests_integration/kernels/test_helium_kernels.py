@@ -82,13 +82,13 @@ def test_layers_past_each_limit(optimize, stride):
     for case in list(LARGE_CONVOLUTIONS.values())[:8:stride]:
         add_convolution(layers, *case, ir.FLOAT32)
     manifest = assert_runs_exactly(layers, M55, CompileOptions(optimize=optimize))
-    # Helium has no form for floats with few outputs, or for depthwise weights that a zero point widens.
+    # Helium has no form for floats with few outputs.
     missed = [
         layer for layer in manifest["layers"] if not layer["kernel"].startswith(("inner_product.", "lanes."))
     ]
     assert {layer["missed"][0]["reason"] for layer in missed} <= {
         "a group has fewer than 4 outputs",
-        "it has no form for int8 by int16",
+        "its window is too large to unroll",
     }
 
 

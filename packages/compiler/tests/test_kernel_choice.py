@@ -66,6 +66,7 @@ LAYERS = {
     "int8 product": lambda: requantized(centered(image(), 1) * centered(image(), 2)),
     "int8 concat": lambda: ops.concat([image(), image()], 3),
     "float exp": lambda: ops.apply("exp", image("float32")),
+    "float sine": lambda: ops.apply("sin", image("float32")),
 }
 TARGETS = (
     "portable",
@@ -84,16 +85,17 @@ int8 grouped     generic   scalar   scalar   scalar   inner    scalar   outer   
 int8 depthwise   generic   scalar   scalar   scalar   inner    scalar   outer    outer
 int16 conv       generic   scalar   scalar   scalar   inner    scalar   outer    outer
 float conv       generic   generic  generic  scalar   inner    generic  outer    outer
-float depthwise  generic   generic  generic  scalar   scalar   generic  outer    outer
+float depthwise  generic   generic  generic  scalar   inner    generic  outer    outer
 float16 weights  decoded   decoded  decoded  decoded  decoded  decoded  outer    outer
 posit weights    decoded   decoded  decoded  decoded  decoded  decoded  decoded  decoded
-float matmul     generic   generic  generic  scalar   scalar   generic  outer    outer
+float matmul     generic   generic  generic  scalar   inner    generic  outer    outer
 int8 max pool    generic   generic  generic  lanes    lanes    generic  lanes    lanes
 int8 sum pool    generic   generic  generic  generic  inner    generic  lanes    lanes
 int8 global sum  generic   generic  generic  generic  lanes    generic  lanes    lanes
 int8 product     generic   generic  generic  generic  lanes    generic  lanes    lanes
 int8 concat      generic   generic  lanes    lanes    lanes    generic  lanes    lanes
-float exp        generic   generic  generic  generic  generic  generic  lanes    lanes
+float exp        generic   generic  generic  generic  lanes    generic  lanes    lanes
+float sine       generic   generic  generic  generic  generic  generic  lanes    lanes
 """
 EXPECTED = {line[:16].strip(): line[16:].split() for line in FAMILIES.splitlines()[2:]}
 
@@ -126,10 +128,10 @@ def test_each_layer_gets_its_kernel(name):
             {"scalar_tile.convolution": "the machine has no floating-point unit"},
         ),
         (
-            "float exp",
+            "float sine",
             "cortex-m55",
             {},
-            {"lanes.elementwise": "no vector instruction does its exp of float32"},
+            {"lanes.elementwise": "no vector instruction does its sin of float32"},
         ),
         (
             "int8 conv",

@@ -124,6 +124,16 @@ class _Core:
                 return np.full(128 // int(suffix[1:]), value, f"uint{suffix[1:]}")
             case "vadd", "i32", offsets, Pointer() as pointer:
                 return [pointer.moved(offset) for offset in offsets.view(np.int32).tolist()]
+            case "vdup", bits, int(value):
+                return np.full(128 // int(bits), value % 2 ** int(bits), f"uint{bits}")
+            case "vshl" | "vshr" as name, "s8" | "s16" as suffix, vector, int(shift):
+                lanes = vector.view(f"int{suffix[1:]}")
+                return lanes << shift if name == "vshl" else lanes >> shift
+            case "asr", "", int(value), int(shift):
+                return ((value ^ 2**31) - 2**31 >> shift) % 2**32
+            case "vadd" | "vmul" as name, "i32" | "f32" as suffix, left, right:
+                of = np.float32 if suffix == "f32" else np.int32
+                return (np.add if name == "vadd" else np.multiply)(left.view(of), right.view(of))
             case "vsli", "32", vector, int(shift):
                 kept = self.read(destination).view(np.uint32) & ((1 << shift) - 1)
                 return vector.view(np.uint32) << shift | kept
@@ -133,8 +143,9 @@ class _Core:
                 return (total + (self.read(destination) if name == "vmladava" else 0)) % 2**32
             case "vcvt", "f32.s32", vector:
                 return vector.view(np.int32).astype(np.float32)
-            case "vfma", "f32", vector, int(bits):
-                product = vector.view(np.float32).astype(np.float64) * np.uint32(bits).view(np.float32)
+            case "vfma", "f32", vector, factor:
+                bits = np.uint32(factor) if isinstance(factor, int) else factor
+                product = vector.view(np.float32).astype(np.float64) * bits.view(np.float32)
                 return (self.read(destination).view(np.float32) + product).astype(np.float32)
         raise NotImplementedError(f"add {instruction.text!r} to {__file__}")
 

@@ -102,8 +102,10 @@ def _stays_unfolded(value: Value, stored_bytes: int) -> bool:
 
 
 def _may_be_weights(value: Value) -> bool:
-    if value.rank < 2 or is_integral(value.dtype) or isinstance(value, Broadcast):
+    if value.rank < 2 or isinstance(value, Broadcast):
         return False
+    if is_integral(value.dtype):
+        return any(operand.dtype.is_integer and operand.dtype.bits < 8 for operand in value.operands)
     return not all(
         isinstance(operand, Constant) and operand.uniform is not None for operand in value.operands
     )

@@ -1,7 +1,8 @@
-"""Keeps the error of a float sum from growing with its length.
+"""Keeps the error of a float sum from growing with its length, and an integer one from overflowing.
 
 A long sum is taken in blocks. After each, its total is carried into a second number, and what that addition
 rounded off stays in the total, as the start of the next block. This is Kahan's compensation, once a block.
+The int32 total of a block of integers is carried into an int64.
 """
 
 from __future__ import annotations
@@ -10,8 +11,12 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 import graven_ir as ir
 from graven_compiler.kernels.loops import ceil_div
+from graven_compiler.kernels.plan import decline_unless
+from graven_compiler.kernels.problem.contraction import Contraction
 from graven_runtime import DataType
 
 _LONGEST_PLAIN = 1024
@@ -99,3 +104,13 @@ class RegisterSums(Blocking):
         if self._carried is not None:
             for number, total in enumerate(self._totals):
                 self._builder.assign(total, total + self._carried.load(number * self._lanes, total.dtype))
+
+
+def terms_in_word(contraction: Contraction) -> int | None:
+    """How many products of an integer convolution surely fit int32, or None if all of them do."""
+    if contraction.sum_type != ir.INT64:
+        return None
+    largest_weight = int(np.abs(contraction.weights.words, dtype=np.float64).max())
+    terms = (2**31 - 1) // (largest_weight << contraction.conv.source.dtype.bits - 1)
+    decline_unless(terms >= _SHORT_BLOCK, "even a few of its products may not fit 32 bits")
+    return terms - terms % _SHORT_BLOCK

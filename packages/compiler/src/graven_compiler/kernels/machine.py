@@ -86,6 +86,10 @@ class VectorUnit:
     has_floats: bool = True
     dot_products: tuple[DotProduct, ...] = ()
     """The best first."""
+    has_interleaves: bool = False
+    """Whether one instruction takes the lanes of two vectors in turns."""
+    table_widths: tuple[int, ...] = ()
+    """The numbers of lanes in which it spells `look_up_bytes`."""
     totals: int = 4
     """How many vectors a reduction sums side by side, to hide the latency of one."""
     caches: tuple[int, int] = (16 << 10, 384 << 10)

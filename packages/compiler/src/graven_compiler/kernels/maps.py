@@ -11,15 +11,16 @@ from graven_compiler.kernels.lanes import (
     FEWEST_LANES,
     SCALAR,
     open_lanes,
-    widest_within,
     widths_for,
     write_run,
 )
+from graven_compiler.kernels.lanes.tables import byte_index
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Kernel, Plan
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import operation_count, parts_of
 from graven_compiler.kernels.problem.regions import Region, boxes, regions
+from graven_compiler.kernels.transposes import fill_in_squares, square_for
 from graven_compiler.options import Optimize
 from graven_graph import Concat, Fusion, Pad
 from graven_node import post_order
@@ -61,8 +62,13 @@ GENERIC = Kernel("generic.elementwise", is_map, lambda *_: MapPlan())
 
 def fill_region(region: Region, widths: Sequence[int] = SCALAR) -> None:
     job, (*outer, extent) = region.job, region.extents
-    width = widest_within(widths, extent)
-    if width == 1 or not _gains_from_lanes(region, width):
+    usable = [width for width in widths if 1 < width <= extent and region.stores_neighbours]
+    is_scattered = usable and "vector" in region.vector_operations(-1, usable[0])
+    if is_scattered and job.goal.vectors.has_interleaves and (square := square_for(region, widths)):
+        fill_in_squares(region, *square)
+        return
+    width = next((width for width in usable if _gains_from_lanes(region, width)), 1)
+    if width == 1:
         _fill_in_scalars(region)
         return
     with job.builder.loops(outer) as counters:
@@ -75,17 +81,20 @@ def fill_region(region: Region, widths: Sequence[int] = SCALAR) -> None:
 
 
 def _gains_from_lanes(region: Region, width: int) -> bool:
-    """Whether the innermost loop stores neighbours, and has enough work for what it loads lane by lane."""
-    *outer, inner = region.any_counters()
-    if inner in post_order([region.assignment([*outer, inner])[0] - inner], ir.operands):
-        return False
-    start, lane = ir.Var(ir.INT32, "start", (0, region.extents[-1] - width)), ir.lane_variable(width)
-    vector = ir.vectorize(region.assignment([*outer, start + lane])[1], lane)
-    parts = post_order([vector], ir.operands)
-    ops = [part.op for part in parts if isinstance(part, ir.Call) and part.dtype.lanes > 1]
+    """Whether the innermost loop has enough work for what it loads lane by lane."""
+    unit, ops = region.job.goal.vectors, region.vector_operations(-1, width)
     is_heavy = any(op in ir.MATH_FUNCTIONS or ir.get_operation(op).definition for op in ops)
-    has_gathers = region.job.goal.vectors.lanes.has_gathers and region.source.is_elementwise
-    return is_heavy or has_gathers or len(ops) >= (_STEPS_PER_GATHER + 1) * ops.count("vector")
+    if is_heavy or len(ops) >= (_STEPS_PER_GATHER + 1) * ops.count("vector"):
+        return True
+    *outer, inner = region.any_counters()
+    parts = list(post_order([region.assignment([*outer, inner])[1]], ir.operands))
+    loads = [
+        part for part in parts if isinstance(part, ir.Load) and inner in post_order([part.index], ir.operands)
+    ]
+    if unit.lanes.has_gathers and width == unit.words:
+        is_even = all(ir.Linear.of((load.index, 1)).terms.get(inner, 0) > 0 for load in loads)
+        return is_even or region.source.is_elementwise
+    return width in unit.table_widths and any(byte_index(load) is not None for load in loads)
 
 
 def _fill_in_scalars(region: Region) -> None:

@@ -58,8 +58,12 @@ class PoolingPlan(Plan):
             offsets = [(column(x, tap) - left) * channels for tap in range(geometry.columns.taps)]
 
             def pooled(channel: ir.Expr) -> ir.Expr:
-                taps = (row[offset + channel].cast(window.dtype) for row in rows for offset in offsets)
-                return combine_all(window.op, list(taps))
+                taps = [row[offset + channel].cast(window.dtype) for row in rows for offset in offsets]
+                held = lanes.most_loads or len(taps)
+                while len(taps) > held:
+                    combined = builder.let("so_far", lanes.vector(combine_all(window.op, taps[:held])))
+                    taps[:held] = [lanes.element_of(combined, window.dtype)]
+                return combine_all(window.op, taps)
 
             epilogue.from_elements(lanes, pooled, [*line.index(x), ir.as_index(0)], channels)
 

@@ -11,14 +11,16 @@ from dataclasses import replace
 import graven_ir as ir
 from graven_codegen import TUNED_LEVEL, Form
 from graven_compiler.kernels import inner_product, maps, pooling, reductions, scalar_tile, stored_rows
-from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES, transfer
+from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES, transfer, word_load
+from graven_compiler.kernels.instructions.real_functions import IN_ARITHMETIC
 from graven_compiler.kernels.instructions.saturating_rescaling import rescale_by_rounding_shifts
 from graven_compiler.kernels.instructions.words import pin
 from graven_compiler.kernels.lanes import WidenedLanes
-from graven_compiler.kernels.machine import Machine, VectorUnit, machine
+from graven_compiler.kernels.machine import LimitsOf, Machine, VectorUnit, machine
 from graven_compiler.kernels.plan import decline_unless
-from graven_compiler.machines import cortex_m
-from graven_graph import REQUANTIZATIONS, Constant, Gather, Map, Reduce, Rounding, Value, Window
+from graven_compiler.machines import cortex_m, helium_floats
+from graven_compiler.machines.helium_floats import FIRST, SECOND, assembly
+from graven_graph import REQUANTIZATIONS, Constant, Gather, Map, Reduce, Rounding, Value, Window, number_of
 from graven_target import Features
 
 
@@ -36,7 +38,7 @@ def describe(features: Features) -> Machine | None:
             bytes=VECTOR_BYTES,
             registers=8,
             lanes=_HeliumLanes,
-            rescale=rescale_by_rounding_shifts,
+            rescale=_in_instructions,
             has_floats=features.has_mve_float,
             totals=1,
         ),
@@ -44,33 +46,35 @@ def describe(features: Features) -> Machine | None:
     )
 
 
+def _in_instructions(element: ir.Expr, limits_of: LimitsOf) -> ir.Expr:
+    return ir.rewrite(rescale_by_rounding_shifts(element, limits_of), helium_floats.in_choices)
+
+
 _INTEGERS = (ir.INT8, ir.UINT8, ir.INT16, ir.UINT16, ir.INT32)
-_ON_ANY_INTEGER = {"cast", "min", "max"}
 _ON_WORDS = {
     *("add", "sub", "mul", "neg", "abs", "and", "or", "xor", "not", "shl", "shr"),
     *("lt", "le", "gt", "ge", "eq", "ne", "doubling_high_multiply", "rounding_shift"),
     *(rounding.value for rounding in Rounding),
 }
-_ON_FLOATS = {"add", "sub", "mul", "min", "max"}
+_ON_FLOATS = {*helium_floats.OPERATIONS, *IN_ARITHMETIC, "select"}
+_ON_BOOLEANS = {"and", "or", "xor", "not"}
+_FEWEST_DIVIDED = 256
+"""For fewer elements, as after a global pool, the scalar division is worth its shorter code."""
+_TYPES = (*_INTEGERS, ir.BOOL, ir.FLOAT32)
 
 
 class _HeliumLanes(WidenedLanes):
     @classmethod
     def widths(cls, unit: VectorUnit, leaves: Sequence[Value], steps: Sequence[Value]) -> tuple[int, ...]:
-        for leaf in (*leaves, *steps[-1:]):
-            has_lanes = leaf.dtype in _INTEGERS or (leaf.dtype == ir.FLOAT32 and unit.has_floats)
-            decline_unless(has_lanes, f"there are no vectors of {leaf.dtype}")
+        for part in (*leaves, *steps):
+            has_lanes = part.dtype in _TYPES and (unit.has_floats or not part.dtype.is_float)
+            decline_unless(has_lanes, f"there are no vectors of {part.dtype}")
         for step in steps:
             what = step.op if isinstance(step, Map | Reduce | Window) else type(step).__name__
             decline_unless(_has_instruction(step), f"no vector instruction does its {what} of {step.dtype}")
-        stays_bytes = (
-            all(each.dtype == leaves[0].dtype for each in (*leaves, *steps)) and leaves[0].dtype.bits == 8
-        )
-        return (
-            (VECTOR_BYTES, LANES)
-            if stays_bytes and not any(isinstance(s, Gather) for s in steps)
-            else (LANES,)
-        )
+        of, has_table = leaves[0].dtype, any(isinstance(step, Gather) for step in steps)
+        stays_narrow = of.is_integer and of.bits < 32 and all(each.dtype == of for each in (*leaves, *steps))
+        return (VECTOR_BYTES // of.bytes, LANES) if stays_narrow and not has_table else (LANES,)
 
     def store(self, buffer: ir.Buffer, index: ir.Expr, vector: ir.Expr) -> None:
         if isinstance(vector, ir.Load):
@@ -81,7 +85,9 @@ class _HeliumLanes(WidenedLanes):
 
     def load_words(self, pointer: ir.Buffer, step: int) -> ir.Expr:
         words, size = self._new_vector(pointer), pointer.dtype.bytes
-        lines = [each.text for each in transfer(_load(pointer), "%q[words]", "%[source]", step * size)]
+        lines = [
+            each.text for each in transfer(word_load(pointer.dtype), "%q[words]", "%[source]", step * size)
+        ]
         # Only low registers can address a load that widens.
         register = "r" if size == 4 else "l"
         if step:
@@ -99,7 +105,7 @@ class _HeliumLanes(WidenedLanes):
         place = f"%[source], %q[at], uxtw #{scale}" if scale else "%[source], %q[at]"
         inputs = {"source": ("r", table.address()), "at": ("w", indices)}
         self.builder.assembly(
-            [f"{_load(table)} %q[words], [{place}]"], {"words": ("=&w", words)}, inputs, ["memory"]
+            [f"{word_load(table.dtype)} %q[words], [{place}]"], {"words": ("=&w", words)}, inputs, ["memory"]
         )
         return words
 
@@ -118,27 +124,25 @@ class _HeliumLanes(WidenedLanes):
 _SIZES = {1: "b", 2: "h", 4: "w"}
 
 
-def _load(source: ir.Buffer) -> str:
-    of = source.dtype
-    return "vldrw.32" if of.bytes == 4 else f"vldr{_SIZES[of.bytes]}.{'s' if of.is_int else 'u'}32"
-
-
 def _has_instruction(step: Value) -> bool:
     types = [each.dtype for each in (step, *step.operands)]
     match step:
+        case Map(op="cast" | "select"):
+            return True
         case Map(op=op) | Reduce(op=op) | Window(op=op) if ir.FLOAT32 in types:
-            # A float extreme of many terms needs comparisons, to keep a NaN.
-            return set(types) == {ir.FLOAT32} and op in (_ON_FLOATS if isinstance(step, Map) else {"add"})
-        case Map(op="select"):
-            return step.dtype in _INTEGERS
-        case Map(op=op) if op in _ON_ANY_INTEGER or op in REQUANTIZATIONS:
+            return op in _ON_FLOATS
+        case Map(op="div", args=(_, divisor)):
+            return step.dtype == ir.INT32 and (number_of(divisor) or 0) > 1 and step.size >= _FEWEST_DIVIDED
+        case Map(op=op) if step.dtype.is_bool and op in _ON_BOOLEANS:
+            return True
+        case Map(op=op) if op in ("min", "max") or op in REQUANTIZATIONS:
             return all(of in _INTEGERS for of in types)
         case Map(op=op):
             return op in _ON_WORDS and all(of == ir.INT32 for of in types[1:])
         case Reduce(op=op) | Window(op=op):
-            return op in ("min", "max") or (op == "add" and step.dtype == ir.INT32)
+            return step.dtype in _INTEGERS if op in ("min", "max") else (op, step.dtype) == ("add", ir.INT32)
         case Gather():
-            return step.is_lookup and isinstance(step.source, Constant) and step.dtype in _INTEGERS
+            return step.is_lookup and isinstance(step.source, Constant)
     return step.moves_data
 
 
@@ -152,56 +156,44 @@ _TAKE_A_SCALAR = {
 }
 _SPELLED = (
     *_TAKE_A_SCALAR,
+    *helium_floats.SPELLED,
+    "high_product",
     *("min", "max", "shl", "shr", "abs"),
     *("helium_scale_down", "helium_lower_negative", "helium_saturate_byte"),
 )
-_FIRST, _SECOND = '"w"($0)', '"w"($1)'
-
-
-def _assembly(text: str, *inputs: str) -> Form:
-    return Form("result", statements=f'$T result;\n__asm__("{text}" : "=w"(result) : {", ".join(inputs)});')
 
 
 def _on_integers(call: ir.Call) -> Form | None:
     of = call.dtype
-    if call.op in ("min", "max") and of.is_integer and of.bytes == VECTOR_BYTES and of.bits <= 32:
-        return _assembly(f"v{call.op}.{'s' if of.is_int else 'u'}{of.bits} %q0, %q1, %q2", _FIRST, _SECOND)
-    if of != ir.INT32.with_lanes(LANES):
+    if not (of.is_integer and of.bytes == VECTOR_BYTES and of.bits <= 32):
         return None
-    number = ir.constant_of(call.args[-1])
+    suffix, number = f"{'s' if of.is_int else 'u'}{of.bits}", ir.constant_of(call.args[-1])
+    if call.op in ("min", "max"):
+        return assembly(f"v{call.op}.{suffix} %q0, %q1, %q2", FIRST, SECOND)
+    if call.op in ("shl", "shr") and number is not None and 0 < number < of.bits:
+        return assembly(f"v{call.op}.{suffix} %q0, %q1, #{number}", FIRST)
+    if of.scalar != ir.INT32:
+        return None
     match call.op:
-        case "shl" | "shr" if number is not None and 0 < number < 32:
-            return _assembly(f"v{call.op}.s32 %q0, %q1, #{number}", _FIRST)
+        case "high_product" if number == 0:
+            return assembly("vmulh.s32 %q0, %q1, %q2", FIRST, SECOND)
         case "abs":
-            return _assembly("vabs.s32 %q0, %q1", _FIRST)
+            return assembly("vabs.s32 %q0, %q1", FIRST)
         case "helium_scale_down" if number:
-            return _assembly(f"vrshr.s32 %q0, %q1, #{-number}", _FIRST)
+            return assembly(f"vrshr.s32 %q0, %q1, #{-number}", FIRST)
         case "helium_scale_down":
-            return _assembly("vrshl.s32 %q0, %q1, %q2", _FIRST, _SECOND)
+            return assembly("vrshl.s32 %q0, %q1, %q2", FIRST, SECOND)
         case "helium_lower_negative":
-            return _assembly("vqdmlah.s32 %q0, %q0, %2", '"0"($0)', '"r"(1)')
+            return assembly("vqdmlah.s32 %q0, %q0, %2", '"0"($0)', '"r"(1)')
         case "helium_saturate_byte":
-            return _assembly("vqshl.s32 %q0, %q1, #24\\nvshr.s32 %q0, %q0, #24", _FIRST)
+            return assembly("vqshl.s32 %q0, %q1, #24\\nvshr.s32 %q0, %q0, #24", FIRST)
         case op if op in _TAKE_A_SCALAR and number is not None:
             # A constant goes in a scalar register, of which there are more.
-            return _assembly(f"{_TAKE_A_SCALAR[op]} %q0, %q1, %2", _FIRST, f'"r"((int32_t){number})')
+            return assembly(f"{_TAKE_A_SCALAR[op]} %q0, %q1, %2", FIRST, f'"r"((int32_t){number})')
         case op if op in _TAKE_A_SCALAR:
-            return _assembly(f"{_TAKE_A_SCALAR[op]} %q0, %q1, %q2", _FIRST, _SECOND)
+            return assembly(f"{_TAKE_A_SCALAR[op]} %q0, %q1, %q2", FIRST, SECOND)
     return None
 
 
 def _on_floats_too(call: ir.Call) -> Form | None:
-    """These flush subnormal numbers to zero, which is why gcc does not choose them itself."""
-    if call.dtype != ir.FLOAT32.with_lanes(LANES) or call.op not in _ON_FLOATS:
-        return _on_integers(call)
-    if call.op not in ("min", "max"):
-        return _assembly(f"v{call.op}.f32 %q0, %q1, %q2", _FIRST, _SECOND)
-    # The instruction passes over a NaN, but one in the first operand must stay. A comparison would need
-    # the predicate register, which gcc and clang cannot both be told is clobbered.
-    lines = (
-        *("vabs.f32 %q1, %q2", "vadd.i32 %q1, %q1, %4", "vshr.s32 %q1, %q1, #31"),
-        *(f"v{call.op}nm.f32 %q0, %q2, %q3", "vorr %q0, %q0, %q1"),
-    )
-    operands = '"=w"(result), "=&w"(is_nan) : "w"($0), "w"($1), "r"(0x7FFFFF)'
-    text = "\\n".join(lines)
-    return Form("result", statements=f'$T result, is_nan;\n__asm__("{text}" : {operands});')
+    return helium_floats.spell(call) or _on_integers(call)

@@ -26,8 +26,14 @@ def describe(features: Features) -> Machine | None:
             lanes=VectorLanes,
             rescale=rescale_in_lanes,
             dot_products=(DotProduct(dot_bytes, ir.INT8, ir.INT8), halves) if has_sdot else (halves,),
+            has_interleaves=True,
+            table_widths=(16,),
         ),
-        spellings={op: _instruction for op, _, _ in _TEXTS if has_sdot or op != "dot_bytes"},
+        spellings={
+            **{op: _instruction for op, _, _ in _TEXTS if has_sdot or op != "dot_bytes"},
+            **dict.fromkeys(("interleave_low", "interleave_high"), _interleave),
+            "look_up_bytes": _look_up_bytes,
+        },
         has_ample_memory=True,
     )
 
@@ -70,3 +76,21 @@ _TEXTS = {
 def _instruction(call: ir.Call) -> Form | None:
     text = _TEXTS.get((call.op, call.args[0].dtype, call.dtype))
     return None if text is None else Form(f"($T){text}", headers=("arm_neon.h",))
+
+
+def _interleave(call: ir.Call) -> Form | None:
+    of, half = call.dtype, 1 if call.op == "interleave_low" else 2
+    if of.bytes not in (8, 16):
+        return None
+    name, lanes = f"vzip{half}{'q' if of.bytes == 16 else ''}_u{of.bits}", f"uint{of.bits}x{of.lanes}_t"
+    return Form(f"($T){name}(({lanes})$0, ({lanes})$1)", headers=("arm_neon.h",))
+
+
+def _look_up_bytes(_: ir.Call) -> Form:
+    """Each instruction covers 64 entries, and leaves the lanes whose index lies beyond them."""
+    statements, found = [], "vdupq_n_u8(0)"
+    for quarter in range(4):
+        parts = ", ".join(f"(uint8x16_t)${1 + 4 * quarter + part}" for part in range(4))
+        statements.append(f"const uint8x16x4_t quarter{quarter} = {{{{{parts}}}}};")
+        found = f"vqtbx4q_u8({found}, quarter{quarter}, (uint8x16_t)($0 ^ {64 * quarter}))"
+    return Form(f"($T){found}", statements="\n".join(statements), headers=("arm_neon.h",))

@@ -38,6 +38,8 @@ def describe(features: Features) -> Machine | None:
             lanes=VectorLanes,
             rescale=rescale_in_lanes,
             dot_products=(unsigned_bytes, halves) if has_vnni else (halves,),
+            has_interleaves=True,
+            table_widths=(32, size),
         ),
         spellings={op: partial(_spell, form, size, sets) for op, form in _FORMS.items()},
         has_ample_memory=features.pointer_bits == 64,
@@ -244,3 +246,32 @@ def _with_sign_of(_: ir.Call, r: _Register) -> Form:
     return _form(
         r.call("mask_sub_epi32", magnitude, r.call("movepi32_mask", x), r.call("setzero_si512"), magnitude)
     )
+
+
+@_x86("interleave_low", "interleave_high")
+def _interleave(call: ir.Call, r: _Register) -> Form | None:
+    name = f"unpack{'lo' if call.op == 'interleave_low' else 'hi'}_{r.suffix.replace('epu', 'epi')}"
+    return _form(r.call(name, r.argument(0), r.argument(1))) if r.bits == 128 else None
+
+
+@_x86("look_up_bytes")
+def _look_up_bytes(call: ir.Call, r: _Register) -> Form:
+    """The low half of an index shuffles each part of the table, and each higher bit halves the choice."""
+    found = []
+    for part in (f"(__m128i)${index}" for index in range(1, len(call.args))):
+        repeated = (
+            r.unmasked("broadcast_i32x4", part, lanes=16)
+            if r.bits == 512
+            else r.call("broadcastsi128_si256", part)
+        )
+        found.append(r.call("shuffle_epi8", repeated, f"({r.integers})($0 & 15)"))
+    for bit in range(4, 8):
+        at_top, pairs = (
+            r.call("slli_epi16", r.argument(0), 7 - bit),
+            zip(found[::2], found[1::2], strict=True),
+        )
+        if r.bits == 512:
+            found = [r.call("mask_blend_epi8", r.call("movepi8_mask", at_top), *pair) for pair in pairs]
+        else:
+            found = [r.call("blendv_epi8", *pair, at_top) for pair in pairs]
+    return _form(found[0])

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from graven_graph.canonical import canonical
 from graven_graph.ops.elementwise import apply, cast, where
 from graven_graph.ops.movement import axes_of, axis_of, squeeze
-from graven_graph.primitives import ArgReduce, Reduce, Scan, Sort
+from graven_graph.primitives import ArgReduce, PartialSort, Reduce, Scan, Sort
 from graven_graph.value import Value
 from graven_ir import FLOAT32, INT32, INT64, fits, type_limits
 
@@ -56,9 +56,10 @@ def scan(op: str, x: Value, axis: int) -> Value:
     return canonical(Scan(op, x, axis_of(axis, x.rank)))
 
 
-def argsort(x: Value, axis: int = -1, *, descending: bool = False) -> Value:
-    """The positions (int32) that sort the axis, stably."""
-    return canonical(Sort(x, axis_of(axis, x.rank), descending))
+def argsort(x: Value, axis: int = -1, *, descending: bool = False, count: int | None = None) -> Value:
+    """The positions (int32) that sort the axis, stably, or only the first `count` of them."""
+    axis = axis_of(axis, x.rank)
+    return canonical(Sort(x, axis, descending) if count is None else PartialSort(x, axis, descending, count))
 
 
 def softmax(x: Value, axes: int | Iterable[int] = -1) -> Value:

@@ -5,6 +5,7 @@ from graven_graph.passes.constant_channels import fold_constant_channels
 from graven_graph.passes.datatypes import Datatypes
 from graven_graph.passes.dead_channels import prune_dead_channels
 from graven_graph.passes.layouts import choose_layouts
+from graven_graph.passes.narrow_sums import narrow_sums
 from graven_graph.passes.padding import absorb_padding
 from graven_graph.passes.recurrences import decode_weights_once, project_step_by_step
 from graven_graph.passes.requantizations import fuse_requantizations
@@ -29,6 +30,7 @@ PIPELINE: tuple[Pass, ...] = (
     fold_channel_scales,
     prune_dead_channels,
     fuse_requantizations,
+    narrow_sums,
 )
 
 __all__ = [
@@ -46,6 +48,7 @@ __all__ = [
     "fuse_requantizations",
     "graph_pass",
     "keep_states_in_rings",
+    "narrow_sums",
     "project_step_by_step",
     "prune_dead_channels",
     "share_equal_values",

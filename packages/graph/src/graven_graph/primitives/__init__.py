@@ -4,7 +4,7 @@ from graven_graph.primitives.contractions import Conv, MatMul, Sliding, Window
 from graven_graph.primitives.elementwise import Map
 from graven_graph.primitives.indexing import Concat, Gather, Pad, Scatter, UncheckedScatter, with_extent
 from graven_graph.primitives.leaves import Constant, Input, array_type
-from graven_graph.primitives.reductions import ArgReduce, Reduce, Scan, Sort, identity_of
+from graven_graph.primitives.reductions import ArgReduce, PartialSort, Reduce, Scan, Sort, identity_of
 from graven_graph.primitives.views import (
     Broadcast,
     Index,
@@ -30,6 +30,7 @@ __all__ = [
     "Map",
     "MatMul",
     "Pad",
+    "PartialSort",
     "Reduce",
     "Reshape",
     "Scan",

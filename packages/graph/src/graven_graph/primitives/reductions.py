@@ -139,7 +139,22 @@ class Sort(Value):
         return TensorType(self.source.shape, ir.INT32)
 
     def evaluate(self, source: Array) -> Array:
-        if not self.descending:
-            return np.argsort(source, self.axis, stable=True).astype(np.int32)
-        backwards = np.argsort(np.flip(source, self.axis), self.axis, stable=True)
-        return np.asarray(source.shape[self.axis] - 1 - np.flip(backwards, self.axis), np.int32)
+        if self.descending:
+            backwards = np.argsort(np.flip(source, self.axis), self.axis, stable=True)
+            order = source.shape[self.axis] - 1 - np.flip(backwards, self.axis)
+        else:
+            order = np.argsort(source, self.axis, stable=True)
+        return np.take(order, np.arange(self.shape[self.axis]), self.axis).astype(np.int32)
+
+
+@node("graph.PartialSort")
+class PartialSort(Sort):
+    """Only the first `count` of those positions, which a kernel can select without sorting the others."""
+
+    count: int
+
+    def infer(self) -> TensorType:
+        shape = with_extent(self.source.shape, self.axis, self.count)
+        fits = 0 <= self.count <= self.source.shape[self.axis]
+        require(fits, f"axis {self.axis} of {self.source.type} has no {self.count} elements")
+        return TensorType(shape, ir.INT32)

@@ -90,5 +90,5 @@ def top_k(
     x: Value, k: int, *, axis: int = -1, largest: bool = True, sorted: bool = True
 ) -> tuple[Value, Value]:
     require(0 <= k <= x.shape[ops.axis_of(axis, x.rank)], f"axis {axis} of {x.type} has no {k} elements")
-    order = ops.slice_axis(ops.argsort(x, axis, descending=largest), axis, 0, k)
+    order = ops.argsort(x, axis, descending=largest, count=k)
     return gather_elements(x, order, axis=axis), ops.cast(order, ir.INT64)

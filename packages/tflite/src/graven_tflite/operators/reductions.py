@@ -81,7 +81,7 @@ def cumsum(call: Call, x: Tensor, axis: Tensor, *, exclusive: bool = False, reve
 @operator("TOPK_V2", types=NUMBERS, keeps_scale=True)
 def top_k(call: Call, x: Tensor, k: Tensor) -> list[Value]:
     require(x.rank and 0 <= k.integer <= x.shape[-1], f"{x.value.type} has no {k.integer} largest elements")
-    best = ops.argsort(x.value, descending=True)[..., : k.integer]
+    best = ops.argsort(x.value, descending=True, count=k.integer)
     row_starts = ops.reshape(ops.arange(math.prod(x.shape[:-1])), (*x.shape[:-1], 1)) * x.shape[-1]
     values = ops.take(ops.reshape(x.value, [x.value.size]), best + row_starts, checked=False)
     require(len(call.outputs) == 2, "it has two outputs")

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from graven_compiler.kernels import maps, pooling, reductions
-from graven_compiler.kernels.generic import contractions, decoded_tiles, indexing, sequential
+from graven_compiler.kernels.generic import contractions, decoded_tiles, indexing, sequential, sorting
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.plan import Kernel, Plan
-from graven_graph import ArgReduce, Conv, Gather, MatMul, Scan, Scatter, Sort, Value
+from graven_graph import ArgReduce, Conv, Gather, MatMul, Scan, Scatter, Value
 
 
 @dataclass
@@ -36,5 +36,5 @@ KERNELS = (
     _for_primitive(Scatter, indexing.scatter),
     _for_primitive(ArgReduce, sequential.arg_reduction),
     _for_primitive(Scan, sequential.scan),
-    Kernel("generic.sort", lambda problem, _: isinstance(problem.anchor, Sort), sequential.SortPlan),
+    sorting.KERNEL,
 )

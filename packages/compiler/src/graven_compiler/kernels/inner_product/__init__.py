@@ -5,6 +5,6 @@ works on a strip of pixels in three steps, each of which has the registers to it
 out in an im2col buffer, tiles in assembly leave their sums in scratch, and the epilogue runs over the sums.
 """
 
-from graven_compiler.kernels.inner_product import convolution, depthwise
+from graven_compiler.kernels.inner_product import convolution, depthwise, matrix_product
 
-KERNELS = (depthwise.KERNEL, convolution.KERNEL)
+KERNELS = (depthwise.KERNEL, convolution.KERNEL, matrix_product.KERNEL)

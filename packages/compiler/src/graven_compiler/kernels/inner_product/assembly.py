@@ -6,10 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from graven_runtime import DataType
+
 VECTOR_BYTES = 16
 LANES = 4
 """The words in a vector."""
 _LONGEST_STEP = 127
+"""In elements of a vector in memory."""
+_ELEMENT_BYTES = {"b": 1, "h": 2, "w": 4}
 
 
 class Unit(Enum):
@@ -45,11 +49,20 @@ def advance(pointer: str, step: int) -> list[Instruction]:
 
 def transfer(mnemonic: str, register: str, pointer: str, step: int) -> list[Instruction]:
     """A load or a store, after which the pointer moves by `step` bytes."""
-    is_short = 0 < abs(step) <= _LONGEST_STEP * (4 if mnemonic.startswith(("vldrw", "vstrw")) else 1)
+    is_short = 0 < abs(step) <= _LONGEST_STEP * (_ELEMENT_BYTES[mnemonic[4]] if mnemonic[0] == "v" else 1)
     text = f"{mnemonic} {register}, [{pointer}]" + (f", #{step}" if is_short else "")
     written = (pointer, register) if "ldr" in mnemonic else (pointer,)
     access = Instruction(text, Unit.MEMORY, written, (register,))
     return [access] if is_short else [access, *advance(pointer, step)]
+
+
+def word_load(of: DataType) -> str:
+    """The instruction that loads four elements into 32-bit lanes."""
+    return "vldrw.32" if of.bytes == 4 else f"vldr{'bh'[of.bytes - 1]}.{'s' if of.is_int else 'u'}32"
+
+
+def shift(mnemonic: str, result: str, source: str, amount: int) -> Instruction:
+    return Instruction(f"{mnemonic} {result}, {source}, #{amount}", Unit.ADDER, (result,), (source,))
 
 
 def dot(total: str, left: str, right: str, *, first: bool, bits: int = 8) -> Instruction:

@@ -13,20 +13,19 @@ from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES
 from graven_compiler.kernels.inner_product.copying import copy_cells, fill, fillable_scratch
 from graven_compiler.kernels.inner_product.dot_products import DotTile
 from graven_compiler.kernels.inner_product.float_products import FloatTile
-from graven_compiler.kernels.inner_product.im2col import Im2col, Strip, strips
+from graven_compiler.kernels.inner_product.im2col import Im2col, Strip, room_for, strips
 from graven_compiler.kernels.inner_product.tiles import WIDEST_PITCH, AssemblyTile, Spacing, strip_function
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.long_sums import block_length, carry
+from graven_compiler.kernels.lanes import open_lanes
+from graven_compiler.kernels.long_sums import block_length, carry, terms_in_word
 from graven_compiler.kernels.loops import even_share, pieces, round_up, split
 from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.nibbles import has_nibbles
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.options import Optimize
 from graven_graph import Constant
 
-_ROOM = 2048
-_ROOM_IF_SCARCE = 512
-"""The bytes to aim at, for the im2col buffer and again for the sums."""
 _NARROWEST_BLOCK = 16
 _NARROW = (ir.INT8, ir.INT16)
 
@@ -40,14 +39,13 @@ def _pixels(problem: Problem) -> int:
 def _integer_tile(problem: Problem, goal: Goal) -> AssemblyTile:
     contraction, conv = problem.contraction, problem.contraction.conv
     decline_unless(conv.dtype in (ir.INT32, ir.INT64), f"it has no form for sums of {conv.dtype}")
-    contraction.decline_unless_types(_NARROW, _NARROW)
-    contraction.decline_unless_words_hold_sums()
+    contraction.decline_unless_types(_NARROW, _NARROW, has_nibbles=True)
     operands = conv.source.dtype, contraction.weights.dtype
     decline_unless(
         not (conv.is_depthwise and ir.INT16 in operands), "it has no form for 16-bit depthwise layers"
     )
-    decline_unless(not conv.fill or conv.source.dtype == ir.INT8, "it pads 16-bit inputs only with zero")
     tile = DotTile.best(contraction.terms, _pixels(problem), *operands)
+    tile = replace(tile, has_nibbles=has_nibbles(contraction))
     return replace(tile, pixels=1, channels=2) if goal.optimize is Optimize.SIZE else tile
 
 
@@ -72,10 +70,14 @@ class ConvolutionPlan(Plan):
         contraction.decline_unless_padding_can_be_multiplied(geometry.is_padded)
         self._cell_bytes = contraction.inputs * contraction.conv.source.dtype.bytes
         self._im2col = Im2col(geometry.columns, geometry.rows.taps * self._cell_bytes)
-        self._block_terms = block_length(tile.total, contraction.terms, of_products=True)
+        self._block_terms = block_length(tile.total, contraction.terms, of_products=True) or terms_in_word(
+            contraction
+        )
+        last_block = split(contraction.terms, self._block_terms or contraction.terms)[-1]
+        self._spare_bytes = replace(tile, length=last_block.length).spare_bytes
         self.pixels_per_call = 3 if is_float else 48
 
-        room = _ROOM_IF_SCARCE if goal.optimize is Optimize.RAM else _ROOM
+        room = room_for(goal)
         multiple = max(tile.channels, LANES)
         channels = round_up(contraction.outputs, multiple)
         most = room // 4 // min(channels, _NARROWEST_BLOCK)
@@ -86,9 +88,13 @@ class ConvolutionPlan(Plan):
             channels, min(widest, WIDEST_PITCH) if self._pixels > 1 else widest, multiple
         )
 
-        names = ("sums",) if self._block_terms is None else ("sums", "carried", "rounded_off")
-        self._sums = [Scratch(name, tile.total, self._pixels * self._pitch, VECTOR_BYTES) for name in names]
-        self._im2col_bytes = self._im2col.bytes_for(self._pixels) + tile.spare_bytes
+        types = {"sums": tile.total}
+        if self._block_terms is not None:
+            types |= {"carried": ir.FLOAT32, "rounded_off": ir.FLOAT32} if is_float else {"carried": ir.INT64}
+        self._sums = [
+            Scratch(name, of, self._pixels * self._pitch, VECTOR_BYTES) for name, of in types.items()
+        ]
+        self._im2col_bytes = self._im2col.bytes_for(self._pixels) + self._spare_bytes
         self._copy = fillable_scratch("im2col", self._im2col_bytes)
         self.scratch = self._sums if self._reads_in_place else [*self._sums, self._copy]
 
@@ -97,13 +103,13 @@ class ConvolutionPlan(Plan):
         """Whether each window is contiguous in the source already, and is all that the tile reads."""
         geometry = self._geometry
         is_run = geometry.rows.taps == geometry.columns.dilation == self._contraction.conv.groups == 1
-        return is_run and not geometry.is_padded and not self._tile.spare_bytes
+        return is_run and not geometry.is_padded and not self._spare_bytes
 
     @cached_property
     def _weights(self) -> list[Constant]:
         """By group and by round of a tile.
 
-        A long float sum has one constant for its whole blocks of terms and one for the rest, each by block.
+        A long sum has one constant for its whole blocks of terms and one for the rest, each by block.
         """
         contraction, geometry, tile = self._contraction, self._geometry, self._tile
         words = contraction.weights.words.reshape(
@@ -164,24 +170,32 @@ class ConvolutionPlan(Plan):
         filters: list[ir.Expr],
         channels: ir.Expr,
     ) -> None:
-        """A tile starts from zero, so what a carry rounds off waits in a buffer of its own."""
-        builder, (sums, carried, rounded_off) = job.builder, map(job.reserve, self._sums)
-        floats, size = ir.FLOAT32.with_lanes(LANES), strip.pixels * self._pitch
-        with builder.loop(size, "at", step=LANES) as at:
-            for buffer in sums, carried, rounded_off:
-                builder.store(buffer, at, ir.const(0, floats))
+        """A tile starts from zero, so what a carry of floats rounds off waits in a buffer of its own."""
+        builder, (sums, carried, *rounded_off) = job.builder, map(job.reserve, self._sums)
+        size, lanes = strip.pixels * self._pitch, open_lanes(job, LANES)
+        for buffer in sums, carried, *rounded_off:
+            words = builder.pointer("words", buffer, of=self._tile.total)
+            with lanes.loop(size * (buffer.dtype.bytes // 4), "at", step=LANES) as at:
+                lanes.store(words, at, ir.const(0, words.dtype.with_lanes(LANES)))
         blocks = pieces(builder, self._contraction.terms, terms, "term")
         for (first, length), weights in zip(blocks, self._weights, strict=True):
-            ahead = windows.buffer.address(windows.index + first * (4 // windows.buffer.dtype.bytes))
+            step = self._tile.inputs.bytes // windows.buffer.dtype.bytes
+            ahead = windows.buffer.address(windows.index + first * step)
             number = first // terms if length == terms else ir.as_index(0)
             self._multiply(
                 job, replace(self._tile, length=length), strip, ahead, weights, [number, *filters], channels
             )
             with builder.loop(size, "at") as at:
-                total = builder.let("total", sums[at] + rounded_off[at])
-                builder.store(rounded_off, at, carry(builder, carried, at, total))
-        with builder.loop(size, "at", step=LANES) as at:
-            builder.store(sums, at, carried.load(at, floats) + rounded_off.load(at, floats))
+                if rounded_off:
+                    total = builder.let("total", sums[at] + rounded_off[0][at])
+                    builder.store(rounded_off[0], at, carry(builder, carried, at, total))
+                else:
+                    builder.store(carried, at, carried[at] + sums[at].cast(ir.INT64))
+        if rounded_off:
+            with lanes.loop(size, "at", step=LANES) as at:
+                lanes.store(
+                    sums, at, lanes.vector(carried[at + lanes.lane] + rounded_off[0][at + lanes.lane])
+                )
 
     def _windows(self, job: Job, strip: Strip, group: ir.Expr) -> ir.Address:
         """The address of the strip's first window."""
@@ -192,7 +206,7 @@ class ConvolutionPlan(Plan):
             )
         copy = job.reserve(self._copy)
         with builder.when(im2col.has_padding(strip) | ~line.has_all_rows):
-            fill(builder, copy, self._im2col_bytes, conv.fill)
+            fill(builder, copy, self._im2col_bytes, conv.fill, conv.source.dtype)
         steps = im2col.run_steps[0], im2col.run_steps[1] * conv.groups * self._cell_bytes
         with (
             im2col.runs(builder, strip) as run,
@@ -207,7 +221,8 @@ class ConvolutionPlan(Plan):
 
     def _finish(self, job: Job, strip: Strip, first: ir.Expr, count: ir.Expr) -> None:
         """Runs the epilogue on `count` channels: for each vector of them, down the pixels."""
-        builder, sums, epilogue = job.builder, job.reserve(self._sums[0]), EpilogueWriter(job)
+        builder, epilogue = job.builder, EpilogueWriter(job)
+        sums = job.reserve(next(each for each in self._sums if each.dtype == self._contraction.sum_type))
 
         def finish_channels(ahead: ir.Expr, lanes: int) -> None:
             totals = builder.pointer("sums", sums, ahead)

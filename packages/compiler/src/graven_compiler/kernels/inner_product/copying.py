@@ -6,6 +6,7 @@ import graven_ir as ir
 from graven_compiler.kernels.inner_product.assembly import VECTOR_BYTES, repeated, steps_through, transfer
 from graven_compiler.kernels.loops import ceil_div, round_up
 from graven_compiler.kernels.plan import Scratch
+from graven_runtime import DataType
 
 _MOVES = {
     1: ("ldrb", "strb", "r12"),
@@ -23,12 +24,16 @@ def fillable_scratch(name: str, size: int) -> Scratch:
     return Scratch(name, ir.INT8, round_up(size, _FILL_BYTES), VECTOR_BYTES)
 
 
-def fill(builder: ir.Builder, buffer: ir.Buffer, size: int, byte: int) -> None:
+def fill(builder: ir.Builder, buffer: ir.Buffer, size: int, value: float, of: DataType) -> None:
+    """Fills `size` bytes with elements of that type. Floats can only be zero."""
+    is_byte = of.bytes == 1 or not value
+    start = f"vmov.i8 q0, #{int(value) & 255}" if is_byte else f"vdup.{of.bits} q0, %[value]"
+    operand = {} if is_byte else {"value": ("r", ir.as_index(int(value)))}
     stores = transfer("vstrb.8", "q0", "%[to]", VECTOR_BYTES) * (_FILL_BYTES // VECTOR_BYTES)
     builder.assembly(
-        [f"vmov.i8 q0, #{byte & 255}", *repeated("%[count]", stores)],
+        [start, *repeated("%[count]", stores)],
         {"to": ("+r", builder.pointer("to", buffer))},
-        {"count": ("r", ir.as_index(ceil_div(size, _FILL_BYTES)))},
+        {"count": ("r", ir.as_index(ceil_div(size, _FILL_BYTES))), **operand},
         ["q0", "lr", "memory"],
     )
 

@@ -14,12 +14,14 @@ from graven_compiler.kernels.inner_product.assembly import (
     dot,
     interleaved,
     repeated,
+    shift,
     steps_through,
     store_pair,
     transfer,
 )
 from graven_compiler.kernels.inner_product.tiles import SCALARS, AssemblyTile, Spacing, Starts
 from graven_compiler.kernels.loops import ceil_div
+from graven_compiler.kernels.nibbles import paired
 from graven_graph import Array
 from graven_runtime import DataType
 
@@ -27,11 +29,15 @@ _WINDOW_VECTORS = ("q2", "q3", "q4", "q5", "q6", "q7")
 _WEIGHT_VECTORS = ("q0", "q1")
 _LONGEST_UNROLLED = 18
 _VECTORS_PER_TURN = 4
+_LONGEST_SCALED = 2**31 // (128 * 128)
 
 
 @dataclass(frozen=True)
 class DotTile(AssemblyTile):
     """If only one of the operands is int16, the other is widened as it is loaded."""
+
+    has_nibbles: bool = False
+    """Whether the weights are int4. A byte then holds those of an even channel and, above it, the next."""
 
     @staticmethod
     def best(length: int, pixels: int, inputs: DataType, weights: DataType) -> DotTile:
@@ -58,12 +64,20 @@ class DotTile(AssemblyTile):
     def _lanes(self) -> int:
         return 8 * VECTOR_BYTES // self._bits
 
+    @property
+    def _leaves_nibbles_high(self) -> bool:
+        """Whether even channels take 16 times their weights, because shifting the sums back is less work."""
+        has_room = self._bits == 8 and self.length < _LONGEST_SCALED
+        return self.has_nibbles and has_room and self.pixels < len(self._offsets)
+
     def packed(self, filters: Array) -> Array:
         groups, count, _ = filters.shape
         padded = np.pad(filters, [(0, 0), (0, -count % self.channels), (0, -self.length % self._lanes)])
         vectors = padded.reshape(groups, -1, self.channels, len(self._offsets), self._lanes)
         overlap = -(self._offsets[-1] // self.inputs.bytes) % self._lanes
         vectors[..., -1, :] = np.roll(vectors[..., -1, :], overlap, -1)
+        if self.has_nibbles:
+            vectors = paired(vectors[:, :, ::2], vectors[:, :, 1::2])
         return np.ascontiguousarray(vectors.swapaxes(2, 3))
 
     def write(self, builder: ir.Builder, spacing: Spacing, starts: Starts, rounds: ir.Expr) -> None:
@@ -88,7 +102,7 @@ class DotTile(AssemblyTile):
             loads += transfer(self._load(self.inputs), vector, "%[window0]", step)
         if vectors == 1 and self.channels == len(_WEIGHT_VECTORS):
             # Each sum is complete at once, so more pixels than there are totals can take turns.
-            body += [load for vector in _WEIGHT_VECTORS for load in self._load_weights(vector)]
+            body += [*self._load_weights(0), *self._load_weights(1)]
             for pixel in reversed(range(self.pixels)):
                 body += [self._dot(pixel, channel, _WINDOW_VECTORS, first=True) for channel in range(2)]
                 body += self._stores(spacing, [pixel])
@@ -125,14 +139,23 @@ class DotTile(AssemblyTile):
     def _products(self, windows: Sequence[str], *, first: bool) -> list[Instruction]:
         body = []
         for channel in range(self.channels):
-            body += self._load_weights(_WEIGHT_VECTORS[channel % 2])
+            body += self._load_weights(channel)
             body += [
                 self._dot(pixel, channel, windows, first=first) for pixel in reversed(range(self.pixels))
             ]
         return body
 
-    def _load_weights(self, vector: str) -> list[Instruction]:
-        return transfer(self._load(self.weights), vector, "%[weights]", self._lanes * self.weights.bytes)
+    def _load_weights(self, channel: int) -> list[Instruction]:
+        load, step = self._load(self.weights), self._lanes * self.weights.bytes
+        if not self.has_nibbles:
+            return transfer(load, _WEIGHT_VECTORS[channel % 2], "%[weights]", step)
+        (even, odd), bits = _WEIGHT_VECTORS, self._bits
+        if channel % 2:
+            return [shift(f"vshr.s{bits}", odd, odd, 4)]
+        raised = [*transfer(load, odd, "%[weights]", step), shift(f"vshl.s{bits}", even, odd, bits - 4)]
+        return (
+            raised if self._leaves_nibbles_high else [*raised, shift(f"vshr.s{bits}", even, even, bits - 4)]
+        )
 
     def _load(self, of: DataType) -> str:
         return "vldrb.8" if of.bits == self._bits else f"vldrb.s{self._bits}"
@@ -146,7 +169,9 @@ class DotTile(AssemblyTile):
 
     def _stores(self, spacing: Spacing, pixels: Sequence[int]) -> list[Instruction]:
         """The first sum of the first pixel goes last, and moves the pointer on to the next round."""
-        return [
+        evens = (self._total(pixel, channel) for pixel in pixels for channel in range(0, self.channels, 2))
+        lowered = [shift("asr", total, total, 4) for total in evens if self._leaves_nibbles_high]
+        return lowered + [
             store_pair(
                 [self._total(pixel, channel), self._total(pixel, channel + 1)],
                 "%[sums]",

@@ -10,8 +10,15 @@ from typing import NamedTuple
 import graven_ir as ir
 from graven_compiler.kernels.inner_product.assembly import VECTOR_BYTES
 from graven_compiler.kernels.loops import round_up
+from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.problem.geometry import Line, steps_inside
+from graven_compiler.options import Optimize
 from graven_graph import Sweep
+
+
+def room_for(goal: Goal) -> int:
+    """The bytes to aim at, for the im2col buffer and again for the sums."""
+    return 512 if goal.optimize is Optimize.RAM else 2048
 
 
 @dataclass(frozen=True)

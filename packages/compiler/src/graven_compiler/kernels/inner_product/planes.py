@@ -1,4 +1,4 @@
-"""The inner loops of a depthwise convolution, on four channels at a time.
+"""The inner loops of an int8 depthwise convolution, on four channels at a time.
 
 Helium cannot multiply two vectors and add the products lane by lane. So each channel is transposed into a
 plane of its own: an im2col buffer in which a column of up to four rows is one word, and a 3x3 window one
@@ -30,6 +30,7 @@ from graven_compiler.kernels.inner_product.im2col import Im2col
 from graven_compiler.kernels.loops import even_share, round_up
 from graven_compiler.kernels.problem.geometry import Geometry
 from graven_graph import Array
+from graven_runtime import DataType
 
 WORD_BYTES = 4
 _TOTALS = ("r4", "r6", "r8", "r10")
@@ -48,6 +49,7 @@ class Planes:
     im2col: Im2col
     pixels: int
     """The longest strip that they hold."""
+    cell: DataType = ir.INT8
 
     @staticmethod
     def of(geometry: Geometry) -> Planes:
@@ -60,14 +62,22 @@ class Planes:
         """The bytes of one plane. Its last window is read as whole vectors."""
         return self.im2col.bytes_for(self.pixels) + self.im2col.spare_bytes
 
+    @property
+    def bytes(self) -> int:
+        return LANES * self.pitch
+
+    @property
+    def computed_pixels(self) -> int:
+        return self.pixels
+
     def packed(self, filters: Array) -> Array:
-        """[channels, rows, columns] as [groups, vectors, channels, bytes]. The last group may overlap."""
-        count, rows, _ = filters.shape
-        columns = np.pad(filters, [(0, 0), (0, self.im2col.column_bytes - rows), (0, 0)]).swapaxes(1, 2)
-        windows = np.pad(columns.reshape(count, -1), [(0, 0), (0, self.im2col.spare_bytes)])
-        groups = np.minimum(np.arange(0, count, LANES), count - LANES)[:, None] + np.arange(LANES)
-        vectors = windows[groups].reshape(len(groups), LANES, -1, VECTOR_BYTES)
-        return np.ascontiguousarray(vectors.swapaxes(1, 2))
+        """[groups, channels, rows, columns] as [groups, vectors, channels, bytes]."""
+        groups, _, rows, _ = filters.shape
+        columns = np.pad(filters, [(0, 0), (0, 0), (0, self.im2col.column_bytes - rows), (0, 0)]).swapaxes(
+            2, 3
+        )
+        windows = np.pad(columns.reshape(groups * LANES, -1), [(0, 0), (0, self.im2col.spare_bytes)])
+        return np.ascontiguousarray(windows.reshape(groups, LANES, -1, VECTOR_BYTES).swapaxes(1, 2))
 
     def transpose(
         self, builder: ir.Builder, to: ir.Expr, rows: Sequence[ir.Buffer], columns: ir.Expr, source_step: int

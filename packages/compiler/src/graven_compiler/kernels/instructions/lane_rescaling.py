@@ -118,3 +118,17 @@ def _rescale_even(x: ir.Expr, multiplier: ir.Expr, shift: ir.Expr) -> ir.Expr:
     beyond_tie = low | ((high & ((1 << shift) - 1)) ^ _half_of_step(shift))
     rounded = _shift_ties_up(high, shift)
     return ir.select(beyond_tie.eq(0), rounded & -2, rounded)
+
+
+def divided_by_multiplying(part: Node) -> ir.Expr | None:
+    """A division of int32 by a constant, which no vector unit has, as a product with its reciprocal.
+
+    With `2**shift < divisor <= 2**(shift + 1)`, the reciprocal has 32 bits, and exceeds the true one by so
+    little that only whole quotients show it. The product rounds down, so negative ones then need one more.
+    """
+    match part:
+        case ir.Call(op="div", dtype=ir.INT32, args=(x, ir.IntImm(value=divisor))) if divisor > 1:
+            shift = (divisor - 1).bit_length() - 1
+            reciprocal = (1 << (32 + shift)) // divisor + 1
+            return ((high_product(x, reciprocal - (1 << 32), 0) + x) >> shift) - (x >> 31)
+    return None

@@ -1,4 +1,4 @@
-"""Integer instructions on 32-bit lanes, each with its portable definition."""
+"""Vector instructions, mostly on 32-bit integers, each with its portable definition."""
 
 from __future__ import annotations
 
@@ -48,3 +48,18 @@ def saturated_byte(x: ir.Expr) -> ir.Expr:
 def with_sign_of(magnitude: ir.Expr, x: ir.Expr) -> ir.Expr:
     """The magnitude, which must be zero where `x` is, negated where `x` is negative."""
     return ir.select(x < 0, -magnitude, magnitude)
+
+
+def _interleaved(a: ir.Expr, b: ir.Expr, first: int) -> ir.Expr:
+    return ir.vector([ir.lane(each, first + lane) for lane in range(a.dtype.lanes // 2) for each in (a, b)])
+
+
+@ir.intrinsic("interleave_low", lanewise=False)
+def interleave_low(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """The first halves of two vectors of any type, with their lanes in turns."""
+    return _interleaved(a, b, 0)
+
+
+@ir.intrinsic("interleave_high", lanewise=False)
+def interleave_high(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    return _interleaved(a, b, a.dtype.lanes // 2)

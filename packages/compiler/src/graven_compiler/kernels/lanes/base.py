@@ -27,6 +27,8 @@ class Lanes:
     """How many vectors one pass of a long loop should compute."""
     has_gathers: ClassVar[bool] = False
     """Whether one instruction looks up each lane in a table."""
+    most_loads: int | None = None
+    """How many an element should have, if they all take a register before any is used."""
 
     def __init__(self, job: Job, width: int) -> None:
         self.job, self.builder, self.width = job, job.builder, width

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 import graven_ir as ir
+from graven_compiler.kernels.instructions.lane_rescaling import divided_by_multiplying
 from graven_compiler.kernels.instructions.real_functions import IN_ARITHMETIC
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes.base import Lanes
+from graven_compiler.kernels.lanes.tables import byte_index, byte_lookup_steps, look_up
 from graven_compiler.kernels.machine import VectorUnit
 from graven_compiler.kernels.plan import decline_unless
 from graven_graph import Gather, Map, Value
-from graven_node import Node
+from graven_node import Node, post_order
 from graven_runtime import DataType
 
 FEWEST_LANES = 4
@@ -36,12 +38,23 @@ class VectorLanes(Lanes):
             is_narrow_constant = part.is_constant and part.dtype.bits in (8, 16) and not part.dtype.is_custom
             has_vectors = part.dtype in _TYPES and (unit.has_floats or not part.dtype.is_float)
             decline_unless(has_vectors or is_narrow_constant, f"there are no vectors of {part.dtype}")
-        widest = unit.bytes // max(part.dtype.bytes if _stays_narrow(part) else 4 for part in parts)
+        in_bytes = {part for step in steps for part in byte_lookup_steps(step) if unit.table_widths}
+        sizes = (part.dtype.bytes if _stays_narrow(part) else 4 for part in parts if part not in in_bytes)
+        widest = unit.bytes // max(sizes)
         return tuple(width for width in (64, 32, 16, 8, FEWEST_LANES) if width <= widest)
 
     def vector(self, element: ir.Expr) -> ir.Expr:
-        rescaled = self.job.goal.vectors.rescale(element, self.job.limits_of)
+        rescaled = self.job.goal.vectors.rescale(
+            ir.rewrite(element, divided_by_multiplying), self.job.limits_of
+        )
+        if self.width in self.job.goal.vectors.table_widths:
+            self._shuffle_tables(rescaled)
         return ir.rewrite(ir.vectorize(rescaled, self.position, self._vectors), _without_library_calls)
+
+    def _shuffle_tables(self, element: ir.Expr) -> None:
+        for part in post_order([element], ir.operands):
+            if isinstance(part, ir.Load) and (index := byte_index(part)) is not None:
+                self._vectors[part] = look_up(part.buffer, ir.vectorize(index, self.position, self._vectors))
 
     def element_of(self, vector: ir.Expr, of: DataType) -> ir.Expr:
         return self._stand_in(vector).cast(of)

@@ -25,6 +25,7 @@ class WidenedLanes(VectorLanes, ABC):
     def __init__(self, job: Job, width: int) -> None:
         super().__init__(job, width)
         self._is_widened = width == job.goal.vectors.words
+        self.most_loads = job.goal.vectors.registers // 2 if self._is_widened else None
         self._before_loop: list[ir.Stmt] = []
         self._counter: ir.Expr | None = None
         self._counter_step = 1
@@ -51,7 +52,7 @@ class WidenedLanes(VectorLanes, ABC):
         self._before_loop, self._counter = [], None
 
     def vector(self, element: ir.Expr) -> ir.Expr:
-        return super().vector(self._widened(element) if self._is_widened else element)
+        return super().vector(_as_word(self._widened(element)) if self._is_widened else element)
 
     def element_of(self, vector: ir.Expr, of: DataType) -> ir.Expr:
         is_narrower = of.is_integer and of.bits < vector.dtype.bits
@@ -76,12 +77,13 @@ class WidenedLanes(VectorLanes, ABC):
             if isinstance(part, ir.Load):
                 words = self._gathered(part, wide[part.index]) if computed_from(part) else self._loaded(part)
                 wide[part] = self._stand_in(words, None if part.dtype.is_float else self.job.limits_of(part))
+                wide[part] = wide[part].ne(0) if part.dtype.is_bool else wide[part]
             elif isinstance(part, ir.Call) and part.op == "cast":
-                wide[part] = _wrapped(wide[part.args[0]], part.dtype)
+                wide[part] = _converted(wide[part.args[0]], part.dtype)
             elif isinstance(part, ir.Call):
                 wide[part] = ir.call(part.op, *(wide[arg] for arg in part.args))
             else:
-                wide[part] = _as_word(part)
+                wide[part] = part if part.dtype.is_bool else _as_word(part)
         return wide[element]
 
     def _is_looked_up(self, load: ir.Load) -> bool:
@@ -101,6 +103,11 @@ class WidenedLanes(VectorLanes, ABC):
 
     def _load_neighbours(self, load: ir.Load) -> ir.Expr:
         loaded = ir.vectorize(load, self.position)
+        if (spacing := ir.Linear.of((load.index, 1)).terms.get(self.position, 0)) > 1:
+            first = load.index - self.position * spacing
+            if self.position not in post_order([first], ir.operands):
+                offsets = ir.vector([ir.as_index(lane * spacing) for lane in range(self.width)])
+                return self.gather_words(self.builder.pointer(load.buffer.name, load.buffer, first), offsets)
         if not isinstance(loaded, ir.Load):
             loaded = ir.vector([_as_word(ir.lane(loaded, lane)) for lane in range(self.width)])
         elif load.dtype.bits < 32 or self._is_varying(load.index):
@@ -127,8 +134,12 @@ def _as_word(element: ir.Expr) -> ir.Expr:
     return element if element.dtype.is_float else element.cast(ir.INT32)
 
 
-def _wrapped(word: ir.Expr, to: DataType) -> ir.Expr:
-    """What a cast to a narrow integer type leaves of a word."""
+def _converted(word: ir.Expr, to: DataType) -> ir.Expr:
+    """What a cast makes of a word. To a narrow integer type, a float saturates and an integer wraps."""
+    if not to.is_integer:
+        return word.cast(to)
+    if not word.dtype.is_integer:
+        return ir.clamp(word.cast(ir.INT32), *ir.type_limits(to))
     if ir.fits(word.limits, to):
         return word
     spare = 32 - to.bits

@@ -9,16 +9,19 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.long_sums import terms_in_word
 from graven_compiler.kernels.loops import Blocks, ceil_div, cover, round_up, split
 from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.nibbles import has_nibbles, paired
 from graven_compiler.kernels.outer_product.bands import Band, Bands, Staging
 from graven_compiler.kernels.outer_product.products import add_products, best_product, best_shape
-from graven_compiler.kernels.outer_product.tiles import Block, each_block, lanes_of, tiles
+from graven_compiler.kernels.outer_product.tiles import Block, VectorTile, each_block, lanes_of, tiles
 from graven_compiler.kernels.outer_product.weights import (
     INT4,
     decline_other_operands,
     load_nibbles,
     nibble_order,
+    split_nibbles,
     vector_buffer,
     window_runs,
 )
@@ -26,13 +29,23 @@ from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_graph import Array, Constant, ops
 
+_LONGEST_SCALED = 2**31 // (128 * 128)
+"""The most products of bytes that fit int32."""
+
 
 class ConvolutionPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
         decline_other_operands(problem)
         self._contraction, self._unit = contraction, unit = problem.contraction, goal.vectors
         conv, stored = contraction.conv, contraction.weights
-        self._product = product = best_product(unit, conv.source.dtype, stored.dtype, contraction.sum_type)
+        self._product = product = best_product(
+            unit, conv.source.dtype, stored.dtype, ir.FLOAT32 if conv.dtype.is_float else ir.INT32
+        )
+        self._word_terms = terms_in_word(contraction)
+        decline_unless(not (self._word_terms and product.input_offset), "its sums may not fit 32 bits")
+        self._pairs_steps = has_nibbles(contraction) and contraction.terms < _LONGEST_SCALED
+        """Whether a byte holds the int4 weights of two steps. Those of floats lie in neighbouring lanes."""
+        self._scale = 16 if self._pairs_steps and product.weights.bits == 8 else 1
         self._has_nibbles = stored.dtype == INT4
         wastes_nibbles = self._has_nibbles and _wastes_lanes(contraction.outputs)
         decline_unless(not wastes_nibbles, "whole vectors of its int4 weights would be largely padding")
@@ -81,10 +94,24 @@ class ConvolutionPlan(Plan):
         return part.start + np.add.outer(np.arange(part.number) * part.length, in_block)
 
     @cached_property
+    def _stored(self) -> list[Array]:
+        """The filters, with the steps of each run in pairs if they are int4. An odd one stays in bytes."""
+        if not self._pairs_steps:
+            return self._filters
+        runs = (each.reshape(*each.shape[:2], -1, self._steps, *each.shape[3:]) for each in self._filters)
+        even = self._steps - self._steps % 2
+        return [
+            np.concatenate(
+                [paired(each[:, :, :, :even:2], each[:, :, :, 1::2]), each[:, :, :, even:] * self._scale], 3
+            )
+            for each in runs
+        ]
+
+    @cached_property
     def _weights(self) -> Constant:
         last = self._parts[-1]
         overrun = max(lanes_of(last, self._unit.words) - last.length, 0) if self._is_compact else 0
-        words = [each.ravel() for each in self._filters]
+        words = [each.ravel() for each in self._stored]
         return self._contraction.weights.packed(np.concatenate([*words, np.zeros(overrun, words[0].dtype)]))
 
     @cached_property
@@ -94,7 +121,10 @@ class ConvolutionPlan(Plan):
         128 is added to each input, so these start at -128 times the sum of the weights, to cancel it.
         """
         sums = (each.sum((2, 4), np.int32).ravel() for each in self._filters)
-        return [ops.table("correction", each * np.int32(-self._product.input_offset)) for each in sums]
+        return [
+            ops.table("correction", each * np.int32(-self._product.input_offset * self._scale))
+            for each in sums
+        ]
 
     def write(self, job: Job) -> None:
         contraction, builder = self._contraction, job.builder
@@ -103,7 +133,7 @@ class ConvolutionPlan(Plan):
             builder.loop(contraction.conv.groups, "group") as group,
         ):
             start = 0
-            for which, (part, filters) in enumerate(zip(self._parts, self._filters, strict=True)):
+            for which, (part, filters) in enumerate(zip(self._parts, self._stored, strict=True)):
                 lanes = lanes_of(part, self._unit.words)
                 with each_block(builder, part, lanes, group * contraction.outputs) as (number, block):
                     in_part = group * part.number + number
@@ -131,21 +161,32 @@ class ConvolutionPlan(Plan):
         with tiles(job, band.plane, self._shape, block) as tile:
             window = bands.window(job, band, tile, group * self._contraction.inputs)
             weights = builder.pointer("weights", stored, start // per_element)
-            sums = tile.start(initial, self._contraction.terms)
+            sums = tile.start(initial, self._contraction.terms, self._word_terms)
             with builder.loops(self._runs, "tap") as tap:
                 run = builder.pointer("run", window, bands.tap_offset(*tap))
-                with sums.loop(self._steps, "k"):
-                    vectors = [self._load(weights, place, block.lanes) for place in places]
-                    add_products(
-                        builder,
-                        product,
-                        tile,
-                        lambda y, x: run.load(bands.pixel_offset(y, x), product.total),
-                        vectors,
-                    )
-                    builder.advance(run, product.depth)
-                    builder.advance(weights, block.width if self._is_compact else count * size)
-            tile.finish()
+                for _, turns, steps in split(self._steps, 2 if self._pairs_steps else 1):
+                    with sums.loop(turns, "k", terms=steps * product.depth if self._word_terms else 1):
+                        vectors = [self._load(weights, place, block.lanes) for place in places]
+                        self._add_steps(builder, tile, run, vectors, steps)
+                        builder.advance(weights, block.width if self._is_compact else count * size)
+            tile.finish(lambda total: total >> 4 if self._scale > 1 else total)
+
+    def _add_steps(
+        self, builder: ir.Builder, tile: VectorTile, run: ir.Buffer, vectors: list[ir.Expr], steps: int
+    ) -> None:
+        product = self._product
+
+        def inputs(y: int, x: int) -> ir.Expr:
+            return run.load(self._bands.pixel_offset(y, x), product.total)
+
+        for step in range(steps):
+            own = (
+                [split_nibbles(each, product.weights, high=step > 0) for each in vectors]
+                if steps > 1
+                else vectors
+            )
+            add_products(builder, product, tile, inputs, own)
+            builder.advance(run, product.depth)
 
     def _load(self, weights: ir.Buffer, place: int, lanes: int) -> ir.Expr:
         if self._has_nibbles:

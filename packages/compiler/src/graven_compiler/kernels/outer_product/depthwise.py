@@ -11,10 +11,11 @@ import numpy as np
 import graven_ir as ir
 from graven_compiler.kernels.instructions.real_functions import ROUNDER, whole_part
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.lanes import FEWEST_LANES
-from graven_compiler.kernels.long_sums import RegisterSums
-from graven_compiler.kernels.loops import Blocks, split
+from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes
+from graven_compiler.kernels.long_sums import Blocking
+from graven_compiler.kernels.loops import Blocks, round_up, split
 from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.nibbles import folded, has_nibbles, unfold
 from graven_compiler.kernels.outer_product.bands import Bands, Staging, lanes_within
 from graven_compiler.kernels.outer_product.tiles import (
     TileShape,
@@ -24,7 +25,7 @@ from graven_compiler.kernels.outer_product.tiles import (
     tiles,
 )
 from graven_compiler.kernels.outer_product.weights import decline_other_operands, vector_buffer
-from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
+from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_graph import Constant
 
@@ -40,6 +41,7 @@ class DepthwisePlan(Plan):
         decline_other_operands(problem)
         self._contraction, self._unit = contraction, unit = problem.contraction, goal.vectors
         self._geometry, conv = problem.geometry, contraction.conv
+        contraction.decline_unless_words_hold_sums()
         decline_unless(contraction.weights.dtype.bits >= 8, "its vectors would start in the middle of a byte")
         # Floats have the faster multiply-add, and hold small sums of integers exactly.
         self._rounds = (
@@ -53,7 +55,9 @@ class DepthwisePlan(Plan):
         self._shape = cheapest_shape(self._bands.height, self._bands.width, 1, self._cycles)
         self._bands = self._bands.for_tiles(self._shape, unit.caches[0])
         self._band = self._bands.scratch
-        self.scratch = [self._band] if self._band else []
+        count = round_up(contraction.weights.words.size, 2)
+        self._unfolded = Scratch("filters", ir.INT8, count, unit.bytes) if has_nibbles(contraction) else None
+        self.scratch = list(filter(None, (self._band, self._unfolded)))
 
     def _cycles(self, shape: TileShape) -> float:
         pixels = shape.rows * shape.columns
@@ -87,10 +91,26 @@ class DepthwisePlan(Plan):
     @cached_property
     def _weights(self) -> Constant:
         stored = self._contraction.weights
-        return stored.packed(np.moveaxis(stored.words, 0, -1).ravel())
+        words = np.moveaxis(stored.words, 0, -1).ravel()
+        return (
+            folded(np.pad(words, (0, words.size % 2)), stored.name)
+            if self._unfolded
+            else stored.packed(words)
+        )
+
+    def _readable_weights(self, job: Job) -> ir.Buffer:
+        """Each is used for every pixel, so int4 weights are decoded once, into scratch."""
+        of = self._weights.dtype if self._contraction.conv.dtype.is_float else ir.INT32
+        stored, count = vector_buffer(job, self._weights, of), self._weights.size
+        if self._unfolded is None:
+            return stored
+        unfolded = job.reserve(self._unfolded)
+        unfold(open_lanes(job, lanes_within(count, self._unit.bytes)), unfolded, stored, count)
+        return unfolded
 
     def write(self, job: Job) -> None:
         initial = ir.const(ROUNDER if self._rounds else 0, self._type.with_lanes(self._lanes))
+        weights = self._readable_weights(job)
         with self._bands.sweep(job, self._band) as band:
             for part in self._parts():
                 with (
@@ -103,17 +123,14 @@ class DepthwisePlan(Plan):
                         [initial] * len(block.offsets), 0 if self._rounds else self._geometry.taps
                     )
                     for vector in range(len(block.offsets)):
-                        self._add_products(job, tile, sums, vector, window)
+                        self._add_products(job, tile, sums, vector, window, weights)
                     tile.finish(whole_part if self._rounds else lambda total: total)
 
     def _add_products(
-        self, job: Job, tile: VectorTile, sums: RegisterSums, vector: int, window: ir.Buffer
+        self, job: Job, tile: VectorTile, sums: Blocking, vector: int, window: ir.Buffer, buffer: ir.Buffer
     ) -> None:
         builder, offset, columns = job.builder, tile.block.offsets[vector], self._geometry.columns.taps
         stored, channels = self._weights.dtype, self._bands.depth
-        buffer = vector_buffer(
-            job, self._weights, stored if self._contraction.conv.dtype.is_float else ir.INT32
-        )
         with (
             builder.loop(self._geometry.rows.taps, "tap_y") as y,
             sums.loop(columns, "tap_x", step=self._unrolled, terms=self._unrolled) as x,

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import graven_ir as ir
 from graven_compiler.kernels.epilogue import EpilogueWriter, is_read
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes, widest_within
-from graven_compiler.kernels.long_sums import RegisterSums, block_length
+from graven_compiler.kernels.long_sums import Blocking, RegisterSums, block_length
 from graven_compiler.kernels.loops import Blocks, ceil_div, cover, split
 
 _MOST_PIXELS = 16
@@ -104,25 +105,64 @@ class VectorTile:
         self.totals: dict[tuple[int, int], list[ir.Var]] = {}
         """The vectors of each pixel."""
 
-    def start(self, initial: Sequence[ir.Expr], terms: int) -> RegisterSums:
-        """Declares totals that will each sum `terms` products. Their innermost loop belongs to the result."""
+    def start(self, initial: Sequence[ir.Expr], terms: int, word_terms: int | None = None) -> Blocking:
+        """Declares totals that will each sum `terms` products. Their innermost loop belongs to the result.
+
+        If only `word_terms` products of integers are sure to fit a lane, the totals are carried into int64.
+        """
         builder = self._job.builder
         for pixel in self.shape.pixels:
             self.totals[pixel] = [builder.variable("total", each) for each in initial]
         every = [total for totals in self.totals.values() for total in totals]
         self._sums = RegisterSums(builder, every, block_length(initial[0].dtype, terms, of_products=True))
-        return self._sums
+        self._long_sums = None
+        if word_terms is None:
+            return self._sums
+        self._long_sums = builder.array("long_sums", ir.INT64, len(self.totals) * self._pitch)
+        with builder.loop(len(self.totals) * self._pitch, "at") as at:
+            builder.store(self._long_sums, at, 0)
+        # A loop may add a whole block to terms that are still pending.
+        return Blocking(builder, word_terms // 2, partial(self._carry_into, self._long_sums))
 
     def finish(self, settled: Callable[[ir.Expr], ir.Expr] = lambda total: total) -> None:
         """Runs the epilogue and stores the outputs. `settled` turns a total into the anchor's value."""
+        builder, epilogue = self._job.builder, EpilogueWriter(self._job)
+        if self._long_sums is not None:
+            self._carry_into(self._long_sums)
+            self._finish_in_loop(epilogue, self._long_sums)
+            return
         self._sums.finish()
-        epilogue = EpilogueWriter(self._job)
         totals = {pixel: list(map(settled, vectors)) for pixel, vectors in self.totals.items()}
         has_same_lanes = widest_within(epilogue.widths, self.block.width) == self.block.lanes
         if has_same_lanes and (epilogue.is_short or len(totals) == 1):
             self._finish_in_registers(epilogue, totals)
-        else:
-            self._finish_in_loop(epilogue, totals)
+            return
+        sums = builder.array("sums", totals[0, 0][0].dtype.scalar, len(totals) * self._pitch)
+        with builder.collect() as loop:
+            self._finish_in_loop(epilogue, sums)
+        if is_read(sums, loop):
+            self._spill(sums, totals.values())
+        builder.emit(*loop)
+
+    @property
+    def _pitch(self) -> int:
+        """From the totals of one pixel to those of the next, in memory."""
+        return len(self.block.offsets) * self.block.lanes
+
+    def _spill(self, sums: ir.Buffer, totals: Iterable[Sequence[ir.Expr]]) -> None:
+        for position, own in enumerate(totals):
+            for offset, vector in zip(self.block.offsets, own, strict=True):
+                self._job.builder.store(sums, position * self._pitch + offset, vector)
+
+    def _carry_into(self, long_sums: ir.Buffer) -> None:
+        builder, pixels = self._job.builder, len(self.totals)
+        sums = builder.array("sums", ir.INT32, pixels * self._pitch)
+        self._spill(sums, self.totals.values())
+        with builder.loops([pixels, self.block.width], "at") as (pixel, channel):
+            at = pixel * self._pitch + channel
+            builder.store(long_sums, at, long_sums[at] + sums[at].cast(ir.INT64))
+        for total in itertools.chain(*self.totals.values()):
+            builder.assign(total, 0)
 
     def _index(self, y: ir.Expr | int, x: ir.Expr | int) -> list[ir.Expr]:
         return [*self._plane.locate(self.top + y, self.left + x), self.block.first]
@@ -137,29 +177,20 @@ class VectorTile:
                 by_channel = dict(zip(self.block.offsets, vectors, strict=True))
                 epilogue.from_registers(open_lanes(job, self.block.lanes), self._index(y, x), by_channel)
 
-    def _finish_in_loop(self, epilogue: EpilogueWriter, totals: dict[tuple[int, int], list[ir.Expr]]) -> None:
+    def _finish_in_loop(self, epilogue: EpilogueWriter, sums: ir.Buffer) -> None:
         builder, shape, block = self._job.builder, self.shape, self.block
-        of, pitch = totals[0, 0][0].dtype.scalar, len(block.offsets) * block.lanes
-        sums = builder.array("sums", of, len(totals) * pitch)
         width = widest_within(epilogue.widths, block.width)
         with (
-            builder.collect() as loop,
             builder.loop(shape.rows, "down", start=self._repeated[0]) as y,
             builder.loop(shape.columns, "along", start=self._repeated[1]) as x,
         ):
-            place = (y * shape.columns + x) * pitch
+            place = (y * shape.columns + x) * self._pitch
             if width == 1:
                 epilogue.from_memory(sums, place, self._index(y, x), block.width)
             else:
-                vectors = {
-                    at: sums.load(place + at, of.with_lanes(width)) for at in cover(block.width, width)
-                }
+                of = sums.dtype.with_lanes(width)
+                vectors = {at: sums.load(place + at, of) for at in cover(block.width, width)}
                 epilogue.from_registers(open_lanes(self._job, width), self._index(y, x), vectors)
-        if is_read(sums, loop):
-            for position, own in enumerate(totals.values()):
-                for offset, vector in zip(block.offsets, own, strict=True):
-                    builder.store(sums, position * pitch + offset, vector)
-        builder.emit(*loop)
 
 
 @contextmanager

@@ -24,7 +24,6 @@ def decline_other_operands(problem: Problem) -> None:
         is_readable = stored.bits in (8, 16, 32) or stored == INT4
         has_form = conv.dtype == source == conv.weights.dtype == ir.FLOAT32 and is_readable
     decline_unless(has_form, f"it has no form for {source} by {stored}, summed as {conv.dtype}")
-    contraction.decline_unless_words_hold_sums()
     contraction.decline_unless_padding_can_be_multiplied(problem.geometry.is_padded)
 
 
@@ -52,3 +51,15 @@ def load_nibbles(buffer: ir.Buffer, byte: int, lanes: int) -> ir.Expr:
     repeated = ir.splat(buffer.load(byte, f"uint{4 * lanes}").cast(f"uint{32 * words}"), lanes // words)
     shifts = ir.vector([ir.const(28 - 4 * (lane // words), ir.INT32) for lane in range(lanes)])
     return (ir.bitcast(repeated, ir.INT32.with_lanes(lanes)) << shifts) >> 28
+
+
+def split_nibbles(packed: ir.Expr, to: DataType, *, high: bool) -> ir.Expr:
+    """One half of each byte of a vector, as int16 or int32 or, if it stays a byte, times 16.
+
+    x86 cannot shift bytes, so those are masked as parts of words.
+    """
+    if to.bits > 8:
+        wide = packed.cast(to)
+        return wide >> 4 if high else (wide << (to.bits - 4)) >> (to.bits - 4)
+    words = ir.bitcast(packed, ir.UINT32.with_lanes(packed.dtype.lanes // 4))
+    return ir.bitcast((words if high else words << 4) & 0xF0F0F0F0, packed.dtype)

@@ -69,7 +69,7 @@ class Contraction:
         weights = self.conv.weights
         decline_unless(self.has_known_weights, "its weights are computed at run time")
         match weights:
-            case Constant():
+            case Constant() if weights.dtype.bits >= 8 or not weights.dtype.is_integer:
                 return StoredWeights(weights.data, weights.dtype, weights.name, weights.dtype.bits)
             case Map(op="cast", args=(Constant() as narrow,)) if not weights.dtype.is_integer:
                 return StoredWeights(narrow.data, narrow.dtype, narrow.name, narrow.dtype.bits)
@@ -130,10 +130,14 @@ class Contraction:
             fits = ir.fits((conv.fill, conv.fill), conv.source.dtype)
             decline_unless(fits, f"its padding, {conv.fill}, is no {conv.source.dtype}")
 
-    def decline_unless_types(self, inputs: tuple[DataType, ...], weights: tuple[DataType, ...]) -> None:
-        """Also declines weights of under a byte, which storing them as bytes would double."""
+    def decline_unless_types(
+        self, inputs: tuple[DataType, ...], weights: tuple[DataType, ...], *, has_nibbles: bool = False
+    ) -> None:
+        """Unless the kernel has a form for them, it also declines weights of under a byte."""
         source, stored = self.conv.source.dtype, self.weights
-        decline_unless(stored.model_bits >= 8, f"it has no form for weights of {stored.model_bits} bits")
+        decline_unless(
+            stored.model_bits >= 8 or has_nibbles, f"it has no form for weights of {stored.model_bits} bits"
+        )
         is_known = source in inputs and stored.dtype in weights
         decline_unless(is_known, f"it has no form for {source} by {stored.dtype}")
 

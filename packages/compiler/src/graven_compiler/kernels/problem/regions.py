@@ -41,6 +41,19 @@ class Region:
         """Stand-ins for the loops' counters, with which to study an assignment."""
         return [ir.Var(ir.INT32, "i", (0, extent - 1)) for extent in self.extents]
 
+    @property
+    def stores_neighbours(self) -> bool:
+        """Whether the innermost loop does."""
+        *outer, inner = self.any_counters()
+        return inner not in post_order([self.assignment([*outer, inner])[0] - inner], ir.operands)
+
+    def vector_operations(self, loop: int, lanes: int) -> list[str]:
+        """Those of a vector along one loop. Each `"vector"` among them is put together lane by lane."""
+        counters, lane = self.any_counters(), ir.lane_variable(lanes)
+        counters[loop] = ir.Var(ir.INT32, "start", (0, self.extents[loop] - lanes)) + lane
+        parts = post_order([ir.vectorize(self.assignment(counters)[1], lane)], ir.operands)
+        return [part.op for part in parts if isinstance(part, ir.Call) and part.dtype.lanes > 1]
+
 
 def regions(job: Job, value: Value | None = None) -> list[Region]:
     """The regions of the layer's root, or of another value of the same shape."""

@@ -1,0 +1,33 @@
+"""Keeps the int4 weights of an integer layer two to a byte, for the kernels that compute in vectors."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import graven_ir as ir
+from graven_compiler.kernels.lanes import Lanes, write_run
+from graven_compiler.kernels.problem.contraction import Contraction
+from graven_graph import Array, Constant
+
+
+def has_nibbles(contraction: Contraction) -> bool:
+    stored = contraction.weights
+    is_narrow = contraction.conv.dtype.is_integer and stored.model_bits < 8
+    return is_narrow and bool(stored.words.min() >= -8 and stored.words.max() <= 7)
+
+
+def paired(low: Array, high: Array) -> Array:
+    """The bytes that have these numbers in their low and high halves."""
+    return np.asarray(low.astype(np.int8) & 15 | high.astype(np.int8) << 4)
+
+
+def folded(numbers: Array, name: str) -> Constant:
+    """The last axis, of even length, in half as many bytes. Its first half takes their low bits."""
+    return Constant(paired(*np.split(numbers, 2, axis=-1)), ir.INT8, name=name)
+
+
+def unfold(lanes: Lanes, to: ir.Buffer, source: ir.Buffer, count: int) -> None:
+    """Writes the numbers that `folded` left in `count` bytes."""
+    top = to.dtype.bits - 4
+    write_run(lanes, to, ir.as_index(0), count, lambda at: (source[at].cast(to.dtype) << top) >> top)
+    write_run(lanes, to, ir.as_index(count), count, lambda at: source[at].cast(to.dtype) >> 4)

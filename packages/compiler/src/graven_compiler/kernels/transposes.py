@@ -1,0 +1,60 @@
+"""Maps that move the last axis, in squares of vectors: loaded along one axis, and stored along the other."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import graven_ir as ir
+from graven_compiler.kernels.instructions.vectors import interleave_high, interleave_low
+from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes
+from graven_compiler.kernels.problem.regions import Region
+
+_SIDE_BYTES = 16
+"""Longer vectors are interleaved only within such parts."""
+_CACHE_LINE_BYTES = 64
+
+
+def square_for(region: Region, widths: Sequence[int]) -> tuple[int, int] | None:
+    """The loop along which all that the region reads lies side by side, and the side of a square."""
+    of, extents = region.job.output.buffer.dtype, region.extents
+    if of.is_bool or not region.stores_neighbours:
+        return None
+    for loop in range(len(extents) - 1):
+        most = min(_SIDE_BYTES // of.bytes, extents[loop], extents[-1])
+        side = next((width for width in widths if FEWEST_LANES <= width <= most), None)
+        if side and "vector" not in region.vector_operations(loop, side):
+            return loop, side
+    return None
+
+
+def fill_in_squares(region: Region, loop: int, side: int) -> None:
+    """Each cache line of the source is finished before the next. The last squares move back to fit."""
+    job, builder, extents = region.job, region.job.builder, region.extents
+    lanes, output = open_lanes(job, side), job.output.buffer
+    height, width, band = extents[loop], extents[-1], _CACHE_LINE_BYTES // output.dtype.bytes
+    with (
+        builder.loops([*extents[:loop], *extents[loop + 1 : -1]]) as others,
+        builder.loop(height, "band", step=band) as first,
+        builder.loop(width, "x", step=side) as x,
+        builder.loop(ir.minimum(first + band, height), "y", start=first, step=side) as y,
+    ):
+        top = builder.let("top", ir.minimum(y, height - side))
+        left = builder.let("left", ir.minimum(x, width - side))
+
+        def assignment(down: ir.Expr | int, along: int) -> tuple[ir.Expr, ir.Expr]:
+            return region.assignment([*others[:loop], top + down, *others[loop:], left + along])
+
+        columns = [builder.let("column", lanes.vector(assignment(lanes.lane, at)[1])) for at in range(side)]
+        for down, row in enumerate(_transposed(builder, columns)):
+            lanes.store(output, assignment(down, 0)[0], row)
+
+
+def _transposed(builder: ir.Builder, vectors: list[ir.Expr]) -> list[ir.Expr]:
+    """A perfect shuffle rotates the bits of each element's position by one. Half a turn swaps the axes."""
+    half = len(vectors) // 2
+    for _ in range(half.bit_length()):
+        pairs = zip(vectors[:half], vectors[half:], strict=True)
+        vectors = [
+            builder.let("mixed", mix(a, b)) for a, b in pairs for mix in (interleave_low, interleave_high)
+        ]
+    return vectors
