@@ -5,15 +5,17 @@ import pytest
 
 import graven
 import graven_ir as ir
+from graven_compiler import compile_graph
 from graven_graph import Graph, ops
 from graven_toolchain import BuildOptions
 from testkit.graphs import layer_types
-from testkit.graphs.compiled import assert_runs_as_evaluated
+from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
 from testkit.graphs.tuned_layers import STRICT
 from testkit.onnx.models import parse, save, session_of
 from testkit.vector_builds import VECTOR_BUILDS
 
+M55 = "cortex-m55"
 BUILDS = ("cortex-m55-gcc", "cortex-m55-clang", "x86-64-v3-gcc", "avx512-clang", "dotprod-gcc")
 
 
@@ -49,3 +51,20 @@ def test_top_k_breaks_ties_as_onnxruntime_does_in_little_memory(k, tmp_path):
     for actual, expected in zip(artifact.load()(x), session_of(model).run(None, {"x": x}), strict=True):
         np.testing.assert_array_equal(actual, expected, strict=True)
     assert artifact.manifest["workspace_bytes"] <= 32 * k + 128
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_helium_floats_at_special_values(compiler):
+    special = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -0.5, 2.5, 3e9, -3e9, 100]
+    numbers = np.float32([*special, *np.linspace(-30, 30, 56), *np.geomspace(1e-6, 1, 12)])
+    x, y = (ops.placeholder(name, numbers.shape, ir.FLOAT32) for name in "xy")
+    exact = [x < y, x <= 0.5, x.ne(y), ops.where(x >= y, x, 1), ops.maximum(x, y), ops.minimum(x, 2), x / y]
+    exact += [ops.apply(name, x) for name in ("rint", "round", "floor", "ceil", "sqrt", "isnan")]
+    exact += [ops.cast(x, of) for of in (ir.INT32, ir.INT8, ir.BOOL)] + [ops.reduce("max", y, 0)]
+    functions = [ops.apply(name, x) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")]
+    graph, inputs = Graph((x, y), (*exact, *functions)), [numbers, np.roll(numbers, 3)]
+    assert {each["kernel"][:5] for each in compile_graph(graph, "model", M55).manifest["layers"]} == {"lanes"}
+    (result,) = harness_for(graph, M55, build=BuildOptions(compiler=compiler, flags=STRICT)).run([inputs])
+    for number, (actual, expected) in enumerate(zip(result.outputs, graph.evaluate(inputs), strict=True)):
+        tolerance = 0 if number < len(exact) else 6e-7
+        np.testing.assert_allclose(actual, expected, tolerance, err_msg=repr(graph.outputs[number]))

@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from bench import seeded_networks
+from bench import layer_types, seeded_networks
 from bench.cortex_m import FLASH_BUDGETS, MODELS, Build
 from testkit.public_models import model_path
 
@@ -20,6 +20,10 @@ FIGURES = ("instructions", "ram_bytes", "flash_bytes")
 TOLERANCE = 0.01
 CORES = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55")
 SEEDED = seeded_networks.PLAIN | seeded_networks.DEPTHWISE
+SINGLE_LAYERS = {
+    f"{layer}, {of}": layer_types.MODELS[layer][of]
+    for layer, of in (("1x1 convolution", "int4"), ("3x3 depthwise", "16x8"), ("matrix product", "int8"))
+}
 
 
 class Case(NamedTuple):
@@ -29,8 +33,8 @@ class Case(NamedTuple):
     flash_budget: str = "none"
 
     def measure(self) -> dict[str, int]:
-        if self.model in SEEDED:
-            model = SEEDED[self.model]()
+        if make := (SEEDED | SINGLE_LAYERS).get(self.model):
+            model = make()
         else:
             model = model_path(f"{self.model}_int8.tflite").read_bytes()
         budget = None if self.flash_budget == "none" else int(self.flash_budget)
@@ -50,6 +54,7 @@ CASES = [
     *(Case("resnet", "cortex-m4", flash_budget=str(budget)) for budget in FLASH_BUDGETS),
     Case("resnet", "cortex-m3", flash_budget=str(max(FLASH_BUDGETS))),
     *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in ("mnist_lstm", "keyword_svdf")),
+    *(Case(model, "cortex-m55") for model in SINGLE_LAYERS),
 ]
 
 
