@@ -81,6 +81,15 @@ def test_streaming_an_int8_chain_costs_few_instructions(target, sweeps):
     assert streamed.instructions <= 1.15 * unstreamed.instructions
 
 
+def test_a_budget_just_below_the_usual_buffers_shortens_calls_only_a_little():
+    graph, inputs = chain(ir.INT8)
+    usual = harness_for(graph, "cortex-m55", options=LEAST_RAM).measure(inputs)
+    tight = harness_for(graph, "cortex-m55", options=CompileOptions(ram_budget=4096)).measure(inputs)
+    np.testing.assert_array_equal(tight.step.outputs[0], graph.evaluate(inputs)[0])
+    assert tight.ram_bytes < usual.ram_bytes
+    assert tight.instructions <= 1.2 * usual.instructions
+
+
 def test_long_calls_of_pointwise_layers_divide_no_index():
     graph, _ = chain(ir.INT8, (SAME, Sweep()) * 2)
     library = compile_graph(graph, "model", "cortex-m55", CompileOptions(ram_budget=40_000))

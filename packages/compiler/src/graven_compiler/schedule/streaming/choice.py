@@ -22,8 +22,8 @@ _NARROW_ROW_PIXELS = 4
 """If all the rows of a stream are narrower than this, each call takes several."""
 _MOST_SLID_PER_ROW = 4
 """A call takes enough rows that it slides at most this many old ones for each."""
-_ROOMY_CALLS = 4
-"""Where memory allows, calls take this many times the rows that they should."""
+_CALL_LENGTHS = (1 / 4, 1 / 2, 1, 4)
+"""Times the rows that a call should take: fewer for a tight budget, and more where memory allows."""
 # Costs are in multiply-accumulates.
 _COST_PER_ELEMENT = 10
 _COST_PER_SLID_BYTE = 0.5
@@ -135,10 +135,10 @@ class StreamChooser:
             wanted = self._rows_worth_a_call(layers, needs)
             multiple = math.lcm(*(choice.plan.row_multiple for choice in choices))
         yield self._stream(start, stop, single, needs, has_short_calls=wanted > 1)
-        lengths = (wanted, wanted * _ROOMY_CALLS) if wanted > 1 else (1,)
+        lengths = [math.ceil(wanted * share) for share in _CALL_LENGTHS] if wanted > 1 else [1]
         for rows in sorted({round_up(length, multiple) for length in lengths} - {1}):
             if timing := time_stream(layers, needs, rows):
-                yield self._stream(start, stop, timing, needs, has_short_calls=False)
+                yield self._stream(start, stop, timing, needs, has_short_calls=rows < wanted)
 
     def _rows_worth_a_call(self, layers: Sequence[Layer], needs: Mapping[Layer, RowNeeds]) -> int:
         widest = max(needs[layer].row_pixels for layer in layers)
