@@ -30,3 +30,10 @@ def test_int4_weights_take_half_the_bytes(shape, groups, target):
         return compile_graph(layers.graph, "model", target).manifest["parameter_bytes"]
 
     assert parameter_bytes("int8") - parameter_bytes("int4") == shape[0] * shape[1] * shape[2] * shape[3] // 2
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_int4_weights_with_zero_points_stay_packed(target):
+    layers = RandomLayers(0)
+    layers.outputs.append(layer_types.sums(layers, [1, 5, 5, 32], "int8", (64, 3, 3, 32), "uint4"))
+    assert compile_graph(layers.graph, "model", target).manifest["parameter_bytes"] < 0.55 * 64 * 9 * 32

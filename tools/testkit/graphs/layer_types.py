@@ -18,7 +18,7 @@ def sums(layers, image, of, shape, weights, groups=1, *, stride=1, dilation=1, z
         return ops.conv(x, ops.cast(filters, of), sweeps, groups=groups)
     if weights.endswith("4"):
         filters = ops.cast(filters, ir.INT8)
-    offset = {"uint8": 77, "uint4": 8}.get(weights, 0)
+    offset = {"uint8": 77, "uint4": np.arange(shape[0]) * 5 % 16}.get(weights, 0)
     result = ir.INT64 if x.dtype == ir.INT16 and shape[3] > 500 else ir.INT32
     return integer_conv(x, zero_point, filters, offset, None, sweeps, groups=groups, result=result)
 
@@ -26,7 +26,9 @@ def sums(layers, image, of, shape, weights, groups=1, *, stride=1, dilation=1, z
 def int4_weights(layers):
     layers.outputs += [
         sums(layers, [1, 2, 4, 3], "int8", (5, 3, 3, 3), "int4", zero_point=-3),
-        sums(layers, [1, 1, 7, 16], "int8", (36, 1, 1, 16), "uint4"),
+        sums(layers, [1, 1, 7, 16], "int8", (10, 1, 1, 16), "int4"),
+        sums(layers, [1, 1, 4, 22], "int8", (18, 1, 3, 11), "uint4", 2, zero_point=4),
+        sums(layers, [1, 1, 1, 90], "int16", (7, 1, 1, 90), "uint4"),
         sums(layers, [1, 1, 4, 78], "int8", (7, 1, 1, 78), "int4"),
         sums(layers, [1, 1, 1, 330], "int8", (9, 1, 1, 330), "int4"),
         sums(layers, [1, 1, 2, 22], "int16", (6, 1, 3, 11), "int4", 2),

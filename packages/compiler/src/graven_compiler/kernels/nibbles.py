@@ -10,10 +10,21 @@ from graven_compiler.kernels.problem.contraction import Contraction
 from graven_graph import Array, Constant
 
 
+def nibble_offsets(contraction: Contraction) -> Array | None:
+    """If the weights are int4: for each channel, what a zero point has added to numbers from -8 to 7.
+
+    A weight of zero, which pads a filter to whole vectors, must be among those that a channel can store.
+    """
+    if contraction.nibbles_and_offsets is None:
+        return None
+    _, offsets = contraction.nibbles_and_offsets
+    return offsets.astype(np.int8) if np.all((offsets > -8) & (offsets <= 8)) else None
+
+
 def has_nibbles(contraction: Contraction) -> bool:
-    stored = contraction.weights
-    is_narrow = contraction.conv.dtype.is_integer and stored.model_bits < 8
-    return is_narrow and bool(stored.words.min() >= -8 and stored.words.max() <= 7)
+    """Whether the weights are int4 as they stand."""
+    offsets = nibble_offsets(contraction)
+    return offsets is not None and not offsets.any()
 
 
 def paired(low: Array, high: Array) -> Array:

@@ -20,11 +20,11 @@ from graven_compiler.kernels.lanes import open_lanes
 from graven_compiler.kernels.long_sums import block_length, carry, terms_in_word
 from graven_compiler.kernels.loops import even_share, pieces, round_up, split
 from graven_compiler.kernels.machine import Goal
-from graven_compiler.kernels.nibbles import has_nibbles
+from graven_compiler.kernels.nibbles import nibble_offsets
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.options import Optimize
-from graven_graph import Constant
+from graven_graph import Array, Constant, ops
 
 _NARROWEST_BLOCK = 16
 _NARROW = (ir.INT8, ir.INT16)
@@ -45,7 +45,7 @@ def _integer_tile(problem: Problem, goal: Goal) -> AssemblyTile:
         not (conv.is_depthwise and ir.INT16 in operands), "it has no form for 16-bit depthwise layers"
     )
     tile = DotTile.best(contraction.terms, _pixels(problem), *operands)
-    tile = replace(tile, has_nibbles=has_nibbles(contraction))
+    tile = replace(tile, has_nibbles=nibble_offsets(contraction) is not None)
     return replace(tile, pixels=1, channels=2) if goal.optimize is Optimize.SIZE else tile
 
 
@@ -96,7 +96,14 @@ class ConvolutionPlan(Plan):
         ]
         self._im2col_bytes = self._im2col.bytes_for(self._pixels) + self._spare_bytes
         self._copy = fillable_scratch("im2col", self._im2col_bytes)
-        self.scratch = self._sums if self._reads_in_place else [*self._sums, self._copy]
+        self.scratch = [*self._sums] if self._reads_in_place else [*self._sums, self._copy]
+
+        offsets = nibble_offsets(contraction)
+        self._offsets = offsets if offsets is not None and offsets.any() else None
+        self._input_sums = Scratch("input_sums", ir.INT32, self._pixels)
+        if self._offsets is not None:
+            decline_unless(self._block_terms is None, "its sums may not fit 32 bits")
+            self.scratch = [*self.scratch, self._input_sums]
 
     @property
     def _reads_in_place(self) -> bool:
@@ -115,6 +122,8 @@ class ConvolutionPlan(Plan):
         words = contraction.weights.words.reshape(
             -1, geometry.rows.taps, geometry.columns.taps, contraction.inputs
         )
+        if self._offsets is not None:
+            words = words - self._offsets.reshape(-1, 1, 1, 1)
         filters = words.swapaxes(1, 2).reshape(contraction.conv.groups, contraction.outputs, -1)
         if self._block_terms is None:
             return [contraction.weights.packed(tile.packed(filters))]
@@ -133,6 +142,8 @@ class ConvolutionPlan(Plan):
             builder.loop(self._contraction.conv.groups, "group") as group,
         ):
             windows = self._windows(job, strip, group)
+            if self._offsets is not None:
+                self._sum_inputs(job, strip, windows)
             with builder.loop(outputs, "block", step=self._pitch) as block:
                 count = builder.let("channels", ir.minimum(outputs - block, self._pitch))
                 filters = [group, block // self._tile.channels]
@@ -140,6 +151,8 @@ class ConvolutionPlan(Plan):
                     self._multiply(job, self._tile, strip, windows, self._weights[0], filters, count)
                 else:
                     self._multiply_in_blocks(job, self._block_terms, strip, windows, filters, count)
+                if self._offsets is not None:
+                    self._add_offsets(job, self._offsets, strip, group * outputs + block, count)
                 self._finish(job, strip, group * outputs + block, count)
 
     def _multiply(
@@ -160,6 +173,31 @@ class ConvolutionPlan(Plan):
         first = stored.buffer.address(stored.offset([*filters, *[0] * (len(stored.shape) - len(filters))]))
         rounds = (channels + (tile.channels - 1)) // tile.channels
         job.builder.invoke(function, job.reserve(self._sums[0]), windows, first, strip.pixels, rounds)
+
+    def _sum_inputs(self, job: Job, strip: Strip, windows: ir.Address) -> None:
+        """Sums each window, by a filter of ones."""
+        ones = ops.table("ones", self._tile.packed(np.ones((1, 1, self._contraction.terms), np.int8)))
+        self._multiply(job, self._tile, strip, windows, ones, [], ir.as_index(1))
+        with job.builder.loop(strip.pixels, "pixel") as pixel:
+            job.builder.store(
+                job.reserve(self._input_sums), pixel, job.reserve(self._sums[0])[pixel * self._pitch]
+            )
+
+    def _add_offsets(self, job: Job, offsets: Array, strip: Strip, first: ir.Expr, count: ir.Expr) -> None:
+        """The offset that int4 weights are stored without counts once for each input of the window."""
+        table = job.tensor(ops.table("correction", np.pad(offsets, (0, LANES - 1)))).buffer
+        sums, input_sums, lanes = (
+            job.reserve(self._sums[0]),
+            job.reserve(self._input_sums),
+            open_lanes(job, LANES),
+        )
+        with (
+            job.builder.loop(count, "channel", step=LANES) as channel,
+            lanes.loop(strip.pixels, "pixel") as pixel,
+        ):
+            at = pixel * self._pitch + channel
+            missing = table[first + channel + lanes.lane].cast(ir.INT32) * input_sums[pixel]
+            lanes.store(sums, at, lanes.vector(sums[at + lanes.lane] + missing))
 
     def _multiply_in_blocks(
         self,

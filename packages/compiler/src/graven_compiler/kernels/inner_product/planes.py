@@ -35,6 +35,8 @@ from graven_runtime import DataType
 WORD_BYTES = 4
 _TOTALS = ("r4", "r6", "r8", "r10")
 """Mostly high registers: the loads and stores that widen and narrow need the low ones."""
+_WINDOWS, _FILTERS = ("q0", "q1"), ("q2", "q3", "q4", "q5")
+_STREAMED_FILTERS = 2
 _PLANE_BYTES = 168
 """Three planes of this size are the longest step back that a load can take."""
 _FEWEST_PIXELS = 12
@@ -107,28 +109,30 @@ class Planes:
         *,
         moves_on: bool,
     ) -> None:
-        """Leaves four sums for each pixel. The filters stay in registers if each is a single vector.
+        """Leaves four sums for each pixel. As many vectors of the filters as fit stay in registers.
 
         If `moves_on`, the pointer to the weights is left at those of the next four channels.
         """
         offsets = range(0, self.im2col.window_bytes, VECTOR_BYTES)
         places = [lane * self.pitch + offset for offset in offsets for lane in range(LANES)]
         window_steps = steps_through(places, self.im2col.window_step)
-        is_resident, filter_bytes = len(offsets) == 1, len(places) * VECTOR_BYTES
+        resident = _FILTERS[: LANES if len(offsets) == 1 else LANES - _STREAMED_FILTERS]
+        streamed = _FILTERS[len(resident) :]
+        held_bytes, filter_bytes = len(resident) * VECTOR_BYTES, len(places) * VECTOR_BYTES
         ahead = filter_bytes if moves_on else 0
-        filter_steps = steps_through(range(0, filter_bytes, VECTOR_BYTES), ahead if is_resident else 0)
+        filter_steps = steps_through(range(0, filter_bytes, VECTOR_BYTES), held_bytes if streamed else ahead)
         setup: list[Instruction] = []
         body: list[Instruction] = []
-        windows, filters = ["q0", "q1"], ["q2", "q3", "q4", "q5"][: LANES if is_resident else 2]
         for at in range(len(places)):
-            window, held = windows[at % len(windows)], filters[at % len(filters)]
+            is_resident, window = at < len(resident), _WINDOWS[at % len(_WINDOWS)]
+            held = resident[at] if is_resident else streamed[at % len(streamed)]
             (setup if is_resident else body).extend(
                 transfer("vldrw.32", held, "%[weights]", filter_steps[at])
             )
             body += transfer("vldrw.32", window, "%[window]", window_steps[at])
             body.append(dot(_TOTALS[at % LANES], window, held, first=at < LANES))
         body += [store_pair(pair, "%[sums]", step=2 * WORD_BYTES) for pair in (_TOTALS[:2], _TOTALS[2:])]
-        ending = [] if is_resident else advance("%[weights]", ahead)
+        ending = advance("%[weights]", ahead - held_bytes) if streamed else []
         pointers = {
             "sums": builder.pointer("sums", sums),
             "window": builder.pointer("window", planes),
@@ -138,5 +142,5 @@ class Planes:
             [*interleaved(setup), *repeated("%[pixels]", body), *interleaved(ending)],
             {name: ("+r", pointer) for name, pointer in pointers.items()},
             {"pixels": ("r", pixels)},
-            [*_TOTALS, *windows, *filters, "lr", "memory"],
+            [*_TOTALS, *_WINDOWS, *_FILTERS, "lr", "memory"],
         )

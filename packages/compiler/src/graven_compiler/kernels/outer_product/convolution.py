@@ -12,7 +12,7 @@ from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.long_sums import terms_in_word
 from graven_compiler.kernels.loops import Blocks, ceil_div, cover, round_up, split
 from graven_compiler.kernels.machine import Goal
-from graven_compiler.kernels.nibbles import has_nibbles, paired
+from graven_compiler.kernels.nibbles import nibble_offsets, paired
 from graven_compiler.kernels.outer_product.bands import Band, Bands, Staging
 from graven_compiler.kernels.outer_product.products import add_products, best_product, best_shape
 from graven_compiler.kernels.outer_product.tiles import Block, VectorTile, each_block, lanes_of, tiles
@@ -43,9 +43,11 @@ class ConvolutionPlan(Plan):
         )
         self._word_terms = terms_in_word(contraction)
         decline_unless(not (self._word_terms and product.input_offset), "its sums may not fit 32 bits")
-        self._pairs_steps = has_nibbles(contraction) and contraction.terms < _LONGEST_SCALED
+        offsets = nibble_offsets(contraction)
+        self._pairs_steps = offsets is not None and contraction.terms < _LONGEST_SCALED
         """Whether a byte holds the int4 weights of two steps. Those of floats lie in neighbouring lanes."""
-        self._scale = 16 if self._pairs_steps and product.weights.bits == 8 else 1
+        self._offsets = offsets if self._pairs_steps and offsets is not None and offsets.any() else None
+        self._scale = 16 if self._pairs_steps and self._offsets is None and product.weights.bits == 8 else 1
         self._has_nibbles = stored.dtype == INT4
         wastes_nibbles = self._has_nibbles and _wastes_lanes(contraction.outputs)
         decline_unless(not wastes_nibbles, "whole vectors of its int4 weights would be largely padding")
@@ -98,13 +100,29 @@ class ConvolutionPlan(Plan):
         """The filters, with the steps of each run in pairs if they are int4. An odd one stays in bytes."""
         if not self._pairs_steps:
             return self._filters
-        runs = (each.reshape(*each.shape[:2], -1, self._steps, *each.shape[3:]) for each in self._filters)
-        even = self._steps - self._steps % 2
+        stored, even = [], self._steps - self._steps % 2
+        for part, filters in zip(self._parts, self._filters, strict=True):
+            runs = filters.reshape(*filters.shape[:2], -1, self._steps, *filters.shape[3:])
+            nibbles = runs[:, :, :, :even] - self._lane_offsets(part)[:, :, None, None]
+            pairs = paired(nibbles[:, :, :, ::2], nibbles[:, :, :, 1::2])
+            stored.append(np.concatenate([pairs, runs[:, :, :, even:] * self._scale], 3))
+        return stored
+
+    def _lane_offsets(self, part: Blocks) -> Array:
+        """What int4 weights are stored without: by group, block, lane, and element of that lane."""
+        conv = self._contraction.conv
+        offsets = np.zeros(conv.shape[3], np.int8) if self._offsets is None else self._offsets
+        return offsets.reshape(conv.groups, -1, 1)[:, self._stored_channels(part)].repeat(
+            self._product.depth, -1
+        )
+
+    def _offset_vectors(self, job: Job, part: Blocks, in_part: ir.Expr, block: Block) -> list[ir.Expr | None]:
+        count, size = len(block.offsets), block.lanes * self._product.depth
+        if self._offsets is None or self._steps == 1:
+            return [None] * count
+        table = vector_buffer(job, ops.table("offsets", self._lane_offsets(part)), ir.INT32)
         return [
-            np.concatenate(
-                [paired(each[:, :, :, :even:2], each[:, :, :, 1::2]), each[:, :, :, even:] * self._scale], 3
-            )
-            for each in runs
+            table.load((in_part * count + vector) * size, ir.INT8.with_lanes(size)) for vector in range(count)
         ]
 
     @cached_property
@@ -138,7 +156,11 @@ class ConvolutionPlan(Plan):
                 with each_block(builder, part, lanes, group * contraction.outputs) as (number, block):
                     in_part = group * part.number + number
                     initial = self._initial_totals(job, which, in_part, block)
-                    self._write_block(job, band, group, block, start + in_part * filters[0, 0].size, initial)
+                    first, offsets = (
+                        start + in_part * filters[0, 0].size,
+                        self._offset_vectors(job, part, in_part, block),
+                    )
+                    self._write_block(job, band, group, block, first, initial, offsets)
                 start += filters.size
 
     def _initial_totals(self, job: Job, part: int, in_part: ir.Expr, block: Block) -> list[ir.Expr]:
@@ -149,7 +171,14 @@ class ConvolutionPlan(Plan):
         return [corrections.load((in_part * count + vector) * block.lanes, words) for vector in range(count)]
 
     def _write_block(
-        self, job: Job, band: Band, group: ir.Expr, block: Block, start: ir.Expr, initial: list[ir.Expr]
+        self,
+        job: Job,
+        band: Band,
+        group: ir.Expr,
+        block: Block,
+        start: ir.Expr,
+        initial: list[ir.Expr],
+        offsets: list[ir.Expr | None],
     ) -> None:
         builder, bands, product = job.builder, self._bands, self._product
         stored = vector_buffer(
@@ -167,26 +196,25 @@ class ConvolutionPlan(Plan):
                 for _, turns, steps in split(self._steps, 2 if self._pairs_steps else 1):
                     with sums.loop(turns, "k", terms=steps * product.depth if self._word_terms else 1):
                         vectors = [self._load(weights, place, block.lanes) for place in places]
-                        self._add_steps(builder, tile, run, vectors, steps)
+                        for step in self._split_steps(vectors, offsets) if steps > 1 else [vectors]:
+                            self._add_step(builder, tile, run, step)
                         builder.advance(weights, block.width if self._is_compact else count * size)
             tile.finish(lambda total: total >> 4 if self._scale > 1 else total)
 
-    def _add_steps(
-        self, builder: ir.Builder, tile: VectorTile, run: ir.Buffer, vectors: list[ir.Expr], steps: int
+    def _split_steps(self, vectors: list[ir.Expr], offsets: list[ir.Expr | None]) -> list[list[ir.Expr]]:
+        pairs, of = list(zip(vectors, offsets, strict=True)), self._product.weights
+        return [
+            [split_nibbles(each, of, offset, high=high) for each, offset in pairs] for high in (False, True)
+        ]
+
+    def _add_step(
+        self, builder: ir.Builder, tile: VectorTile, run: ir.Buffer, weights: list[ir.Expr]
     ) -> None:
-        product = self._product
-
         def inputs(y: int, x: int) -> ir.Expr:
-            return run.load(self._bands.pixel_offset(y, x), product.total)
+            return run.load(self._bands.pixel_offset(y, x), self._product.total)
 
-        for step in range(steps):
-            own = (
-                [split_nibbles(each, product.weights, high=step > 0) for each in vectors]
-                if steps > 1
-                else vectors
-            )
-            add_products(builder, product, tile, inputs, own)
-            builder.advance(run, product.depth)
+        add_products(builder, self._product, tile, inputs, weights)
+        builder.advance(run, self._product.depth)
 
     def _load(self, weights: ir.Buffer, place: int, lanes: int) -> ir.Expr:
         if self._has_nibbles:

@@ -53,13 +53,17 @@ def load_nibbles(buffer: ir.Buffer, byte: int, lanes: int) -> ir.Expr:
     return (ir.bitcast(repeated, ir.INT32.with_lanes(lanes)) << shifts) >> 28
 
 
-def split_nibbles(packed: ir.Expr, to: DataType, *, high: bool) -> ir.Expr:
-    """One half of each byte of a vector, as int16 or int32 or, if it stays a byte, times 16.
+def split_nibbles(packed: ir.Expr, to: DataType, offsets: ir.Expr | None, *, high: bool) -> ir.Expr:
+    """One half of each byte of a vector, plus any offsets. Without them, bytes come out times 16.
 
     x86 cannot shift bytes, so those are masked as parts of words.
     """
     if to.bits > 8:
         wide = packed.cast(to)
-        return wide >> 4 if high else (wide << (to.bits - 4)) >> (to.bits - 4)
+        halves = wide >> 4 if high else (wide << (to.bits - 4)) >> (to.bits - 4)
+        return halves if offsets is None else halves + offsets.cast(to)
     words = ir.bitcast(packed, ir.UINT32.with_lanes(packed.dtype.lanes // 4))
-    return ir.bitcast((words if high else words << 4) & 0xF0F0F0F0, packed.dtype)
+    if offsets is None:
+        return ir.bitcast((words if high else words << 4) & 0xF0F0F0F0, packed.dtype)
+    # Flipping the sign bit of an int4 adds 8, and leaves no sign to extend.
+    return ir.bitcast((words >> 4 if high else words) & 0x0F0F0F0F ^ 0x08080808, packed.dtype) + (offsets - 8)
