@@ -87,8 +87,12 @@ class WidenedLanes(VectorLanes, ABC):
         return wide[element]
 
     def _is_looked_up(self, load: ir.Load) -> bool:
-        parts = post_order([load.index], ir.operands)
-        return any(isinstance(part, ir.Load) or part in self._vectors for part in parts)
+        """Whether data gives each lane a place of its own. One row that data picks is loaded as usual."""
+        return any(
+            part in self._vectors
+            or (isinstance(part, ir.Load) and self.position in post_order([part], ir.operands))
+            for part in post_order([load.index], ir.operands)
+        )
 
     def _gathered(self, load: ir.Load, index: ir.Expr) -> ir.Expr:
         return self.gather_words(load.buffer, self.builder.let("at", super().vector(index)))

@@ -43,8 +43,11 @@ def _smallest_tile(problem: Problem, unit: ScalarUnit) -> ScalarTile:
     contraction, conv = problem.contraction, problem.contraction.conv
     has_words = unit.has_dual_multiply and has_byte_operands(contraction) and _has_room(problem)
     kind = WordTile if has_words else ScalarTile
-    is_single = unit.registers <= FEW_REGISTERS or conv.dtype != ir.INT32
-    tile = kind(1, 1 if is_single else math.gcd(conv.shape[3], 4), 1, peels_first_step=False)
+    most = 4 if conv.dtype == ir.INT32 else 1
+    if unit.registers <= FEW_REGISTERS:
+        # Beside shared weights, the padding of each reader's records is a large part of the parameters.
+        most = 1 if contraction.lead is None else min(most, 2)
+    tile = kind(1, math.gcd(conv.shape[3], most), 1, peels_first_step=False)
     return _for_weights(tile, contraction)
 
 
