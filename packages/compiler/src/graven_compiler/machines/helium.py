@@ -142,7 +142,8 @@ def _has_instruction(step: Value) -> bool:
         case Reduce(op=op) | Window(op=op):
             return step.dtype in _INTEGERS if op in ("min", "max") else (op, step.dtype) == ("add", ir.INT32)
         case Gather():
-            return step.is_lookup and isinstance(step.source, Constant)
+            takes_rows = step.axis < step.source.rank - 1 and step.source.shape[-1] >= LANES
+            return takes_rows or (step.is_lookup and isinstance(step.source, Constant))
     return step.moves_data
 
 
