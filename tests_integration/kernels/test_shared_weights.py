@@ -62,7 +62,7 @@ def tied(of, tokens, *, table_is_transposed=False):
 
 
 @pytest.mark.parametrize("of", ["int8", "float32"])
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [*TARGETS, "x86-64-v3", "aarch64"])
 def test_a_gather_and_both_orientations_read_the_same_words(target, of):
     graph, weight_bytes = tied(of, 7, table_is_transposed=of == "int8")
     for optimize in Optimize:

@@ -10,13 +10,14 @@ from dataclasses import replace
 
 import graven_ir as ir
 from graven_codegen import TUNED_LEVEL, Form
-from graven_compiler.kernels import inner_product, maps, pooling, reductions, scalar_tile, stored_rows
+from graven_compiler.kernels import inner_product, maps, pooling, reductions, scalar_tile
 from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES, transfer, word_load
 from graven_compiler.kernels.instructions.real_functions import IN_ARITHMETIC
 from graven_compiler.kernels.instructions.saturating_rescaling import rescale_by_rounding_shifts
 from graven_compiler.kernels.instructions.words import pin
 from graven_compiler.kernels.lanes import WidenedLanes
 from graven_compiler.kernels.machine import LimitsOf, Machine, VectorUnit, machine
+from graven_compiler.kernels.outer_product import stored_rows
 from graven_compiler.kernels.plan import decline_unless
 from graven_compiler.machines import cortex_m, helium_floats
 from graven_compiler.machines.helium_floats import FIRST, SECOND, assembly
@@ -32,7 +33,13 @@ def describe(features: Features) -> Machine | None:
     # A loop in lanes is no longer than one in scalars.
     in_lanes = (replace(each.IN_LANES, is_large=False) for each in (maps, pooling, reductions))
     return Machine(
-        kernels=(stored_rows.KERNEL, *inner_product.KERNELS, *in_lanes, *scalar_tile.KERNELS),
+        kernels=(
+            stored_rows.FOR_FEW_FLOAT_ROWS,
+            *inner_product.KERNELS,
+            stored_rows.KERNEL,
+            *in_lanes,
+            *scalar_tile.KERNELS,
+        ),
         scalars=core.scalars,
         vectors=VectorUnit(
             bytes=VECTOR_BYTES,

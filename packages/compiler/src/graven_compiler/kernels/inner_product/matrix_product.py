@@ -24,7 +24,7 @@ from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import parts_of
-from graven_graph import MatMul, Value
+from graven_graph import Constant, MatMul, Transpose, Value
 from graven_runtime import DataType
 
 _LONGEST_ROW = 2048
@@ -122,6 +122,8 @@ class MatrixProductPlan(Plan):
             start = builder.let("start", (column - channel) * tile.length + channel * length)
             for first, vectors, taken in split(right.shape[1], length):
                 lanes = _lanes_for(job, right, taken)
+                if taken == VECTOR_BYTES and _is_stored_by_column(right):
+                    lanes = open_lanes(job, VECTOR_BYTES)
                 with lanes.loop(vectors, "vector") as vector:
                     k = first + vector * length
                     for ahead in cover(taken, lanes.width):
@@ -131,6 +133,11 @@ class MatrixProductPlan(Plan):
 
 def _index(batch: ir.Expr, top: ir.Expr, column: ir.Expr, row: ir.Expr) -> list[ir.Expr]:
     return [batch, top + row, column]
+
+
+def _is_stored_by_column(right: Value) -> bool:
+    """Whether it is a constant with each column in one piece, as a tied embedding is."""
+    return isinstance(right, Transpose) and isinstance(right.source, Constant) and right.axes == (0, 2, 1)
 
 
 def _lanes_for(job: Job, operand: Value, count: int) -> Lanes:

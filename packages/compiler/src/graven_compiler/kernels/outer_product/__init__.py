@@ -4,13 +4,14 @@ A layer with a window reads its source through a band, in which padding and conv
 keeps the totals of a tile of pixels in registers.
 """
 
-from graven_compiler.kernels import maps, pooling, reductions, stored_rows
+from graven_compiler.kernels import maps, pooling, reductions
 from graven_compiler.kernels.generic import decoded_tiles
 from graven_compiler.kernels.outer_product import (
     convolution,
     depthwise,
     few_outputs,
     matrix_product,
+    stored_rows,
 )
 
 KERNELS = (
