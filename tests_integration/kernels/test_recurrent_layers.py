@@ -55,3 +55,15 @@ def test_only_speed_without_a_budget_projects_and_decodes_ahead(options, tmp_pat
     x = np.random.default_rng(0).normal(size=(steps, 1, 10)).astype(np.float32)
     (result,) = artifact.harness().run([[x]])
     assert_close(result.outputs, session_of(model).run(None, {"x": x}))
+
+
+@pytest.mark.parametrize("of", ["int8", "float32"])
+def test_helium_reads_picked_rows_along_either_axis(of):
+    x, rows = ops.placeholder("x", (7, 9), of), ops.placeholder("rows", (6,), "uint8")
+    outputs = []
+    for turned in False, True:
+        picked = ops.take(x, ops.cast(rows, "int32") & (3 + 2 * turned), checked=False)
+        outputs.append(ops.maximum(ops.transpose(picked) if turned else picked, 5))
+    random = np.random.default_rng(0)
+    step = [random.integers(0, 100, each.shape).astype(each.dtype.numpy) for each in (x, rows)]
+    assert_runs_as_evaluated(Graph((x, rows), tuple(outputs)), [step], "cortex-m55")

@@ -88,10 +88,10 @@ class WidenedLanes(VectorLanes, ABC):
 
     def _is_looked_up(self, load: ir.Load) -> bool:
         """Whether data gives each lane a place of its own. One row that data picks is loaded as usual."""
-        return any(
-            part in self._vectors
-            or (isinstance(part, ir.Load) and self.position in post_order([part], ir.operands))
-            for part in post_order([load.index], ir.operands)
+        parts = post_order([load.index], ir.operands)
+        inner_indices = [part.index for part in parts if isinstance(part, ir.Load)]
+        return any(part in self._vectors for part in parts) or self.position in post_order(
+            inner_indices, ir.operands
         )
 
     def _gathered(self, load: ir.Load, index: ir.Expr) -> ir.Expr:
