@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graven_ir.datatypes import INT32, INT64, Limits, type_limits
-from graven_ir.expressions import Call, Expr
+from graven_ir.expressions import Call, Expr, IntImm
 from graven_ir.interning import const
 from graven_ir.simplifier import call, clamp, intrinsic, minimum, select
 
@@ -16,6 +16,15 @@ _LARGEST_SCALED = 2**31 - 2**16
 def _shrinks(operation: Call) -> Limits:
     low, high = operation.args[0].limits
     return min(low, 0), max(high, 0)
+
+
+def _rescaled_limits(operation: Call) -> Limits:
+    """With a constant factor, each end is scaled and then rounded outwards."""
+    (low, high), (_, multiplier, shift) = _shrinks(operation), operation.args
+    if not (isinstance(multiplier, IntImm) and isinstance(shift, IntImm) and shift.value >= 0):
+        return low, high
+    amount = 31 + shift.value
+    return low * multiplier.value >> amount, -(-high * multiplier.value >> amount)
 
 
 @intrinsic("multiply_add")
@@ -50,28 +59,28 @@ def rounding_shift(x: Expr, amount: Expr) -> Expr:
 # All take int32, with 0 <= multiplier < 2**31 and 0 <= shift <= 31.
 
 
-@intrinsic("rescale_twice", limits=_shrinks)
+@intrinsic("rescale_twice", limits=_rescaled_limits)
 def rescale_twice(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     """Rounds after the multiplication (ties upwards) and again after the shift (ties away from zero)."""
     high = (x.cast(INT64) * multiplier.cast(INT64) + (1 << 30)) >> 31
     return rounding_shift(high.cast(INT32), shift)
 
 
-@intrinsic("rescale_twice_up", limits=_shrinks)
+@intrinsic("rescale_twice_up", limits=_rescaled_limits)
 def rescale_twice_up(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     """Rounds twice, with ties upwards both times. It differs from `rescale_twice` only below zero."""
     high = ((x.cast(INT64) * multiplier.cast(INT64) + (1 << 30)) >> 31).cast(INT32)
     return (high >> shift) + (((high << 1) >> shift) & 1)
 
 
-@intrinsic("rescale_once", limits=_shrinks)
+@intrinsic("rescale_once", limits=_rescaled_limits)
 def rescale_once(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     """Rounds once, ties upwards."""
     halves = (x.cast(INT64) * multiplier.cast(INT64)) >> (shift + 30).cast(INT64)
     return ((halves + 1) >> 1).cast(INT32)
 
 
-@intrinsic("rescale_even", limits=_shrinks)
+@intrinsic("rescale_even", limits=_rescaled_limits)
 def rescale_even(x: Expr, multiplier: Expr, shift: Expr) -> Expr:
     """Rounds once, ties to even."""
     product, amount = x.cast(INT64) * multiplier.cast(INT64), (shift + 31).cast(INT64)

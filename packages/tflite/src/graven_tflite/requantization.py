@@ -147,11 +147,36 @@ def scaled_in_double(total: Value, real: Array, output: Declared) -> Value:
         nearest = ops.apply("round", ops.cast(x, "float64") * real)
         return ops.cast(ops.clip(nearest, -(2.0**30), 2.0**30), ir.INT32)
 
-    if total.dtype != ir.INT32 or output.dtype.bits > 8 or not np.all((real > 2.0**-22) & (real < 1)):
+    if total.dtype != ir.INT32 or not np.all((real > 2.0**-22) & (real < 1)):
         return in_double(total)
+    if output.dtype.bits > 8:
+        is_exact = (
+            output.dtype.bits == 16 and np.all(real < 0.25) and not any(map(_meets_a_tie, np.unique(real)))
+        )
+        return _scaled_exactly(total, real) if is_exact else in_double(total)
     # Both forms only rise, so they are equal if they are so around each step between two outputs.
     least, most = ir.type_limits(output.dtype)
     steps = (np.arange(least, most)[:, None] - output.zero_point + 0.5) / real
     around = ops.constant(np.round(steps) + np.array([-1, 0, 1])[:, None, None], ir.INT32)
     is_equal = ops.constant_value(in_double(around).eq(rescale(around, real, Rounding.ONCE))).all()
     return rescale(total, real, Rounding.ONCE) if is_equal else in_double(total)
+
+
+def _meets_a_tie(real: float) -> bool:
+    """Whether an integer times this factor gives a double halfway between two 16-bit results.
+
+    Only there can the double's own rounding, or the rule for ties, change the result.
+    """
+    ties = np.arange(2**16) + 0.5
+    return bool(np.any(np.rint(ties / real) * real == ties))
+
+
+def _scaled_exactly(total: Value, real: Array) -> Value:
+    """The integer nearest to an int32 times doubles below 1/4, whose 53 bits are multiplied in two parts."""
+    fraction, exponent = np.frexp(real)
+    digits, wide = (fraction * 2.0**53).astype(np.int64), ops.cast(total, ir.INT64)
+    high, low = (
+        ops.cast(ops.table("multiplier", part, ir.INT32), ir.INT64) for part in divmod(digits, 2**22)
+    )
+    half_product = ops.cast((wide * high + (wide * low >> 22)) >> 32, ir.INT32)
+    return ((half_product >> ops.table("shift", -exponent - 2, ir.INT32)) + 1) >> 1

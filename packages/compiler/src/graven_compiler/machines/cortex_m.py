@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import graven_ir as ir
@@ -37,8 +36,8 @@ def describe(features: Features) -> Machine | None:
             byte_tiles=_DSP_TILES if has_dsp else (),
             halfword_tiles=_HALFWORD_DSP_TILES if has_dsp else (),
             long_tiles=_LONG_DSP_TILES if has_dsp else (),
-            clamp_to_byte=partial(_clamp_by_saturating, 128, words.saturate_to_byte, words.halve_to_byte),
-            clamp_to_halfword=_clamp_to_halfword,
+            clamp_to_byte=partial(_clamp_by_saturating, bits=8),
+            clamp_to_halfword=partial(_clamp_by_saturating, bits=16),
             round_to_halfword=_round_to_halfword if features.has_fpu else None,
         ),
         vectors=VectorUnit(bytes=4, registers=14, lanes=_DspLanes if has_dsp else PackedLanes, totals=2),
@@ -47,6 +46,7 @@ def describe(features: Features) -> Machine | None:
     )
 
 
+_NO_SHIFT = ir.as_index(0)
 _DSP_TILES = PairTile(4, 2, 8), PairTile(3, 2, 8), PairTile(2, 4, 4), WordTile(1, 8, 2)
 _HALFWORD_DSP_TILES = *_DSP_TILES[:-1], HalfwordTile(1, 8, 2)
 _LONG_DSP_TILES = PairTile(2, 2, 8, has_long_sums=True), HalfwordTile(1, 4, 2, has_long_sums=True)
@@ -64,31 +64,25 @@ def _add_high_product_in_halves(a: ir.Expr, b: ir.Expr, total: ir.Expr, rounded:
     return total + a_high * b_high + (middle >> 16) + ((a_low * b_high + (middle & 0xFFFF)) >> 16)
 
 
-def _clamp_by_saturating(
-    reach: int,
-    saturate: Callable[[ir.Expr], ir.Expr],
-    halve: Callable[[ir.Expr], ir.Expr],
-    x: ir.Expr,
-    low: int,
-    high: int,
-) -> ir.Expr:
+def _clamp_by_saturating(x: ir.Expr, low: int, high: int, *, bits: int) -> ir.Expr:
     """SSAT has fixed bounds, so the number is moved to meet them: first the low one, then the high one."""
-    match x:
-        case ir.Call(op="shr", args=(doubled, ir.IntImm(value=1))):
-            result = halve(doubled - 2 * (low + reach))
-        case _:
-            result = saturate(x - (low + reach))
+    saturate, reach = words.saturate_to_byte if bits == 8 else words.saturate_to_halfword, 1 << (bits - 1)
+    if (low, high) == (0, 32767):
+        return words.saturate_to_positive_halfword(*_before_shift(x, 0))
+    result = saturate(*_before_shift(x, low + reach))
     if excess := 2 * reach - 1 - (high - low):
-        result = saturate(result + excess)
+        result = saturate(result + excess, _NO_SHIFT)
     return result + (high - (reach - 1))
 
 
-def _clamp_to_halfword(x: ir.Expr, low: int, high: int) -> ir.Expr:
-    """USAT has the bounds of a ReLU on a zero point of 0."""
+def _before_shift(x: ir.Expr, less: int) -> tuple[ir.Expr, ir.Expr]:
+    """`x - less` as a number and the right shift that a saturation applies to it for free."""
     match x:
-        case ir.Call(op="shr", args=(doubled, ir.IntImm(value=1))) if (low, high) == (0, 32767):
-            return words.halve_to_positive_halfword(doubled)
-    return _clamp_by_saturating(32768, words.saturate_to_halfword, words.halve_to_halfword, x, low, high)
+        case ir.Call(op="shr", args=(number, ir.IntImm(value=1) as shift)):
+            return number - 2 * less, shift
+        case ir.Call(op="shr", args=(number, ir.IntImm() as shift)) if not less:
+            return number, shift
+    return x - less, _NO_SHIFT
 
 
 def _round_to_halfword(x: ir.Expr, op: str) -> ir.Expr:
@@ -97,13 +91,18 @@ def _round_to_halfword(x: ir.Expr, op: str) -> ir.Expr:
     else:
         halves = words.truncated_word(x + x)
         nearest = ir.select(halves < 0, halves >> 1, halves - (halves >> 1))
-    return words.saturate_to_halfword(nearest).cast(ir.INT16)
+    return words.saturate_to_halfword(nearest, _NO_SHIFT).cast(ir.INT16)
 
 
 def _instruction(text: str, call: ir.Call) -> Form:
     """`volatile` keeps the order. A compiler that schedules a full register tile itself spills it."""
     operands = ", ".join(f'"r"(${index})' for index in range(len(call.args)))
     return Form("result", statements=f'$T result;\n__asm__ volatile("{text}" : "=r"(result) : {operands});')
+
+
+def _saturation(text: str, call: ir.Call) -> Form:
+    shifted = f"{text}, asr #{shift}" if (shift := ir.constant_of(call.args[1])) else text
+    return Form("result", statements=f'$T result;\n__asm__ volatile("{shifted}" : "=r"(result) : "r"($0));')
 
 
 def _long_dual_multiply(_: ir.Call) -> Form:
@@ -124,11 +123,9 @@ def _on_float32(result: str, statements: str, header: str, call: ir.Call) -> For
 
 
 _THUMB2: dict[str, Speller] = {
-    "saturate_to_byte": partial(_instruction, "ssat %0, #8, %1"),
-    "saturate_to_halfword": partial(_instruction, "ssat %0, #16, %1"),
-    "halve_to_byte": partial(_instruction, "ssat %0, #8, %1, asr #1"),
-    "halve_to_halfword": partial(_instruction, "ssat %0, #16, %1, asr #1"),
-    "halve_to_positive_halfword": partial(_instruction, "usat %0, #15, %1, asr #1"),
+    "saturate_to_byte": partial(_saturation, "ssat %0, #8, %1"),
+    "saturate_to_halfword": partial(_saturation, "ssat %0, #16, %1"),
+    "saturate_to_positive_halfword": partial(_saturation, "usat %0, #15, %1"),
 }
 _DSP: dict[str, Speller] = {
     "pack_halves": partial(_instruction, "pkhbt %0, %1, %2, lsl #16"),

@@ -9,6 +9,11 @@ from graven_compiler.kernels.machine import ScalarUnit
 from graven_graph import RESCALINGS, Rounding
 from graven_node import Node, post_order
 
+_HALF = 1 << 30
+"""The multiplier of any power of two."""
+_LONGEST_PLAIN_SHIFT = 30
+_HALFWORD_RANGES = (-32768, 32767), (0, 32767)
+
 
 def in_word_instructions(unit: ScalarUnit, value: ir.Expr) -> ir.Expr:
     """Rewrites rescalings by constants, clamps, and roundings of floats.
@@ -43,18 +48,23 @@ def _cheaper(unit: ScalarUnit, call: ir.Call, rewritten: Callable[[ir.Expr], ir.
     match call.op, *call.args:
         case str(op), ir.Expr(dtype=ir.INT32) as x, ir.IntImm(value=multiplier), ir.IntImm(value=shift):
             if op in RESCALINGS and _has_word_form(x, multiplier, shift, RESCALINGS[op]):
-                form = _rescaled if _is_small(x) or _rounds_once(RESCALINGS[op]) else _large_rescaled_twice
-                return form(unit, rewritten(x), multiplier, shift, RESCALINGS[op])
+                rounding = RESCALINGS[op]
+                if _can_be_doubled(x, rounding) or _rounds_once(rounding):
+                    return _rescaled(unit, rewritten(x), x.limits, multiplier, shift, rounding)
+                return _large_rescaled_twice(unit, rewritten(x), multiplier, shift, rounding)
         case "min", ir.Call(op="max", args=(x, ir.IntImm(value=low))), ir.IntImm(value=high):
             if (_is_small(x) or _is_small(rewritten(x))) and -128 <= low <= high <= min(low + 255, 255):
                 return unit.clamp_to_byte(_halved_last(rewritten(x)), low, high)
-            if x.dtype == ir.INT32 and (low, high) == ir.type_limits(ir.INT16):
+            if x.dtype == ir.INT32 and (low, high) in _HALFWORD_RANGES:
                 return unit.clamp_to_halfword(rewritten(x), low, high)
         case "min" | "max" as op, ir.Expr(dtype=ir.INT32) as x, ir.IntImm(value=bound):
             # The other half of a clamp is dropped where it cannot bind. One saturation is still shorter.
             is_byte = bound == (127 if op == "min" else -128) and ir.fits(call.limits, ir.INT8)
             if is_byte and _is_small(x):
                 return unit.clamp_to_byte(rewritten(x), -128, 127)
+            is_halfword = bound == (32767 if op == "min" else -32768) and ir.fits(call.limits, ir.INT16)
+            if is_halfword and _is_small(x):
+                return unit.clamp_to_halfword(rewritten(x), -32768, 32767)
         case "cast", ir.Call(op="rint" | "round" as op, args=(x,)):
             if unit.round_to_halfword and (x.dtype, call.dtype) == (ir.FLOAT32, ir.INT16):
                 return unit.round_to_halfword(rewritten(x), op)
@@ -85,21 +95,33 @@ def _has_word_form(x: ir.Expr, multiplier: int, shift: int, rounding: Rounding) 
     least_is_tie = x.limits[0] == -(1 << 31) and multiplier % (1 << shift) == (1 << shift) / 2
     if rounding is Rounding.EVEN and least_is_tie:
         return False
-    return _is_small(x) or (shift > 1 and (_rounds_once(rounding) or multiplier >= 1 << 30))
+    return _can_be_doubled(x, rounding) or (shift > 1 and (_rounds_once(rounding) or multiplier >= _HALF))
 
 
-def _rescaled(unit: ScalarUnit, x: ir.Expr, multiplier: int, shift: int, rounding: Rounding) -> ir.Expr:
+def _can_be_doubled(x: ir.Expr, rounding: Rounding) -> bool:
+    """As the terms of a 16-bit addition just can. Ties to even may first take one off."""
+    low, high = x.limits
+    return -_HALF <= low - (rounding is Rounding.EVEN) and high < _HALF
+
+
+def _rescaled(
+    unit: ScalarUnit, x: ir.Expr, limits: ir.Limits, multiplier: int, shift: int, rounding: Rounding
+) -> ir.Expr:
     """The high word of a product is `x * multiplier >> 32`, one bit further than a rescaling goes."""
     factor = ir.as_index(multiplier)
+    match x:
+        case ir.Call(op="shl", args=(number, ir.IntImm(value=left))) if multiplier == _HALF and left > shift:
+            if max(map(abs, limits)) <= _HALF:
+                return number << (left - shift - 1)
     if rounding is Rounding.EVEN and (ties := tie_factor(multiplier, shift)):
         x = below_even_ties(x, ties)
     if _rounds_once(rounding) and shift > 1:
         return unit.add_high_product(x, factor, ir.as_index(1 << (shift - 2)), False) >> (shift - 1)
-    if shift == 0 and multiplier == 1 << 30:
-        return (x + 1) >> 1
-    half = ir.as_index((1 << shift) >> 1)
-    addend = half + (x >> 31) if rounding is Rounding.TWICE and shift else half
-    return unit.add_high_product(x << 1, factor, addend, shift == 0 or not _rounds_once(rounding)) >> shift
+    half, is_rounded = ir.as_index((1 << shift) >> 1), shift == 0 or not _rounds_once(rounding)
+    addend = half + (x >> 31) if rounding is Rounding.TWICE and shift and limits[0] < 0 else half
+    if multiplier == _HALF and is_rounded and shift < _LONGEST_PLAIN_SHIFT:
+        return (x + 1 + 2 * addend) >> (shift + 1)
+    return unit.add_high_product(x << 1, factor, addend, is_rounded) >> shift
 
 
 def _large_rescaled_twice(

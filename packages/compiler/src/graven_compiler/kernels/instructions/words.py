@@ -75,28 +75,19 @@ def add_high_product(a: ir.Expr, b: ir.Expr, total: ir.Expr, rounded: bool) -> i
 
 
 @ir.intrinsic("saturate_to_byte", limits=lambda _: (-128, 127))
-def saturate_to_byte(x: ir.Expr) -> ir.Expr:
-    return ir.clamp(x, -128, 127)
-
-
-@ir.intrinsic("halve_to_byte", limits=lambda _: (-128, 127))
-def halve_to_byte(x: ir.Expr) -> ir.Expr:
-    return ir.clamp(x >> 1, -128, 127)
+def saturate_to_byte(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
+    """The shift of each saturation is a constant, which is part of its instruction."""
+    return ir.clamp(x >> shift, -128, 127)
 
 
 @ir.intrinsic("saturate_to_halfword", limits=lambda _: (-32768, 32767))
-def saturate_to_halfword(x: ir.Expr) -> ir.Expr:
-    return ir.clamp(x, -32768, 32767)
+def saturate_to_halfword(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
+    return ir.clamp(x >> shift, -32768, 32767)
 
 
-@ir.intrinsic("halve_to_halfword", limits=lambda _: (-32768, 32767))
-def halve_to_halfword(x: ir.Expr) -> ir.Expr:
-    return ir.clamp(x >> 1, -32768, 32767)
-
-
-@ir.intrinsic("halve_to_positive_halfword", limits=lambda _: (0, 32767))
-def halve_to_positive_halfword(x: ir.Expr) -> ir.Expr:
-    return ir.clamp(x >> 1, 0, 32767)
+@ir.intrinsic("saturate_to_positive_halfword", limits=lambda _: (0, 32767))
+def saturate_to_positive_halfword(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
+    return ir.clamp(x >> shift, 0, 32767)
 
 
 @ir.intrinsic("truncated_word", result=lambda _: ir.INT32)
