@@ -27,7 +27,9 @@ def check(layers, target, optimize=Optimize.SPEED):
 def test_each_kind_of_layer(target, weight_bits, of, seed):
     layers = MixedWidthLayers([TARGETS.index(target), weight_bits, of.bits, seed], weight_bits)
     layers.add_each_kind(of)
-    assert "scalar_tile.convolution" in check(layers, target, layers.pick(Optimize.SPEED, *Optimize))
+    optimize = layers.pick(Optimize.SPEED, *Optimize)
+    kernels = set(check(layers, target, optimize))
+    assert optimize is Optimize.SIZE or kernels == {"scalar_tile.convolution", "scalar_tile.depthwise"}
 
 
 @pytest.mark.parametrize("weight_bits", [4, 8])

@@ -105,6 +105,13 @@ def _saturation(text: str, call: ir.Call) -> Form:
     return Form("result", statements=f'$T result;\n__asm__ volatile("{shifted}" : "=r"(result) : "r"($0));')
 
 
+def _widened_nibbles(_: ir.Call) -> Form:
+    statement = (
+        '__asm__ volatile("sbfx %0, %1, #0, #4\\n pkhbt %0, %0, %1, lsl #12" : "=&r"(result) : "r"($0));'
+    )
+    return Form("result", statements=f"$T result;\n{statement}")
+
+
 def _long_dual_multiply(_: ir.Call) -> Form:
     statement = '__asm__ volatile("smlald %Q0, %R0, %1, %2" : "+r"(result) : "r"($0), "r"($1));'
     return Form("result", statements=f"$T result = $2;\n{statement}")
@@ -133,6 +140,7 @@ _DSP: dict[str, Speller] = {
     "widen_odd_bytes": partial(_instruction, "sxtb16 %0, %1, ror #8"),
     "add_halves": partial(_instruction, "sadd16 %0, %1, %2"),
     "subtract_halves": partial(_instruction, "ssub16 %0, %1, %2"),
+    "widen_nibbles": _widened_nibbles,
     "dual_multiply_add": partial(_instruction, "smlad %0, %1, %2, %3"),
     "long_dual_multiply_add": _long_dual_multiply,
     "high_multiply_add": partial(_instruction, "smmla %0, %1, %2, %3"),

@@ -101,7 +101,7 @@ def _has_word_form(x: ir.Expr, multiplier: int, shift: int, rounding: Rounding) 
 def _can_be_doubled(x: ir.Expr, rounding: Rounding) -> bool:
     """As the terms of a 16-bit addition just can. Ties to even may first take one off."""
     low, high = x.limits
-    return -_HALF <= low - (rounding is Rounding.EVEN) and high < _HALF
+    return low - (rounding is Rounding.EVEN) >= -_HALF and high < _HALF
 
 
 def _rescaled(

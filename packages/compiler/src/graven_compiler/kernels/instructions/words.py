@@ -41,6 +41,16 @@ def subtract_halves(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return pack_halves(_half(a, 0) - _half(b, 0), _half(a, 1) - _half(b, 1))
 
 
+def low_nibble(byte: ir.Expr) -> ir.Expr:
+    return byte << 28 >> 28
+
+
+@ir.intrinsic("widen_nibbles")
+def widen_nibbles(byte: ir.Expr) -> ir.Expr:
+    """The two signed nibbles of an int8 as halves."""
+    return pack_halves(low_nibble(byte), byte >> 4)
+
+
 @ir.intrinsic("dual_multiply_add")
 def dual_multiply_add(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
     """Adds the products of the low halves and of the high halves."""
@@ -118,3 +128,8 @@ def lesser_bytes(a: ir.Expr, b: ir.Expr) -> ir.Expr:
 def pin(builder: ir.Builder, *values: ir.Var | ir.Buffer, constraint: str = "+r") -> None:
     """Has the compiler put the values in registers here, and forget how they came about. It costs nothing."""
     builder.assembly([""], {f"v{index}": (constraint, value) for index, value in enumerate(values)}, {})
+
+
+def keep_in_memory(builder: ir.Builder, *values: ir.Var | ir.Buffer) -> None:
+    """Has the compiler keep the values on the stack, which leaves their registers to others."""
+    builder.assembly([""], {}, {f"v{index}": ("m", value) for index, value in enumerate(values)})

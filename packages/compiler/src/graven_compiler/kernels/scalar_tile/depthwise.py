@@ -9,7 +9,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.loops import even_share
+from graven_compiler.kernels.loops import ceil_div, even_share
 from graven_compiler.kernels.machine import Goal, ScalarUnit
 from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
@@ -17,6 +17,7 @@ from graven_compiler.kernels.problem.geometry import Geometry, Line
 from graven_compiler.kernels.scalar_tile.destination import Destination
 from graven_compiler.kernels.scalar_tile.operands import decline_other_operands
 from graven_compiler.kernels.scalar_tile.requantizing import choose_finish
+from graven_compiler.kernels.scalar_tile.strip_weights import choose_strip_weights
 from graven_compiler.kernels.scalar_tile.strips import Strip, StripFunction
 from graven_compiler.kernels.scalar_tile.tiling import FEW_REGISTERS, MANY_REGISTERS
 from graven_graph import Constant, ops
@@ -30,15 +31,17 @@ class DepthwisePlan(Plan):
         self._contraction, self._geometry = contraction, geometry = problem.contraction, problem.geometry
         decline_other_operands(problem, goal.scalars)
         decline_unless(geometry.taps <= _MOST_TAPS, f"its window has over {_MOST_TAPS} taps")
-        decline_unless(contraction.weights.model_bits >= 8, "it has no form for weights of 4 bits")
         self._finish = choose_finish(problem, goal.scalars)
         has_pairs = goal.scalars.has_dual_multiply and contraction.sum_type == ir.INT32
-        filters = contraction.weights.words.reshape(-1, geometry.rows.taps, geometry.columns.taps)
-        paired_rows = geometry.rows.taps // 2 * 2 if has_pairs else 0
-        self._function = StripFunction(contraction.conv, geometry, self._finish, filters, paired_rows)
+        self._paired_rows = geometry.rows.taps // 2 * 2 if has_pairs else 0
         self._width = _strip_width(problem, goal.scalars)
         self._destination = Destination(problem.layer, goal, self._finish.value, self._width)
         self.scratch = [self._destination.scratch] if self._destination.scratch else []
+
+    @cached_property
+    def _function(self) -> StripFunction:
+        weights = choose_strip_weights(self._contraction, self._geometry.rows.taps, self._paired_rows)
+        return StripFunction(self._contraction.conv, self._geometry, self._finish.shortened(), weights)
 
     @cached_property
     def _records(self) -> Constant:
@@ -89,7 +92,7 @@ class DepthwisePlan(Plan):
         ]
         output = self._destination.address(job, line.index(x))
         job.builder.invoke(
-            self._function.for_strip(strip), output, records, *self._finish.arguments(job), *rows
+            self._function.for_strip(strip), output, records, *self._function.finish.arguments(job), *rows
         )
         self._destination.flush(job, strip.pixels, partial(_index_along, line, x))
 
@@ -116,8 +119,12 @@ def _strip_width(problem: Problem, unit: ScalarUnit) -> int:
         most = 2
     elif of.is_float or unit.registers >= MANY_REGISTERS:
         most = 8
+    elif geometry.columns.taps > 3:
+        most = 4
     else:
-        most = 6 if geometry.columns.taps <= 3 else 4
+        # A seventh pixel spills a sum, which pays only on a short line that it saves a strip.
+        saves_a_strip = ceil_div(geometry.width, 7) < ceil_div(geometry.width, 6) <= 3
+        most = 7 if saves_a_strip and unit.has_dual_multiply else 6
     if geometry.width == geometry.whole_width:
         return even_share(geometry.width, most)
     # Several calls share the line, and no strip may straddle two.

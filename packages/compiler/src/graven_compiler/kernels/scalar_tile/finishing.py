@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import graven_ir as ir
@@ -14,6 +14,8 @@ from graven_graph import Array, Value
 
 FinishChannel: TypeAlias = Callable[[int], Callable[[ir.Expr], ir.Expr]]
 """Reads the constants of one of a record's channels, and gives what turns its sums into elements."""
+FinishCases: TypeAlias = Callable[[int], Iterator[Callable[[ir.Expr], ir.Expr]]]
+"""The same, where channels may differ: the caller's loop body runs once in each branch of generated code."""
 
 
 class Finish(ABC):
@@ -30,9 +32,17 @@ class Finish(ABC):
         """Constants of the whole layer. Passing them lets layers of one shape share a function."""
         return []
 
+    def shortened(self) -> Finish:
+        """One with the same results in fewer instructions, if a search finds it. It needs `declare_cases`."""
+        return self
+
     @abstractmethod
     def declare(self, builder: ir.Builder, reader: Reader) -> FinishChannel:
         """Adds a parameter for each of the arguments."""
+
+    def declare_cases(self, builder: ir.Builder, reader: Reader) -> FinishCases:
+        finish_channel = self.declare(builder, reader)
+        return lambda channel: iter([finish_channel(channel)])
 
 
 class Clipping(Finish):

@@ -12,7 +12,7 @@ The result is `x * m / 2**(31 + s)`, rounded, plus the zero point, for a multipl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -23,8 +23,9 @@ from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.machine import ScalarUnit
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import Clip, Requantization
-from graven_compiler.kernels.scalar_tile.finishing import Clipping, Finish, FinishChannel
+from graven_compiler.kernels.scalar_tile.finishing import Clipping, Finish, FinishCases, FinishChannel
 from graven_compiler.kernels.scalar_tile.records import Reader
+from graven_compiler.kernels.scalar_tile.staircases import Lines, fit_lines
 from graven_graph import Array, Rounding, ops
 
 _SHIFT_BOUNDS = (0, 31)
@@ -68,7 +69,8 @@ def _cannot_overflow(problem: Problem, found: Requantization) -> bool:
 
 class _Requantizing(Finish):
     def __init__(self, problem: Problem, found: Requantization, unit: ScalarUnit) -> None:
-        self._found, self._unit, self.bias = found, unit, problem.epilogue.bias.amounts
+        self._problem, self._found, self._unit = problem, found, unit
+        self.bias, self._is_per_tensor = problem.epilogue.bias.amounts, found.is_per_tensor
         table = problem.epilogue.table
         self._table = table if table and table.value.dtype in (ir.INT8, ir.UINT8) else None
         self.value = found.value if self._table is None else self._table.value
@@ -82,14 +84,20 @@ class _Requantizing(Finish):
         if left.any():
             self._factors["left_shift"] = left.astype(np.uint8)
 
+    def shortened(self) -> Finish:
+        if self._found.value.dtype.bits != 8:
+            return self
+        lines = fit_lines(self._found, self.bias, self._problem.contraction.largest_sums)
+        return self if lines is None else _AlongLines(self._problem, self._found, self._unit, lines)
+
     def fields(self, channels: Array) -> dict[str, Array]:
-        if self._found.is_per_tensor:
+        if self._is_per_tensor:
             return {}
         return {name: factor[channels] for name, factor in self._factors.items()}
 
     def arguments(self, job: Job) -> list[ir.Expr | int]:
         found, arguments = self._found, list[ir.Expr | int]()
-        if found.is_per_tensor:
+        if self._is_per_tensor:
             arguments += [int(factor[0]) for factor in self._factors.values()]
         if self._table is not None:
             # The table takes over the upper clamp, so that one saturation gives its index, from the middle.
@@ -101,15 +109,18 @@ class _Requantizing(Finish):
     def declare(self, builder: ir.Builder, reader: Reader) -> FinishChannel:
         bounds = {name: _SHIFT_BOUNDS if name.endswith("shift") else None for name in self._factors}
         shared = None
-        if self._found.is_per_tensor:
+        if self._is_per_tensor:
             shared = {name: builder.scalar(name, bounds=each) for name, each in bounds.items()}
-        table = None if self._table is None else builder.buffer("table", self.value.dtype, const=True)
+        table = self._declare_table(builder)
 
         def finish_channel(channel: int) -> Callable[[ir.Expr], ir.Expr]:
             factors = shared or {name: reader.read(name, channel, each) for name, each in bounds.items()}
             return partial(self._element, factors, table)
 
         return finish_channel
+
+    def _declare_table(self, builder: ir.Builder) -> ir.Buffer | None:
+        return None if self._table is None else builder.buffer("table", self.value.dtype, const=True)
 
     def _element(self, factors: Mapping[str, ir.Expr], table: ir.Buffer | None, total: ir.Expr) -> ir.Expr:
         found, unit = self._found, self._unit
@@ -132,3 +143,50 @@ class _Requantizing(Finish):
         else:
             high = 2 * self._unit.add_high_product(x, factors["multiplier"], x, is_rounded) + if_negative
         return high >> factors["shift"]
+
+
+class _AlongLines(_Requantizing):
+    """Two instructions, with the constants that `staircases.py` finds.
+
+    A channel without them has a `shift` above zero, and takes the four. `addend` is then the high half of its
+    bias, and `shift` is one too large.
+    """
+
+    def __init__(self, problem: Problem, found: Requantization, unit: ScalarUnit, lines: Lines) -> None:
+        super().__init__(problem, found, unit)
+        self._shift, self._is_per_tensor, has_line = lines.shift, False, lines.multiplier != 0
+        own, low_half = self._factors, self.bias.astype(np.int16)
+        self._factors = {
+            "multiplier": np.where(has_line, lines.multiplier, own["multiplier"]),
+            "addend": np.where(has_line, lines.addend, (self.bias - low_half) >> 16).astype(np.int16),
+        }
+        if not has_line.all():
+            self._factors["shift"] = np.where(has_line, 0, own["shift"] + 1).astype(np.uint8)
+        self.bias = np.where(has_line, lines.start, low_half)
+
+    def declare_cases(self, builder: ir.Builder, reader: Reader) -> FinishCases:
+        table = self._declare_table(builder)
+
+        def cases(channel: int) -> Iterator[Callable[[ir.Expr], ir.Expr]]:
+            multiplier, addend = reader.read("multiplier", channel), reader.read("addend", channel)
+            along_line = partial(self._along_line, multiplier, addend, table)
+            if "shift" not in self._factors:
+                yield along_line
+                return
+            shift = reader.read("shift", channel, (0, _SHIFT_BOUNDS[1] + 1))
+            with builder.when(shift.eq(0)):
+                yield along_line
+            with builder.otherwise():
+                factors = {"multiplier": multiplier, "shift": builder.let("shift", (shift - 1) & 31)}
+                yield lambda total: self._element(factors, table, total + (addend << 16))
+
+        return cases
+
+    def _along_line(
+        self, multiplier: ir.Expr, addend: ir.Expr, table: ir.Buffer | None, total: ir.Expr
+    ) -> ir.Expr:
+        low, high, unit = self._found.low, self._found.high, self._unit
+        number = unit.add_high_product(total, multiplier, addend, False) >> self._shift
+        if table is not None:
+            return table[unit.clamp_to_byte(number, -128, 127)]
+        return (unit.clamp_to_byte(number, -128, high - low - 128) + (low + 128)).cast(self.value.dtype)

@@ -5,19 +5,26 @@ Each input is loaded once for all the pixels whose windows cover it, and each we
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
 import graven_ir as ir
-from graven_compiler.kernels.instructions.words import dual_multiply_add, pack_halves, pin
+from graven_compiler.kernels.instructions.words import dual_multiply_add, keep_in_memory, pack_halves, pin
 from graven_compiler.kernels.problem.geometry import Geometry
 from graven_compiler.kernels.scalar_tile.finishing import Finish
 from graven_compiler.kernels.scalar_tile.records import Reader, Records
+from graven_compiler.kernels.scalar_tile.strip_weights import StripWeights
 from graven_compiler.kernels.scalar_tile.tiles import multiply_into
-from graven_graph import Array, Conv
+from graven_graph import Conv
+
+T = TypeVar("T")
+_FILLS_REGISTERS = 5
+"""With so many pixels, a compiler must be told to spill pointers and not sums."""
 
 
 @dataclass(frozen=True)
@@ -33,22 +40,23 @@ class StripFunction:
     conv: Conv
     geometry: Geometry
     finish: Finish
-    weights: Array
-    """By channel, row and column."""
-    paired_rows: int
-    """So many of the first rows are multiplied two at a time, by a dual multiply."""
+    weights: StripWeights
 
     @cached_property
     def records(self) -> Records:
-        channels, _, columns = self.weights.shape
-        pairs = self.weights[:, : self.paired_rows].reshape(channels, -1, 2, columns).swapaxes(2, 3)
-        fields = {
-            "bias": self.finish.bias,
-            "pairs": np.ascontiguousarray(pairs, "<i2").view("<i4"),
-            "weights": self.weights[:, self.paired_rows :],
-        } | self.finish.fields(np.arange(channels)[:, None])
+        channels = np.arange(self.conv.shape[3])[:, None]
+        fields = {"bias": self.finish.bias} | self.weights.fields() | self.finish.fields(channels)
         used = [(name, field) for name, field in fields.items() if field.size]
         return Records(dict(sorted(used, key=lambda item: -item[1].itemsize)))
+
+    @property
+    def _moves_rows(self) -> bool:
+        """Whether the rows' pointers move on with the channel, which their last load does for free.
+
+        More than three would lie in memory, where adding an index to each is cheaper.
+        """
+        is_one_to_one = self.conv.shape[3] == self.conv.source.shape[3]
+        return is_one_to_one and self.weights.paired_rows > 0 and self.geometry.rows.taps <= 3
 
     def for_strip(self, strip: Strip) -> ir.Function:
         """It takes the address of the first column inside for each row of the window."""
@@ -58,23 +66,56 @@ class StripFunction:
         builder = ir.Builder(f"strip_{strip.pixels}", linkage=ir.Linkage.PRIVATE, comment=comment)
         output = builder.buffer("output", self.finish.value.dtype)
         reader = Reader(builder, self.records)
-        finish_channel = self.finish.declare(builder, reader)
+        cases = self.finish.declare_cases(builder, reader)
         rows = [builder.buffer("row", conv.source.dtype, const=True) for _ in range(self.geometry.rows.taps)]
-        with builder.loop(depth, "channel") as channel, builder.loop(conv.shape[3] // depth, "copy"):
-            bias = reader.read("bias")
-            totals = [builder.variable("total", bias) for _ in range(strip.pixels)]
-            for first in [*range(0, self.paired_rows, 2), *range(self.paired_rows, len(rows))]:
-                together = rows[first : first + (2 if first < self.paired_rows else 1)]
-                pointers = [builder.pointer("inputs", row, channel) for row in together]
-                pin(builder, *pointers)
-                self._accumulate(builder, reader, totals, strip, first, pointers)
-            finished = finish_channel(0)
-            for pixel, total in enumerate(totals):
-                builder.store(output, pixel * conv.shape[3], finished(total))
+        with self._channels(builder, reader, depth) as channel:
+            totals = self._sums(builder, reader, strip, rows, channel, output)
+            for finished in cases(0):
+                for pixel in self._in_order(range(strip.pixels)):
+                    builder.store(output, pixel * conv.shape[3], finished(totals[pixel]))
+                builder.advance(output, 1)
             reader.next_record()
-            builder.advance(output, 1)
             pin(builder, reader.pointer)
         return builder.finish()
+
+    @contextmanager
+    def _channels(self, builder: ir.Builder, reader: Reader, depth: int) -> Iterator[ir.Expr]:
+        """Loops over the output's channels, and gives how far the input's is from the rows' pointers."""
+        if not self._moves_rows:
+            with builder.loop(depth, "channel") as channel, builder.loop(self.conv.shape[3] // depth, "copy"):
+                yield channel
+            return
+        end = builder.let("end", reader.pointer.address(depth * self.records.size).cast(ir.UINT32))
+        with builder.repeat_while(reader.pointer.address().cast(ir.UINT32).ne(end), test_last=True):
+            yield ir.as_index(0)
+
+    def _in_order(self, from_the_left: Sequence[T]) -> Sequence[T]:
+        """A pointer moves for free only if it is last used without an offset, so those go from the right."""
+        return from_the_left[::-1] if self._moves_rows else from_the_left
+
+    def _sums(
+        self,
+        builder: ir.Builder,
+        reader: Reader,
+        strip: Strip,
+        rows: Sequence[ir.Buffer],
+        channel: ir.Expr,
+        output: ir.Buffer,
+    ) -> list[ir.Var]:
+        paired_rows, bias = self.weights.paired_rows, reader.read("bias")
+        totals = [builder.variable("total", bias) for _ in range(strip.pixels)]
+        for first in [*range(0, paired_rows, 2), *range(paired_rows, len(rows))]:
+            pointers = rows[first : first + (2 if first < paired_rows else 1)]
+            if not self._moves_rows:
+                pointers = [builder.pointer("inputs", row, channel) for row in pointers]
+            pin(builder, *pointers)
+            self._accumulate(builder, reader, totals, strip, first, pointers)
+            if self._moves_rows:
+                for pointer in pointers:
+                    builder.advance(pointer, 1)
+                if not first and strip.pixels >= _FILLS_REGISTERS:
+                    keep_in_memory(builder, output, *rows[2:])
+        return totals
 
     def _accumulate(
         self,
@@ -87,7 +128,11 @@ class StripFunction:
     ) -> None:
         """Column by column, so that a weight is live only from its first pixel to its last."""
         sweep, is_pair = self.geometry.columns, len(inputs) == 2
-        field, first = ("pairs", row // 2) if is_pair else ("weights", row - self.paired_rows)
+        read, first = (
+            (self.weights.pair, row // 2)
+            if is_pair
+            else (self.weights.single, row - self.weights.paired_rows)
+        )
         uses = sorted(
             (pixel * sweep.stride + tap * sweep.dilation, -tap, pixel)
             for pixel in range(strip.pixels)
@@ -95,12 +140,15 @@ class StripFunction:
         )
         values: dict[int, ir.Expr] = {}
         weights: dict[int, ir.Expr] = {}
-        for column, negated_tap, pixel in uses:
+        if is_pair and self._moves_rows:
+            # The first two that are needed load in one instruction.
+            weights = {tap: builder.let("weight", read(reader, tap)) for tap in range(sweep.taps)[-2:]}
+        for column, negated_tap, pixel in self._in_order(uses):
             tap, total = -negated_tap, totals[pixel]
             if column not in strip.inside and not self.conv.fill:
                 continue
             if tap not in weights:
-                weights[tap] = reader.read(field, first * sweep.taps + tap)
+                weights[tap] = builder.let("weight", read(reader, first * sweep.taps + tap))
             if column not in values:
                 elements = [self._element(each, strip, column) for each in inputs]
                 values[column] = builder.let("input", pack_halves(*elements) if is_pair else elements[0])

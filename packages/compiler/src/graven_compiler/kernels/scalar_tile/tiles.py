@@ -16,6 +16,7 @@ import graven_ir as ir
 from graven_compiler.kernels.instructions.words import (
     add_pair_products,
     dual_multiply_add,
+    low_nibble,
     pin,
     widen_even_bytes,
     widen_odd_bytes,
@@ -149,7 +150,7 @@ class PairTile(DualMultiplyTile):
         records, steps, channels, _ = weights.shape
         even = np.pad(weights, [(0, 0), (0, 0), (0, channels % 2), (0, 0)])
         if self.has_nibbles:
-            return _bytes_of(even[..., 1], even[..., 0]).view("<u2")
+            return bytes_of_nibbles(even[..., 1], even[..., 0]).view("<u2")
         return _words(even.reshape(records, steps, -1, 2, 2).swapaxes(3, 4))
 
     def plus_inputs(self, total: ir.Expr, inputs: ir.Buffer, position: int, count: int) -> ir.Expr:
@@ -268,18 +269,14 @@ def multiply_into(builder: ir.Builder, total: ir.Var, weight: ir.Expr, value: ir
         pin(builder, total)
 
 
-def low_nibble(byte: ir.Expr) -> ir.Expr:
-    return byte << 28 >> 28
-
-
-def _bytes_of(low: Array, high: Array) -> Array:
+def bytes_of_nibbles(low: Array, high: Array) -> Array:
     return np.ascontiguousarray(low.view(np.uint8) & 15 | high.view(np.uint8) << 4)
 
 
 def _bytes_of_channel_pairs(weights: Array) -> Array:
     """Each even channel has the low nibbles, and the next the high ones."""
     even = np.pad(weights, [(0, 0), (0, 0), (0, weights.shape[2] % 2), (0, 0)])
-    return _bytes_of(even[:, :, 0::2], even[:, :, 1::2])
+    return bytes_of_nibbles(even[:, :, 0::2], even[:, :, 1::2])
 
 
 def _words(weights: Array) -> Array:
