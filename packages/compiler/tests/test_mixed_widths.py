@@ -28,8 +28,9 @@ def test_each_kind_of_layer(target, weight_bits, of, seed):
     layers = MixedWidthLayers([TARGETS.index(target), weight_bits, of.bits, seed], weight_bits)
     layers.add_each_kind(of)
     optimize = layers.pick(Optimize.SPEED, *Optimize)
-    kernels = set(check(layers, target, optimize))
-    assert optimize is Optimize.SIZE or kernels == {"scalar_tile.convolution", "scalar_tile.depthwise"}
+    kernels = check(layers, target, optimize)
+    assert "scalar_tile.convolution" in kernels
+    assert optimize is Optimize.SIZE or "generic.convolution" not in kernels
 
 
 @pytest.mark.parametrize("weight_bits", [4, 8])

@@ -34,7 +34,7 @@ def test_every_sum(rounding, zero_point, low, high):
         np.testing.assert_array_equal(np.clip((line >> lines.shift) + low + 128, low, high), expected)
 
 
-@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4"])
+@pytest.mark.parametrize("target", ["cortex-m3", "cortex-m4"])
 def test_channels_without_a_line_take_the_long_way(target):
     layers = RandomLayers(0)
     weights, scales = layers.numbers((8, 3, 3, 1), ir.INT8), layers.random.uniform(0.002, 0.004, 8)

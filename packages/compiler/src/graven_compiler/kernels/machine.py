@@ -40,8 +40,6 @@ class ScalarUnit:
     """For int8 by int8, where they beat one product at a time. The fastest first; the last has one pixel."""
     halfword_tiles: tuple[ScalarTile, ...] = ()
     """The same for int16 by int8."""
-    long_tiles: tuple[ScalarTile, ...] = ()
-    """The same for int16 by int8 whose sums need 64 bits."""
     add_high_product: Callable[[ir.Expr, ir.Expr, ir.Expr, bool], ir.Expr] = add_high_product
     """Adds the high word of a product to a total, rounded if asked."""
     clamp_to_byte: Callable[[ir.Expr, int, int], ir.Expr] = ir.clamp

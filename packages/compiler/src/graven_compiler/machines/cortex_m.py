@@ -35,7 +35,6 @@ def describe(features: Features) -> Machine | None:
             has_dual_multiply=has_dsp,
             byte_tiles=_DSP_TILES if has_dsp else (),
             halfword_tiles=_HALFWORD_DSP_TILES if has_dsp else (),
-            long_tiles=_LONG_DSP_TILES if has_dsp else (),
             clamp_to_byte=partial(_clamp_by_saturating, bits=8),
             clamp_to_halfword=partial(_clamp_by_saturating, bits=16),
             round_to_halfword=_round_to_halfword if features.has_fpu else None,
@@ -49,7 +48,6 @@ def describe(features: Features) -> Machine | None:
 _NO_SHIFT = ir.as_index(0)
 _DSP_TILES = PairTile(4, 2, 8), PairTile(3, 2, 8), PairTile(2, 4, 4), WordTile(1, 8, 2)
 _HALFWORD_DSP_TILES = *_DSP_TILES[:-1], HalfwordTile(1, 8, 2)
-_LONG_DSP_TILES = PairTile(2, 2, 8, has_long_sums=True), HalfwordTile(1, 4, 2, has_long_sums=True)
 
 
 class _DspLanes(PackedLanes):
@@ -112,11 +110,6 @@ def _widened_nibbles(_: ir.Call) -> Form:
     return Form("result", statements=f"$T result;\n{statement}")
 
 
-def _long_dual_multiply(_: ir.Call) -> Form:
-    statement = '__asm__ volatile("smlald %Q0, %R0, %1, %2" : "+r"(result) : "r"($0), "r"($1));'
-    return Form("result", statements=f"$T result = $2;\n{statement}")
-
-
 def _selection(choices: str, _: ir.Call) -> Form:
     """SEL reads the flags that SSUB8 sets, so the two are one statement."""
     statement = f'__asm__("ssub8 %0, %1, %2\\n sel %0, {choices}" : "=&r"(result) : "r"($0), "r"($1) : "cc");'
@@ -141,8 +134,8 @@ _DSP: dict[str, Speller] = {
     "add_halves": partial(_instruction, "sadd16 %0, %1, %2"),
     "subtract_halves": partial(_instruction, "ssub16 %0, %1, %2"),
     "widen_nibbles": _widened_nibbles,
+    "masked_after_nibble_shift": partial(_instruction, "and %0, %2, %1, lsl #4"),
     "dual_multiply_add": partial(_instruction, "smlad %0, %1, %2, %3"),
-    "long_dual_multiply_add": _long_dual_multiply,
     "high_multiply_add": partial(_instruction, "smmla %0, %1, %2, %3"),
     "rounded_high_multiply_add": partial(_instruction, "smmlar %0, %1, %2, %3"),
     "greater_bytes": partial(_selection, "%1, %2"),

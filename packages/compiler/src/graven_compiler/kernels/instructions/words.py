@@ -51,21 +51,16 @@ def widen_nibbles(byte: ir.Expr) -> ir.Expr:
     return pack_halves(low_nibble(byte), byte >> 4)
 
 
+@ir.intrinsic("masked_after_nibble_shift")
+def masked_after_nibble_shift(word: ir.Expr, mask: ir.Expr) -> ir.Expr:
+    """One instruction if the mask is in a register. Compilers prefer two, with the mask as an immediate."""
+    return word << 4 & mask
+
+
 @ir.intrinsic("dual_multiply_add")
 def dual_multiply_add(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
     """Adds the products of the low halves and of the high halves."""
     return total + _half(a, 0) * _half(b, 0) + _half(a, 1) * _half(b, 1)
-
-
-@ir.intrinsic("long_dual_multiply_add", result=lambda *_: ir.INT64)
-def long_dual_multiply_add(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
-    """The same, onto an int64."""
-    low, high = ((_half(a, index) * _half(b, index)).cast(ir.INT64) for index in range(2))
-    return total + low + high
-
-
-def add_pair_products(a: ir.Expr, b: ir.Expr, total: ir.Expr) -> ir.Expr:
-    return (long_dual_multiply_add if total.dtype == ir.INT64 else dual_multiply_add)(a, b, total)
 
 
 @ir.intrinsic("high_multiply_add")

@@ -33,6 +33,8 @@ class DepthwisePlan(Plan):
         decline_unless(geometry.taps <= _MOST_TAPS, f"its window has over {_MOST_TAPS} taps")
         self._finish = choose_finish(problem, goal.scalars)
         has_pairs = goal.scalars.has_dual_multiply and contraction.sum_type == ir.INT32
+        # With few registers, a high multiply is some twenty instructions, beside which two do not count.
+        self._shortens = goal.scalars.registers > FEW_REGISTERS
         self._paired_rows = geometry.rows.taps // 2 * 2 if has_pairs else 0
         self._width = _strip_width(problem, goal.scalars)
         self._destination = Destination(problem.layer, goal, self._finish.value, self._width)
@@ -41,7 +43,8 @@ class DepthwisePlan(Plan):
     @cached_property
     def _function(self) -> StripFunction:
         weights = choose_strip_weights(self._contraction, self._geometry.rows.taps, self._paired_rows)
-        return StripFunction(self._contraction.conv, self._geometry, self._finish.shortened(), weights)
+        finish = self._finish.shortened() if self._shortens else self._finish
+        return StripFunction(self._contraction.conv, self._geometry, finish, weights)
 
     @cached_property
     def _records(self) -> Constant:
@@ -49,12 +52,17 @@ class DepthwisePlan(Plan):
 
     @cached_property
     def _padding(self) -> Constant:
-        """Stands in for a row above or below the source. A power of two lets more layers share it."""
+        """Stands in for a row above or below the source.
+
+        Layers after a ReLU have the same padding, and share it more often if its length is a power of two.
+        """
         conv, columns = (
             self._contraction.conv,
             max(len(strip.inside) for strip in self._strips(self._geometry)),
         )
-        count = 1 << (max(columns, 1) * conv.source.shape[3] - 1).bit_length()
+        count = max(columns, 1) * conv.source.shape[3]
+        if conv.fill in (0, -128):
+            count = 1 << (count - 1).bit_length()
         return ops.table("padding", np.full(count, conv.fill), conv.source.dtype)
 
     def _strips(self, geometry: Geometry) -> list[Strip]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import graven_ir as ir
@@ -14,8 +14,8 @@ from graven_graph import Array, Value
 
 FinishChannel: TypeAlias = Callable[[int], Callable[[ir.Expr], ir.Expr]]
 """Reads the constants of one of a record's channels, and gives what turns its sums into elements."""
-FinishCases: TypeAlias = Callable[[int], Iterator[Callable[[ir.Expr], ir.Expr]]]
-"""The same, where channels may differ: the caller's loop body runs once in each branch of generated code."""
+FinishSums: TypeAlias = Callable[[Sequence[ir.Var]], list[ir.Expr]]
+"""For a record of one channel: turns all its sums, which it may change, into elements."""
 
 
 class Finish(ABC):
@@ -33,16 +33,16 @@ class Finish(ABC):
         return []
 
     def shortened(self) -> Finish:
-        """One with the same results in fewer instructions, if a search finds it. It needs `declare_cases`."""
+        """One with the same results in fewer instructions, if a search finds it. Use `declare_sums`."""
         return self
 
     @abstractmethod
     def declare(self, builder: ir.Builder, reader: Reader) -> FinishChannel:
         """Adds a parameter for each of the arguments."""
 
-    def declare_cases(self, builder: ir.Builder, reader: Reader) -> FinishCases:
+    def declare_sums(self, builder: ir.Builder, reader: Reader) -> FinishSums:
         finish_channel = self.declare(builder, reader)
-        return lambda channel: iter([finish_channel(channel)])
+        return lambda totals: list(map(finish_channel(0), totals))
 
 
 class Clipping(Finish):

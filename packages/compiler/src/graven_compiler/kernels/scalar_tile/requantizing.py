@@ -12,7 +12,7 @@ The result is `x * m / 2**(31 + s)`, rounded, plus the zero point, for a multipl
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -23,7 +23,7 @@ from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.machine import ScalarUnit
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import Clip, Requantization
-from graven_compiler.kernels.scalar_tile.finishing import Clipping, Finish, FinishCases, FinishChannel
+from graven_compiler.kernels.scalar_tile.finishing import Clipping, Finish, FinishChannel, FinishSums
 from graven_compiler.kernels.scalar_tile.records import Reader
 from graven_compiler.kernels.scalar_tile.staircases import Lines, fit_lines
 from graven_graph import Array, Rounding, ops
@@ -67,6 +67,13 @@ def _cannot_overflow(problem: Problem, found: Requantization) -> bool:
     return bool(np.all(are_shifts & (multiplier >= 1 << 30) & (sums * 2.0**left < limit)))
 
 
+def _second_rounding(found: Requantization, lines: Lines) -> tuple[Array, int]:
+    """Each right shift as a line's multiplier `2**exponent`, and the left shift that keeps those in int32."""
+    exponents = 32 + lines.shift - _regular_factors(found)[2]
+    left_shift = max(int(exponents[lines.multiplier == 0].max()) - 30, 0)
+    return exponents - left_shift, left_shift
+
+
 class _Requantizing(Finish):
     def __init__(self, problem: Problem, found: Requantization, unit: ScalarUnit) -> None:
         self._problem, self._found, self._unit = problem, found, unit
@@ -88,7 +95,16 @@ class _Requantizing(Finish):
         if self._found.value.dtype.bits != 8:
             return self
         lines = fit_lines(self._found, self.bias, self._problem.contraction.largest_sums)
-        return self if lines is None else _AlongLines(self._problem, self._found, self._unit, lines)
+        if lines is None or (lines.share_missing and not self._can_branch(lines)):
+            return self
+        return _AlongLines(self._problem, self._found, self._unit, lines)
+
+    def _can_branch(self, lines: Lines) -> bool:
+        """Whether the channels without a line have an exponent, and sums that bear the left shift."""
+        exponents, left_shift = _second_rounding(self._found, lines)
+        is_missing = lines.multiplier == 0
+        sums = np.abs(self.bias, dtype=np.float64) + self._problem.contraction.largest_sums
+        return bool(np.all(exponents[is_missing] > 0) and sums[is_missing].max() * 2**left_shift < 2**31)
 
     def fields(self, channels: Array) -> dict[str, Array]:
         if self._is_per_tensor:
@@ -148,39 +164,45 @@ class _Requantizing(Finish):
 class _AlongLines(_Requantizing):
     """Two instructions, with the constants that `staircases.py` finds.
 
-    A channel without them has a `shift` above zero, and takes the four. `addend` is then the high half of its
-    bias, and `shift` is one too large.
+    A channel without them has an `exponent` above zero, and the high half of its bias as its `addend`. Its
+    sums first take step 1. A line with the multiplier `2**exponent` then does the second rounding.
     """
 
     def __init__(self, problem: Problem, found: Requantization, unit: ScalarUnit, lines: Lines) -> None:
         super().__init__(problem, found, unit)
         self._shift, self._is_per_tensor, has_line = lines.shift, False, lines.multiplier != 0
-        own, low_half = self._factors, self.bias.astype(np.int16)
+        own_multiplier, low_half = self._factors["multiplier"], self.bias.astype(np.int16)
         self._factors = {
-            "multiplier": np.where(has_line, lines.multiplier, own["multiplier"]),
+            "multiplier": np.where(has_line, lines.multiplier, own_multiplier),
             "addend": np.where(has_line, lines.addend, (self.bias - low_half) >> 16).astype(np.int16),
         }
-        if not has_line.all():
-            self._factors["shift"] = np.where(has_line, 0, own["shift"] + 1).astype(np.uint8)
         self.bias = np.where(has_line, lines.start, low_half)
+        if not has_line.all():
+            exponents, self._left_shift = _second_rounding(found, lines)
+            self._factors["exponent"] = np.where(has_line, 0, exponents).astype(np.uint8)
 
-    def declare_cases(self, builder: ir.Builder, reader: Reader) -> FinishCases:
+    def declare_sums(self, builder: ir.Builder, reader: Reader) -> FinishSums:
         table = self._declare_table(builder)
 
-        def cases(channel: int) -> Iterator[Callable[[ir.Expr], ir.Expr]]:
-            multiplier, addend = reader.read("multiplier", channel), reader.read("addend", channel)
-            along_line = partial(self._along_line, multiplier, addend, table)
-            if "shift" not in self._factors:
-                yield along_line
-                return
-            shift = reader.read("shift", channel, (0, _SHIFT_BOUNDS[1] + 1))
-            with builder.when(shift.eq(0)):
-                yield along_line
-            with builder.otherwise():
-                factors = {"multiplier": multiplier, "shift": builder.let("shift", (shift - 1) & 31)}
-                yield lambda total: self._element(factors, table, total + (addend << 16))
+        def finish_sums(totals: Sequence[ir.Var]) -> list[ir.Expr]:
+            multiplier, addend = (
+                builder.variable(name, reader.read(name)) for name in ("multiplier", "addend")
+            )
+            if "exponent" in self._factors:
+                exponent = reader.read("exponent", 0, _SHIFT_BOUNDS)
+                with builder.when(exponent.ne(0)):
+                    for total in totals:
+                        builder.assign(total, self._high_product(total + (addend << 16), multiplier))
+                    number_of_halves = 1 + 2 * (self._found.zero_point - self._found.low - 128)
+                    builder.assign(multiplier, 1 << exponent)
+                    builder.assign(addend, ir.as_index(number_of_halves << self._shift - 1))
+            return [self._along_line(multiplier, addend, table, total) for total in totals]
 
-        return cases
+        return finish_sums
+
+    def _high_product(self, x: ir.Expr, multiplier: ir.Expr) -> ir.Expr:
+        is_rounded = self._found.rounding is Rounding.TWICE_UP
+        return self._unit.add_high_product(x, multiplier, x, is_rounded) << self._left_shift
 
     def _along_line(
         self, multiplier: ir.Expr, addend: ir.Expr, table: ir.Buffer | None, total: ir.Expr

@@ -64,7 +64,7 @@ def fit_lines(found: Requantization, biases: Array, largest_sums: Array) -> Line
     lines = with_shift(_USUAL_SHIFT)
     if lines.share_missing > _FEW_MISSING:
         # A multiplier fits 31 bits only if this shift is below the channel's own.
-        shift = min(int(np.quantile(found.shift, _FEW_MISSING)) - 1, _MOST_SHIFT)
+        shift = int(np.clip(np.quantile(found.shift, _FEW_MISSING) - 1, 1, _MOST_SHIFT))
         lines = min(lines, with_shift(shift), key=lambda each: each.share_missing)
     return lines if lines.share_missing <= _MOST_MISSING else None
 

@@ -66,14 +66,14 @@ class StripFunction:
         builder = ir.Builder(f"strip_{strip.pixels}", linkage=ir.Linkage.PRIVATE, comment=comment)
         output = builder.buffer("output", self.finish.value.dtype)
         reader = Reader(builder, self.records)
-        cases = self.finish.declare_cases(builder, reader)
+        finish_sums = self.finish.declare_sums(builder, reader)
         rows = [builder.buffer("row", conv.source.dtype, const=True) for _ in range(self.geometry.rows.taps)]
         with self._channels(builder, reader, depth) as channel:
             totals = self._sums(builder, reader, strip, rows, channel, output)
-            for finished in cases(0):
-                for pixel in self._in_order(range(strip.pixels)):
-                    builder.store(output, pixel * conv.shape[3], finished(totals[pixel]))
-                builder.advance(output, 1)
+            results = finish_sums(totals)
+            for pixel in self._in_order(range(strip.pixels)):
+                builder.store(output, pixel * conv.shape[3], results[pixel])
+            builder.advance(output, 1)
             reader.next_record()
             pin(builder, reader.pointer)
         return builder.finish()

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import graven_ir as ir
 from graven_compiler.kernels.instructions.words import pin
-from graven_compiler.kernels.long_sums import RegisterSums, block_length
 from graven_compiler.kernels.problem.contraction import Contraction
 from graven_compiler.kernels.scalar_tile.finishing import Finish
 from graven_compiler.kernels.scalar_tile.im2col import FILLER, Im2col
 from graven_compiler.kernels.scalar_tile.operands import filters_and_offsets
 from graven_compiler.kernels.scalar_tile.records import Reader, Records
-from graven_compiler.kernels.scalar_tile.tiles import ScalarTile, StepOperands, Sums
+from graven_compiler.kernels.scalar_tile.tile_sums import LongTileSums, TileSums
+from graven_compiler.kernels.scalar_tile.tiles import ScalarTile, StepOperands
 from graven_graph import Array
 
 
@@ -71,9 +72,12 @@ class TileFunction:
         correction = self.tile.correction(builder, inputs, terms)
         input_sums = self._input_sums(builder, inputs, pixels) if self._has_offsets else None
         with builder.loop(blocks, "block"):
-            sums = self._initial_sums(builder, reader, pixels, correction, input_sums)
+            starts = self._initial_sums(reader, pixels, correction, input_sums)
+            sums = (LongTileSums if self.tile.has_long_sums else TileSums)(
+                builder, starts, self.contraction.terms
+            )
             self._add_products(builder, sums, builder.pointer("inputs", inputs), readers[-1])
-            results = [self.tile.decoded(totals) for totals in sums]
+            results = [self.tile.decoded(totals) for totals in sums.finish()]
             for channel in range(width):
                 finished = finish_channel(channel)
                 for pixel in range(pixels):
@@ -87,27 +91,23 @@ class TileFunction:
 
     def _initial_sums(
         self,
-        builder: ir.Builder,
         reader: Reader,
         pixels: int,
         correction: ir.Expr | None,
         input_sums: ir.Buffer | None,
-    ) -> Sums:
+    ) -> list[Sequence[ir.Expr]]:
         """The biases, and what makes up for storing other weights than the layer's own."""
         channels = range(self.channels.shape[2])
-        biases: list[ir.Expr] = [reader.read("bias", channel) for channel in channels]
+        of = ir.INT64 if self.tile.has_long_sums else self.contraction.sum_type
+        biases = [reader.read("bias", channel).cast(of) for channel in channels]
         if correction is not None:
-            biases = [bias + correction for bias in biases]
+            biases = [bias + correction.cast(of) for bias in biases]
         starts = self.tile.encoded(biases)
         if input_sums is None:
-            return [[builder.variable("total", start) for start in starts] for _ in range(pixels)]
-        of = starts[0].dtype
+            return [starts] * pixels
         offsets = self.tile.encoded([reader.read("offset", channel).cast(of) for channel in channels])
         return [
-            [
-                builder.variable("total", starts[each] + offsets[each] * input_sums[pixel].cast(of))
-                for each in channels
-            ]
+            [starts[each] + offsets[each] * input_sums[pixel].cast(of) for each in channels]
             for pixel in range(pixels)
         ]
 
@@ -149,19 +149,18 @@ class TileFunction:
         passes = (self._steps - 1) // unrolled
         return self._steps - passes * unrolled if passes > 1 else self._steps, unrolled
 
-    def _add_products(self, builder: ir.Builder, sums: Sums, inputs: ir.Buffer, reader: Reader) -> None:
+    def _add_products(self, builder: ir.Builder, sums: TileSums, inputs: ir.Buffer, reader: Reader) -> None:
         """The loop moves both pointers and has no counter, for which there is no register."""
         im2col, steps = self.im2col, self._steps
         straight, unrolled = self._straight_and_unrolled_steps()
         weights_per_step = self.record_runs[-1].fields["weights"].shape[1] // steps
-        length = block_length(sums[0][0].dtype, self.contraction.terms, of_products=True)
-        blocks = RegisterSums(builder, [total for totals in sums for total in totals], length)
 
         def take_steps(first: int, count: int) -> None:
             for step in range(count):
                 weight = partial(_weight, reader, (first + step) * weights_per_step)
                 self.tile.accumulate(
-                    sums, StepOperands(builder, inputs, im2col.position(step), im2col.spacing, weight)
+                    sums.registers,
+                    StepOperands(builder, inputs, im2col.position(step), im2col.spacing, weight),
                 )
                 if im2col.period > 1:
                     # Neighbouring steps read the same inputs, but there are no registers to keep them in.
@@ -179,9 +178,8 @@ class TileFunction:
             with builder.repeat_while(inputs.address().cast(ir.UINT32).ne(end), test_last=True):
                 take_steps(straight, unrolled)
                 move_past(straight, unrolled)
-                blocks.count(unrolled * self.tile.depth)
+                sums.blocks.count(unrolled * self.tile.depth)
             reader.assume_at("weights", steps * weights_per_step)
-        blocks.finish()
 
 
 def _weight(reader: Reader, first: int, index: int) -> ir.Expr:

@@ -7,16 +7,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.instructions.words import (
-    add_pair_products,
     dual_multiply_add,
     low_nibble,
+    masked_after_nibble_shift,
     pin,
     widen_even_bytes,
     widen_odd_bytes,
@@ -63,7 +63,7 @@ class ScalarTile:
     peels_first_step: bool = True
     """Before the loop, the first step can read the biases, which are otherwise copied into the sums."""
     has_long_sums: bool = False
-    """Whether it sums in int64, even for a layer whose own sums fit int32."""
+    """Whether its int32 registers hold only a block of each sum, which is then carried into an int64."""
     has_nibbles: bool = False
     """Whether its weights have four bits."""
 
@@ -71,6 +71,9 @@ class ScalarTile:
     """The products that one step adds to each sum."""
     reads_pairs: ClassVar[bool] = False
     """Whether its inputs must be widened to pairs of int16 beforehand."""
+
+    def for_nibbles(self) -> ScalarTile:
+        return replace(self, has_nibbles=True)
 
     def pack(self, weights: Array) -> Array:
         """From records, steps, channels and depth to records, steps and the elements that a step reads."""
@@ -128,8 +131,7 @@ class DualMultiplyTile(ScalarTile):
     """Widens weights from bytes. A nibble is read as the high half of one, so sums are 16 times too large."""
 
     def encoded(self, sums: Sequence[ir.Expr]) -> Sequence[ir.Expr]:
-        wide = [each.cast(ir.INT64) for each in sums] if self.has_long_sums else sums
-        return [each * NIBBLE_SCALE for each in wide] if self.has_nibbles else wide
+        return [each * NIBBLE_SCALE for each in sums] if self.has_nibbles else sums
 
     def decoded(self, totals: Sequence[ir.Expr]) -> Sequence[ir.Expr]:
         return [each >> 4 for each in totals] if self.has_nibbles else totals
@@ -175,13 +177,20 @@ class PairTile(DualMultiplyTile):
             for pixel, totals in enumerate(sums):
                 load_two_pixels(pixel)
                 for total, weight in zip(totals[channel:], weights, strict=False):
-                    step.builder.assign(total, add_pair_products(inputs[pixel], weight, total))
+                    step.builder.assign(total, dual_multiply_add(inputs[pixel], weight, total))
 
 
 class WordTile(DualMultiplyTile):
     """A dual multiply on one pixel, whose bytes are widened as they are read. It needs no copy of them."""
 
     depth = 4
+
+    def for_nibbles(self) -> ScalarTile:
+        """Unpacking them takes two more registers: for the word, and for the mask."""
+        channels = min(self.channels, 6)
+        return replace(
+            self, channels=channels, unroll=self.unroll * 2 if self.unroll > 1 else 1, has_nibbles=True
+        )
 
     def pack(self, weights: Array) -> Array:
         return _words(_bytes_of_channel_pairs(weights) if self.has_nibbles else weights)
@@ -194,13 +203,13 @@ class WordTile(DualMultiplyTile):
         inputs = self._pairs(step)
         for total, word in zip(sums[0], self._weights(step), strict=False):
             for pair, widen in zip(inputs, (widen_even_bytes, widen_odd_bytes), strict=True):
-                step.builder.assign(total, add_pair_products(pair, widen(word), total))
+                step.builder.assign(total, dual_multiply_add(pair, widen(word), total))
 
     def _weights(self, step: StepOperands) -> Iterator[ir.Expr]:
         for index in itertools.count():
             word = step.weight(index)
             if self.has_nibbles:
-                yield step.builder.let("low", word << 4 & _HIGH_NIBBLES)
+                yield step.builder.let("low", masked_after_nibble_shift(word, _HIGH_NIBBLES))
                 yield step.builder.let("high", word & _HIGH_NIBBLES)
             else:
                 yield word

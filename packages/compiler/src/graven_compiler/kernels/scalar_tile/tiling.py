@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 import graven_ir as ir
+from graven_compiler.kernels.loops import round_up
 from graven_compiler.kernels.machine import Goal, ScalarUnit
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.contraction import Contraction
@@ -55,8 +56,7 @@ def _for_weights(tile: ScalarTile, contraction: Contraction) -> ScalarTile:
     """Two channels share the bytes that hold nibbles, so those need an even number."""
     if contraction.nibbles_and_offsets is None:
         return tile
-    step = -1 if contraction.sum_type == ir.INT64 and tile.channels > 1 else 1
-    return replace(tile, channels=tile.channels + tile.channels % 2 * step, has_nibbles=True)
+    return replace(tile, channels=round_up(tile.channels, 2)).for_nibbles()
 
 
 def _has_room(problem: Problem) -> bool:
@@ -70,16 +70,14 @@ def _has_room(problem: Problem) -> bool:
 
 def _tiles(problem: Problem, unit: ScalarUnit) -> list[ScalarTile]:
     """The fastest first. The last has one pixel."""
-    tiles = _machine_tiles(problem, unit) or _plain_tiles(problem.contraction.sum_type, unit)
-    return [_for_weights(tile, problem.contraction) for tile in tiles]
-
-
-def _machine_tiles(problem: Problem, unit: ScalarUnit) -> tuple[ScalarTile, ...]:
-    if not has_byte_weights(problem.contraction):
-        return ()
-    if problem.contraction.conv.source.dtype == ir.INT8:
-        return unit.byte_tiles if _has_room(problem) else ()
-    return unit.halfword_tiles if _has_room(problem) else unit.long_tiles
+    contraction = problem.contraction
+    if not has_byte_weights(contraction):
+        return list(_plain_tiles(contraction.sum_type, unit))
+    own = unit.byte_tiles if contraction.conv.source.dtype == ir.INT8 else unit.halfword_tiles
+    if contraction.conv.source.dtype == ir.INT8 and contraction.sum_type == ir.INT64:
+        own = ()  # The sum of so long a window, which corrects unsigned weights, might overflow.
+    tiles = (_for_weights(tile, contraction) for tile in own or _plain_tiles(ir.INT32, unit))
+    return [replace(tile, has_long_sums=not _has_room(problem)) for tile in tiles]
 
 
 def _plain_tiles(of: DataType, unit: ScalarUnit) -> tuple[ScalarTile, ...]:
