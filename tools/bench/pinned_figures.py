@@ -54,7 +54,7 @@ CASES = [
     *(Case("resnet", "cortex-m4", flash_budget=str(budget)) for budget in FLASH_BUDGETS),
     Case("resnet", "cortex-m3", flash_budget=str(max(FLASH_BUDGETS))),
     *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in ("mnist_lstm", "keyword_svdf")),
-    *(Case(model, "cortex-m55") for model in SINGLE_LAYERS),
+    *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in SINGLE_LAYERS),
 ]
 
 

@@ -41,9 +41,9 @@ def requantized(total, to=ir.INT8):
     return saturate(rescale(total, 0.01, Rounding.TWICE) + 3, to)
 
 
-def integer_layer(shape, sweeps, of="int8", groups=1):
+def integer_layer(shape, sweeps, of="int8", groups=1, stored="int8"):
     x = image(of)
-    return requantized(integer_conv(x, 0, weights(shape, "int8"), 0, None, sweeps, groups=groups), x.dtype)
+    return requantized(integer_conv(x, 0, weights(shape, stored), 0, None, sweeps, groups=groups), x.dtype)
 
 
 def float_layer(shape, sweeps, stored="float32", groups=1):
@@ -54,6 +54,8 @@ LAYERS = {
     "int8 conv": lambda: integer_layer((16, 3, 3, 16), SAME),
     "int8 grouped": lambda: integer_layer((16, 3, 3, 4), SAME, groups=4),
     "int8 depthwise": lambda: integer_layer((16, 3, 3, 1), SAME, groups=16),
+    "int4 conv": lambda: integer_layer((16, 3, 3, 16), SAME, stored="int4"),
+    "int4 depthwise": lambda: integer_layer((16, 3, 3, 1), SAME, groups=16, stored="int4"),
     "int16 conv": lambda: integer_layer((16, 1, 1, 16), STILL, "int16"),
     "float conv": lambda: float_layer((16, 3, 3, 16), SAME),
     "float depthwise": lambda: float_layer((16, 3, 3, 1), SAME, groups=16),
@@ -83,6 +85,8 @@ FAMILIES = """
 int8 conv        generic   scalar   scalar   scalar   inner    scalar   outer    outer
 int8 grouped     generic   scalar   scalar   scalar   inner    scalar   outer    outer
 int8 depthwise   generic   scalar   scalar   scalar   inner    scalar   outer    outer
+int4 conv        generic   scalar   scalar   scalar   inner    scalar   outer    outer
+int4 depthwise   generic   scalar   scalar   scalar   inner    scalar   outer    outer
 int16 conv       generic   scalar   scalar   scalar   inner    scalar   outer    outer
 float conv       generic   generic  generic  scalar   inner    generic  outer    outer
 float depthwise  generic   generic  generic  scalar   inner    generic  outer    outer

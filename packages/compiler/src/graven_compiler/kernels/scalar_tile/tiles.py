@@ -75,6 +75,10 @@ class ScalarTile:
     def for_nibbles(self) -> ScalarTile:
         return replace(self, has_nibbles=True)
 
+    def for_long_sums(self) -> ScalarTile:
+        """Each pass of the loop then counts its terms, so passes are longer, and a row of sums is shorter."""
+        return replace(self, channels=min(self.channels, 6), unroll=max(self.unroll, 8), has_long_sums=True)
+
     def pack(self, weights: Array) -> Array:
         """From records, steps, channels and depth to records, steps and the elements that a step reads."""
         return _bytes_of_channel_pairs(weights)[..., 0].view(np.int8) if self.has_nibbles else weights[..., 0]

@@ -77,7 +77,7 @@ def _tiles(problem: Problem, unit: ScalarUnit) -> list[ScalarTile]:
     if contraction.conv.source.dtype == ir.INT8 and contraction.sum_type == ir.INT64:
         own = ()  # The sum of so long a window, which corrects unsigned weights, might overflow.
     tiles = (_for_weights(tile, contraction) for tile in own or _plain_tiles(ir.INT32, unit))
-    return [replace(tile, has_long_sums=not _has_room(problem)) for tile in tiles]
+    return list(tiles) if _has_room(problem) else [tile.for_long_sums() for tile in tiles]
 
 
 def _plain_tiles(of: DataType, unit: ScalarUnit) -> tuple[ScalarTile, ...]:
