@@ -66,6 +66,21 @@ def test_a_tight_budget_shortens_only_the_layers_that_it_must():
     assert flash(optimize=Optimize.SIZE) + 2000 < flash(flash_budget=budget) <= budget
 
 
+@pytest.mark.parametrize(
+    ("optimize", "reason"),
+    [(Optimize.SPEED, "--flash-budget has no room"), (Optimize.SIZE, "--optimize size")],
+)
+def test_a_shortened_layer_names_the_option_that_shortened_it(optimize, reason):
+    x = ops.placeholder("x", (1, 8, 20, 8), ir.INT8)
+    weights = ops.constant(np.random.default_rng(0).integers(-127, 128, (8, 3, 3, 1)), ir.INT8)
+    total = integer_conv(x, 0, weights, 0, None, [SAME, SAME], groups=8)
+    graph = Graph((x,), (saturate(rescale(total, 0.001, Rounding.TWICE), ir.INT8),))
+    options = CompileOptions(optimize=optimize, flash_budget=3500)
+    (call,) = choose_program(graph, "m", M4, options).kernel_calls
+    assert call.misses
+    assert all(miss.reason.startswith(reason) for miss in call.misses)
+
+
 def test_a_budget_of_ram_holds_too():
     usual, ample = program().plan.bytes, program(flash_budget=AMPLE).plan.bytes
     assert usual < ample

@@ -7,6 +7,7 @@ import graven_ir as ir
 from graven_compiler import CompileOptions, compile_graph
 from graven_graph import Graph, Sweep, ops
 from testkit.graphs.interpreted import assert_interprets_as_evaluated
+from testkit.graphs.mixed_widths import MixedWidthLayers
 from testkit.graphs.random_layers import RandomLayers
 
 WINOGRAD = "scalar_tile.winograd"
@@ -79,6 +80,7 @@ def test_without_a_budget_the_layer_says_what_one_would_bring():
     assert (usual["kernel"], larger["kernel"]) == ("scalar_tile.convolution", WINOGRAD)
     (miss,) = usual["missed"]
     assert f"--flash-budget with room for {32 * 32 * (32 - 9)} more bytes" in miss["reason"]
+    assert "RAM for 2304 bytes of scratch" in miss["reason"]
 
 
 @pytest.mark.parametrize(("target", "depth"), [("cortex-m4", 3), ("cortex-m0plus", 32), ("cortex-m55", 32)])
@@ -86,3 +88,10 @@ def test_it_is_not_taken_where_it_would_be_slower(target, depth):
     layer = first_layer(plain_sums(RandomLayers(0).numbers((16, 3, 3, depth), ir.INT8)), target)
     assert layer["kernel"] != WINOGRAD
     assert not layer["missed"]
+
+
+@pytest.mark.parametrize("target", ["cortex-m3", "cortex-m4", "riscv32"])
+def test_weights_of_four_bits(target):
+    layers = MixedWidthLayers(list(target.encode()), weight_bits=4)
+    layers.outputs.append(layers.integer_conv(layers.image([1, 2, 8, 21]), (10, 3, 3, 21), [SAME, SAME], 1))
+    assert check(layers, target) == [WINOGRAD]

@@ -6,7 +6,7 @@ Machines are prioritised attributes of a target kind. Graven's own are in `grave
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -145,6 +145,19 @@ class Goal:
     optimize: Optimize
     spends_flash: bool = False
     """Whether a budget has left room for a kernel that trades flash for time."""
+    lacks_flash: bool = False
+    """Whether it is a tight budget, and not the user's own goal, that asks for short code."""
+
+    @property
+    def reason_for_short_code(self) -> str:
+        """What a layer reports when it passes over a faster kernel for its length."""
+        if self.lacks_flash:
+            return "--flash-budget has no room for its code"
+        return "--optimize size takes the shorter code"
+
+    def shortened(self) -> Goal:
+        """The goal of a layer that gives up speed to fit a budget of flash."""
+        return replace(self, optimize=Optimize.SIZE, lacks_flash=True)
 
     @property
     def features(self) -> Features:

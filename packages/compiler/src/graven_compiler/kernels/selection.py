@@ -81,7 +81,7 @@ def choose_kernel(problem: Problem, goal: Goal, kernels: list[Kernel]) -> Choice
             if not candidate.is_for(problem, goal):
                 continue
             is_too_large = candidate.is_large and goal.optimize is Optimize.SIZE
-            decline_unless(not is_too_large, "--optimize size takes the shorter code")
+            decline_unless(not is_too_large, goal.reason_for_short_code)
             is_offer = candidate.spends_flash and not goal.spends_flash
             # A stream would adapt its calls to a kernel that was taken.
             plan = candidate.plan(replace(problem, rows_per_call=None) if is_offer else problem, goal)
@@ -103,9 +103,11 @@ def _with_offer(usual: Choice, larger: Choice) -> Choice:
     if saved_cost <= _LEAST_SAVING * usual.plan.cost:
         return usual
     extra_bytes = larger.plan.weight_bytes - usual.plan.weight_bytes
+    scratch_bytes = sum(each.bytes for each in larger.plan.scratch)
     reason = (
-        f"it needs a --flash-budget with room for {extra_bytes} more bytes of weights; "
+        f"it needs a --flash-budget with room for {extra_bytes} more bytes of weights, "
+        f"and RAM for {scratch_bytes} bytes of scratch; "
         f"it would save about {round(saved_cost / usual.plan.cost, 1):.0%} of the instructions"
     )
-    offer = Offer(extra_bytes, saved_cost, sum(each.bytes for each in larger.plan.scratch))
+    offer = Offer(extra_bytes, saved_cost, scratch_bytes)
     return replace(usual, misses=(Miss(larger.kernel.name, reason), *usual.misses), offer=offer)

@@ -79,7 +79,7 @@ class FlashBudget:
 
     def shorten(self, usual: Program, shortest: Program) -> Program:
         """Gives short code to the layers that lose least by it. All the layers of `shortest` have it."""
-        short_goal, short_bytes = replace(self.goal, optimize=Optimize.SIZE), self._bytes_by_layer(shortest)
+        short_goal, short_bytes = self.goal.shortened(), self._bytes_by_layer(shortest)
         work = {
             call.layer.root: call.layer.macs + _COST_PER_ELEMENT * call.layer.root.size
             for call in usual.kernel_calls

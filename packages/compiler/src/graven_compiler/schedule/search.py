@@ -75,7 +75,7 @@ def _within_flash(programs: _Programs, usual: Program, budget: int, ram_budget: 
     flash = FlashBudget(budget, goal, CodeAllowance(goal, programs.placer.options), build)
     if flash.fits(usual):
         return flash.spend(usual)
-    short_goal = replace(goal, optimize=Optimize.SIZE)
+    short_goal = goal.shortened()
     shortest = build({}, short_goal) or usual
     if not flash.fits(shortest):
         raise flash.refusal(min(usual, shortest, key=flash.bytes_of))

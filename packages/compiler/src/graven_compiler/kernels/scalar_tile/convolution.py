@@ -32,7 +32,7 @@ class ConvolutionPlan(Plan):
         self._contraction = contraction = problem.contraction
         decline_other_operands(problem, goal.scalars)
         is_longer = goal.optimize is Optimize.SIZE and contraction.kind != "dense"
-        decline_unless(not is_longer, "--optimize size takes the shorter code")
+        decline_unless(not is_longer, goal.reason_for_short_code)
         self._tile, self._windows = choose_tiling(problem, goal)
         self._im2col = choose_im2col(contraction.conv, self._tile, self._windows)
         self._finish = choose_finish(problem, goal.scalars)
