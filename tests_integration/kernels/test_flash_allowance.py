@@ -4,6 +4,7 @@ import pytest
 
 import graven
 from bench.flash_allowance import least_budget
+from graven_toolchain import BuildOptions
 from testkit.public_models import model_path
 
 
@@ -20,3 +21,11 @@ def test_real_flash_is_within_a_tight_budget(model, target, options, spare_bytes
     budget = least_budget(path, target, **options) + spare_bytes
     artifact = graven.compile(path, target, flash_budget=budget, **options)
     assert artifact.manifest["parameter_bytes"] < artifact.harness().footprint().flash_bytes <= budget
+
+
+def test_clang_does_not_unroll_past_the_budget():
+    """Left to itself, it makes the short loops of this model four times as long."""
+    path = model_path("resnet_float.tflite")
+    budget = least_budget(path, "cortex-m55")
+    artifact = graven.compile(path, "cortex-m55", flash_budget=budget)
+    assert artifact.harness(BuildOptions(compiler="clang")).footprint().flash_bytes <= budget

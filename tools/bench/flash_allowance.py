@@ -6,9 +6,11 @@ import sys
 import graven
 from bench.cortex_m import print_row
 from graven_compiler import CompileError
+from graven_toolchain import BuildOptions
 from testkit.public_models import model_path
 
 CORES = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55")
+COMPILERS = ("gcc", "clang")
 CASES = [
     *((model, core, {}) for model in ("kws_int8", "resnet_float", "mnist_lstm_f32") for core in CORES),
     *((model, "cortex-m4", {}) for model in ("resnet_int8", "vww_int8", "keyword_svdf_int8")),
@@ -28,7 +30,7 @@ def least_budget(path, target: str, **options) -> int:
 
 
 def main() -> None:
-    print_row("", ["budget", "flash", "code allowed", "code"])
+    print_row("", ["budget", "code allowed", *COMPILERS])
     print("|---|--:|--:|--:|--:|")
     exceeded = []
     for model, core, options in CASES:
@@ -36,12 +38,13 @@ def main() -> None:
         least = least_budget(path, core, **options)
         for budget in least, least + 8000:
             artifact = graven.compile(path, core, flash_budget=budget, **options)
-            flash, parameters = (
-                artifact.harness().footprint().flash_bytes,
-                artifact.manifest["parameter_bytes"],
-            )
-            print_row(label, [budget, flash, budget - parameters, flash - parameters])
-            exceeded += [label] * (flash > budget)
+            parameters = artifact.manifest["parameter_bytes"]
+            allowed = budget - parameters
+            builds = (artifact.harness(BuildOptions(compiler=each)) for each in COMPILERS)
+            code = [build.footprint().flash_bytes - parameters for build in builds]
+            print_row(label, [budget, allowed, *code])
+            if max(code) > allowed:
+                exceeded.append(label)
     if exceeded:
         sys.exit(f"over the budget: {'; '.join(exceeded)}")
 

@@ -14,11 +14,19 @@ from graven_node import Node
 
 _SPECIFIERS = {ir.Linkage.EXPORTED: "", ir.Linkage.PRIVATE: "GV_PRIVATE ", ir.Linkage.INLINE: "GV_INLINE "}
 
+ROLLED_MACRO = """\
+#if defined(__clang__)
+#define GV_ROLLED _Pragma("clang loop unroll(disable)")
+#else
+#define GV_ROLLED
+#endif"""
+
 
 class FunctionPrinter:
-    def __init__(self, unit: Unit, visible: Iterable[str]) -> None:
+    def __init__(self, unit: Unit, visible: Iterable[str], keep_loops: bool) -> None:
         """`visible` are the outer names that the function uses, which its variables must not hide."""
         self._unit = unit
+        self._before_loop = "GV_ROLLED " if keep_loops else ""
         self._namespace = Namespace(visible)
         self._names: dict[Node, str] = {}
         self._declared: list[Node] = []
@@ -60,13 +68,21 @@ class FunctionPrinter:
                 start, head = c(statement.start), self._declare(var)
                 test = c(ir.Call(ir.BOOL, "lt", (var, statement.stop)))
                 advance = f"++{c(var)}" if step == 1 else f"{c(var)} += {step}"
-                yield f"for ({head} = {start}; {test}; {advance}) {{"
+                yield f"{self._before_loop}for ({head} = {start}; {test}; {advance}) {{"
                 yield from (*self._block(statement.body), "}")
                 self._end_scope(depth)
             case ir.While(condition=condition, test_last=True):
-                yield from ("do {", *self._block(statement.body), f"}} while ({c(condition)});")
+                yield from (
+                    f"{self._before_loop}do {{",
+                    *self._block(statement.body),
+                    f"}} while ({c(condition)});",
+                )
             case ir.While(condition=condition):
-                yield from (f"while ({c(condition)}) {{", *self._block(statement.body), "}")
+                yield from (
+                    f"{self._before_loop}while ({c(condition)}) {{",
+                    *self._block(statement.body),
+                    "}",
+                )
             case ir.If(condition=condition, otherwise=otherwise):
                 yield from (f"if ({c(condition)}) {{", *self._block(statement.then))
                 if otherwise:

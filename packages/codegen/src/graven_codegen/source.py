@@ -8,7 +8,7 @@ import graven_ir as ir
 from graven_codegen.assumptions import Assumptions, target_guard
 from graven_codegen.c_types import CodegenError
 from graven_codegen.forms import Binding, Form, Spelling, spellings_of
-from graven_codegen.function_printer import FunctionPrinter
+from graven_codegen.function_printer import ROLLED_MACRO, FunctionPrinter
 from graven_codegen.header_layout import join_sections
 from graven_codegen.identifiers import c_comment
 from graven_codegen.prelude import Prelude
@@ -24,31 +24,34 @@ def print_c(
     *,
     includes: Sequence[str] = (),
     comment: str = "",
+    keep_loops: bool = False,
 ) -> str:
     """A file that defines the functions and those that they invoke. It compiles as C99 and as C++.
 
-    Functions that are not exported and differ only in their names are printed once.
+    Functions that are not exported and differ only in their names are printed once. With `keep_loops`,
+    clang is told not to unroll, which at `-O2` can make its code four times as long.
     """
     roots = [functions] if isinstance(functions, ir.Function) else functions
     target = Target.parse(target)
-    source = _Source(target)
+    source = _Source(target, keep_loops)
     for function in roots:
         source.name_of(function)
     sections = [
         wrapped(c_comment(comment)) if comment else "",
         target_guard(target),
         *source.assumptions.guards,
+        ROLLED_MACRO if keep_loops else "",
     ]
     definitions = [source.assumptions.guarded(*defined) for defined in source.definitions.items()]
     return join_sections([*sections, *source.prelude.sections(includes), *definitions])
 
 
 class _Source:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, keep_loops: bool) -> None:
         self.prelude = Prelude()
         self.assumptions = Assumptions(target.features)
         self.definitions: dict[ir.Function, str] = {}
-        self._target = target
+        self._target, self._keep_loops = target, keep_loops
         self._names: dict[ir.Function, str] = {}
         self._by_hash: dict[int, ir.Function] = {}
         self._spellings: dict[str, list[Spelling]] = {}
@@ -74,7 +77,7 @@ class _Source:
         parts = list(post_order(children(function), within))
         self.assumptions.note(function, parts)
         visible = [part.name for part in parts if isinstance(part, ir.Symbol | ir.Extern | ir.Function)]
-        self.definitions[function] = FunctionPrinter(self, visible).print(function, name)
+        self.definitions[function] = FunctionPrinter(self, visible, self._keep_loops).print(function, name)
         return name
 
     def form_of(self, call: ir.Call) -> Form:

@@ -56,7 +56,8 @@ def compile_graph(
     options.observe("plan_memory", functions[0])
     functions = lower_datatypes(functions, target)
     options.observe("lower_datatypes", functions[0])
-    library = assemble(entry, functions, linked)
+    # The allowance for code counts the body of each loop once.
+    library = assemble(entry, functions, linked, keep_loops=options.flash_budget is not None)
     return library.with_manifest(layers=describe_layers(program), buffers=describe_buffers(program))
 
 
