@@ -40,9 +40,13 @@ def kernels(**options):
     return [call.kernel for call in program(**options).kernel_calls]
 
 
-def flash(**options):
-    found, allowance = program(**options), CodeAllowance(Goal(M4, Optimize.SPEED), CompileOptions().link)
+def flash_of(found):
+    allowance = CodeAllowance(Goal(M4, Optimize.SPEED), CompileOptions().link)
     return found.linked.parameter_bytes + allowance.of_program(found)
+
+
+def flash(**options):
+    return flash_of(program(**options))
 
 
 def test_the_layer_where_a_byte_buys_most_comes_first():
@@ -93,3 +97,21 @@ def test_the_other_goals_come_before_speed():
     least_ram = program(optimize=Optimize.RAM).plan.bytes
     assert program(optimize=Optimize.RAM, flash_budget=AMPLE).plan.bytes <= least_ram
     assert flash(optimize=Optimize.SIZE, flash_budget=AMPLE) == flash(optimize=Optimize.SIZE)
+
+
+def test_layers_that_share_their_code_pay_for_it_once():
+    """The depthwise layers call the same functions, and would lose far more than the pointwise one."""
+    random = np.random.default_rng(0)
+    source = x = ops.placeholder("x", (1, 12, 5, 32), ir.INT8)
+    for groups in 32, 32, 32, 1:
+        sweep = SAME if groups > 1 else Sweep()
+        weights = ops.constant(
+            random.integers(-127, 128, (32, sweep.taps, sweep.taps, 32 // groups)), ir.INT8
+        )
+        total = integer_conv(x, -9, weights, 0, None, [sweep, sweep], groups=groups)
+        x = saturate(rescale(total, 0.001, Rounding.TWICE), ir.INT8)
+    graph = Graph((source,), (x,))
+    usual = choose_program(graph, "m", M4, CompileOptions())
+    tight = choose_program(graph, "m", M4, CompileOptions(flash_budget=flash_of(usual) - 1))
+    assert flash_of(tight) < flash_of(usual)
+    assert [call.kernel for call in tight.kernel_calls] == ["scalar_tile.depthwise"] * 3 + [DIRECT]

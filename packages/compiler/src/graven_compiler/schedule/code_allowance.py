@@ -50,9 +50,9 @@ class CodeAllowance:
             )
         return total + sum(self._count([call.function for call in program.kernel_calls]))
 
-    def of_function(self, function: ir.Function) -> int:
-        """With the functions that it calls, but not the library's routines."""
-        return self._count([function])[0]
+    def of_functions(self, functions: Sequence[ir.Function]) -> int:
+        """With the functions that they call, but not the library's routines."""
+        return self._count(functions)[0]
 
     def _count(self, functions: Sequence[ir.Function]) -> tuple[int, int]:
         """The bytes of generated code, in which equal functions count once, and of the library's routines."""

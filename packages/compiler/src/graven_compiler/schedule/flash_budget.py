@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
+import graven_ir as ir
 from graven_compiler.kernels.loops import ceil_div
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.options import CompileError, Optimize
 from graven_compiler.schedule.code_allowance import CodeAllowance
 from graven_compiler.schedule.program import Program
+from graven_compiler.schedule.steps import KernelCall
 from graven_graph import Constant, Value
+from graven_node import children, post_order, structural_hash
 
 OwnGoals: TypeAlias = Mapping[Value, Goal]
 """By their roots, the layers whose goal is not the user's."""
 
 _COST_PER_ELEMENT = 10
 """What a layer does for each element of its result, in multiply-accumulates."""
+_LOSS_WITH_ANOTHER_KERNEL = 10
+"""A layer that falls back on a generic kernel loses about so many times more than one with a smaller tile."""
 _KNAPSACK_STEPS = 4096
+
+_Key = TypeVar("_Key")
 
 
 class _Trade(NamedTuple):
@@ -79,23 +87,24 @@ class FlashBudget:
 
     def shorten(self, usual: Program, shortest: Program) -> Program:
         """Gives short code to the layers that lose least by it. All the layers of `shortest` have it."""
-        short_goal, short_bytes = self.goal.shortened(), self._bytes_by_layer(shortest)
-        work = {
-            call.layer.root: call.layer.macs + _COST_PER_ELEMENT * call.layer.root.size
-            for call in usual.kernel_calls
-        }
-        trades = {
-            root: _Trade(size - short_bytes[root], work[root])
-            for root, size in self._bytes_by_layer(usual).items()
-        }
+        short_goal = self.goal.shortened()
+        short_calls = {call.layer.root: call for call in shortest.kernel_calls}
+        trades = {}
+        for calls in _sharing_code(usual.kernel_calls):
+            roots = tuple(call.layer.root for call in calls)
+            shorts = [short_calls[root] for root in roots]
+            lost_cost = sum(map(_cost_of_shortening, calls, shorts))
+            trades[roots] = _Trade(self._bytes_of_calls(calls) - self._bytes_of_calls(shorts), lost_cost)
         room = self.budget - self.bytes_of(shortest)
         while kept := _best_within(trades, room):
-            program = self.build({root: self.goal if root in kept else short_goal for root in trades})
+            program = self.build(
+                {root: self.goal if roots in kept else short_goal for roots in trades for root in roots}
+            )
             if program is None:
                 break
             if self.fits(program):
                 return program
-            room = sum(trades[root].bytes for root in kept) - (self.bytes_of(program) - self.budget)
+            room = sum(trades[roots].bytes for roots in kept) - (self.bytes_of(program) - self.budget)
         return shortest
 
     def refusal(self, least: Program) -> CompileError:
@@ -106,23 +115,35 @@ class FlashBudget:
             "allowed for code"
         )
 
-    def _bytes_by_layer(self, program: Program) -> dict[Value, int]:
-        return {
-            call.layer.root: self.allowance.of_function(call.function)
-            + sum(each.type.bytes for each in call.arguments if isinstance(each, Constant))
-            for call in program.kernel_calls
-        }
+    def _bytes_of_calls(self, calls: Sequence[KernelCall]) -> int:
+        constants = {each for call in calls for each in call.arguments if isinstance(each, Constant)}
+        code = self.allowance.of_functions([call.function for call in calls])
+        return code + sum(each.type.bytes for each in constants)
 
 
-def _best_within(trades: Mapping[Value, _Trade], room: int) -> tuple[Value, ...]:
+def _sharing_code(calls: Iterable[KernelCall]) -> Iterable[list[KernelCall]]:
+    """Groups the layers that call the same functions. Their flash is saved only if all give them up."""
+    groups: dict[frozenset[int], list[KernelCall]] = defaultdict(list)
+    for call in calls:
+        called = [part for part in post_order(children(call.function)) if isinstance(part, ir.Function)]
+        groups[frozenset(map(structural_hash, called or [call.function]))].append(call)
+    return groups.values()
+
+
+def _cost_of_shortening(usual: KernelCall, short: KernelCall) -> float:
+    work = usual.layer.macs + _COST_PER_ELEMENT * usual.layer.root.size
+    return work if short.kernel == usual.kernel else _LOSS_WITH_ANOTHER_KERNEL * work
+
+
+def _best_within(trades: Mapping[_Key, _Trade], room: int) -> tuple[_Key, ...]:
     """The knapsack problem. Of the sets that take about the same bytes, only the best is kept."""
     if room < 0:
         return ()
     step = room // _KNAPSACK_STEPS + 1
-    best: dict[int, tuple[float, int, tuple[Value, ...]]] = {0: (0, 0, ())}
-    for root, trade in sorted(trades.items(), key=lambda item: item[1].bytes):
-        for saved, spent, roots in list(best.values()):
+    best: dict[int, tuple[float, int, tuple[_Key, ...]]] = {0: (0, 0, ())}
+    for key, trade in sorted(trades.items(), key=lambda item: item[1].bytes):
+        for saved, spent, keys in list(best.values()):
             saved, spent = saved + trade.saved_cost, spent + trade.bytes
             if spent <= room and saved > best.get(spent // step, (0,))[0]:
-                best[spent // step] = saved, spent, (*roots, root)
+                best[spent // step] = saved, spent, (*keys, key)
     return max(best.values(), key=lambda each: each[0])[2]
