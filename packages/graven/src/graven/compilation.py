@@ -61,8 +61,17 @@ class Request:
         model_format(self.path)
         return SourceFile.read(self.path)
 
-    def read(self) -> Model:
+    def read_file(self) -> Model:
+        """The model as its file has it."""
         return read_model(self._source.path, self.importing)
+
+    def read_whole(self) -> Model:
+        """The model as the options change it, while it still takes whole windows."""
+        return self.read_file()
+
+    def read(self) -> Model:
+        """The model that is compiled."""
+        return self.read_whole()
 
     def compile(self, model: Model) -> Artifact:
         _log.info("compiling %s for %s", self.name, self.target.name)
