@@ -158,8 +158,10 @@ def test_arrays_keep_the_alignment_that_the_x86_64_abi_promises(tmp_path, storag
     x = ops.placeholder("x", (5,), "int32")
     sums = tuple(x + ops.constant(np.arange(5) + index, "int32", name=f"c{index}") for index in range(4))
     options = CompileOptions(link=LinkOptions.parse(storage=storage, scopes=["flash:ro,section=.flash"]))
-    compile_graph(Graph((x,), sums), "m", "portable", options).save(tmp_path)
+    library = compile_graph(Graph((x,), sums), "m", "portable", options)
+    library.save(tmp_path)
     toolchain = Toolchain("c -march=x86-64", BuildOptions(compiler="clang"))
     (parameters,) = toolchain.objects(tmp_path / "m_params.c")
-    addresses = [read_elf(parameters).symbol(f"m_param_c{index}").address for index in range(4)]
+    symbols = [f"m_param_{each['c_name']}" for each in library.manifest["parameters"]]
+    addresses = [read_elf(parameters).symbol(symbol).address for symbol in symbols]
     assert [address % 16 for address in addresses] == [0] * 4

@@ -10,7 +10,6 @@ from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 
 import graven
 from testkit.onnx.models import model_of, save
@@ -35,6 +34,9 @@ CHAINS = {
 
 
 def minilm_path() -> Path:
+    # The tests import the benchmarks, and do without this package.
+    from huggingface_hub import hf_hub_download
+
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
 
 

@@ -127,7 +127,7 @@ def test_ties_round_once_and_to_even(body, scale, tmp_path):
     graph = optimized(save(model, tmp_path))
     exact = [min(max(round((3 * x + 5) / Fraction(scale)) - 3, -128), 127) for x in range(-128, 128)]
     assert graph.evaluate([EVERY_INT8])[0].ravel().tolist() == exact
-    assert "rescale_even" in {value.op for value in graph.values() if isinstance(value, Map)}
+    assert "requantize_even" in {value.op for value in graph.values() if isinstance(value, Map)}
 
 
 def test_each_output_channel_has_its_own_scale(tmp_path):

@@ -64,9 +64,9 @@ def _add_high_product_in_halves(a: ir.Expr, b: ir.Expr, total: ir.Expr, rounded:
 
 def _clamp_by_saturating(x: ir.Expr, low: int, high: int, *, bits: int) -> ir.Expr:
     """SSAT has fixed bounds, so the number is moved to meet them: first the low one, then the high one."""
-    saturate, reach = words.saturate_to_byte if bits == 8 else words.saturate_to_halfword, 1 << (bits - 1)
+    saturate, reach = words.shift_into_byte if bits == 8 else words.shift_into_halfword, 1 << (bits - 1)
     if (low, high) == (0, 32767):
-        return words.saturate_to_positive_halfword(*_before_shift(x, 0))
+        return words.shift_into_positive_halfword(*_before_shift(x, 0))
     result = saturate(*_before_shift(x, low + reach))
     if excess := 2 * reach - 1 - (high - low):
         result = saturate(result + excess, _NO_SHIFT)
@@ -89,7 +89,7 @@ def _round_to_halfword(x: ir.Expr, op: str) -> ir.Expr:
     else:
         halves = words.truncated_word(x + x)
         nearest = ir.select(halves < 0, halves >> 1, halves - (halves >> 1))
-    return words.saturate_to_halfword(nearest, _NO_SHIFT).cast(ir.INT16)
+    return words.shift_into_halfword(nearest, _NO_SHIFT).cast(ir.INT16)
 
 
 def _instruction(text: str, call: ir.Call) -> Form:
@@ -123,9 +123,9 @@ def _on_float32(result: str, statements: str, header: str, call: ir.Call) -> For
 
 
 _THUMB2: dict[str, Speller] = {
-    "saturate_to_byte": partial(_saturation, "ssat %0, #8, %1"),
-    "saturate_to_halfword": partial(_saturation, "ssat %0, #16, %1"),
-    "saturate_to_positive_halfword": partial(_saturation, "usat %0, #15, %1"),
+    "shift_into_byte": partial(_saturation, "ssat %0, #8, %1"),
+    "shift_into_halfword": partial(_saturation, "ssat %0, #16, %1"),
+    "shift_into_positive_halfword": partial(_saturation, "usat %0, #15, %1"),
 }
 _DSP: dict[str, Speller] = {
     "pack_halves": partial(_instruction, "pkhbt %0, %1, %2, lsl #16"),

@@ -79,19 +79,19 @@ def add_high_product(a: ir.Expr, b: ir.Expr, total: ir.Expr, rounded: bool) -> i
     return (rounded_high_multiply_add if rounded else high_multiply_add)(a, b, total)
 
 
-@ir.intrinsic("saturate_to_byte", limits=lambda _: (-128, 127))
-def saturate_to_byte(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
+@ir.intrinsic("shift_into_byte", limits=lambda _: (-128, 127))
+def shift_into_byte(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
     """The shift of each saturation is a constant, which is part of its instruction."""
     return ir.clamp(x >> shift, -128, 127)
 
 
-@ir.intrinsic("saturate_to_halfword", limits=lambda _: (-32768, 32767))
-def saturate_to_halfword(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
+@ir.intrinsic("shift_into_halfword", limits=lambda _: (-32768, 32767))
+def shift_into_halfword(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
     return ir.clamp(x >> shift, -32768, 32767)
 
 
-@ir.intrinsic("saturate_to_positive_halfword", limits=lambda _: (0, 32767))
-def saturate_to_positive_halfword(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
+@ir.intrinsic("shift_into_positive_halfword", limits=lambda _: (0, 32767))
+def shift_into_positive_halfword(x: ir.Expr, shift: ir.Expr) -> ir.Expr:
     return ir.clamp(x >> shift, 0, 32767)
 
 
