@@ -162,6 +162,6 @@ def test_arrays_keep_the_alignment_that_the_x86_64_abi_promises(tmp_path, storag
     library.save(tmp_path)
     toolchain = Toolchain("c -march=x86-64", BuildOptions(compiler="clang"))
     (parameters,) = toolchain.objects(tmp_path / "m_params.c")
-    symbols = [f"m_param_{each['c_name']}" for each in library.manifest["parameters"]]
+    symbols = [each["c_name"] for each in library.manifest["parameters"]]
     addresses = [read_elf(parameters).symbol(symbol).address for symbol in symbols]
     assert [address % 16 for address in addresses] == [0] * 4
