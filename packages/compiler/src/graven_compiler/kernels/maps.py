@@ -18,8 +18,8 @@ from graven_compiler.kernels.lanes.tables import byte_index
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Kernel, Plan
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.boxes import Box, boxes, sources_and_corners
 from graven_compiler.kernels.problem.epilogue import operation_count, parts_of
-from graven_compiler.kernels.problem.regions import Region, boxes, regions
 from graven_compiler.kernels.transposes import fill_in_squares, square_for
 from graven_compiler.options import Optimize
 from graven_graph import Concat, Fusion, Pad
@@ -42,13 +42,18 @@ class MapPlan(Plan):
         self._widths = widths
 
     def write(self, job: Job) -> None:
-        for region in regions(job):
-            fill_region(region, self._widths)
+        for box in boxes(job):
+            fill_box(box, self._widths)
 
 
 def _widths(problem: Problem, goal: Goal) -> tuple[int, ...]:
     layer = problem.layer
-    parts = [part for source, _ in boxes(layer.root) if source.size for part in parts_of(layer, source)]
+    parts = [
+        part
+        for source, _ in sources_and_corners(layer.root)
+        if source.size
+        for part in parts_of(layer, source)
+    ]
     return widths_for(goal, layer, list(dict.fromkeys(parts)), or_decline=True)
 
 
@@ -60,63 +65,63 @@ IN_LANES = Kernel("lanes.elementwise", _has_lanes, lambda *given: MapPlan(_width
 GENERIC = Kernel("generic.elementwise", is_map, lambda *_: MapPlan())
 
 
-def fill_region(region: Region, widths: Sequence[int] = SCALAR) -> None:
-    job, (*outer, extent) = region.job, region.extents
-    usable = [width for width in widths if 1 < width <= extent and region.stores_neighbours]
-    is_scattered = usable and "vector" in region.vector_operations(-1, usable[0])
-    if is_scattered and job.goal.vectors.has_interleaves and (square := square_for(region, widths)):
-        fill_in_squares(region, *square)
+def fill_box(box: Box, widths: Sequence[int] = SCALAR) -> None:
+    job, (*outer, extent) = box.job, box.extents
+    usable = [width for width in widths if 1 < width <= extent and box.stores_neighbours]
+    is_scattered = usable and "vector" in box.vector_operations(-1, usable[0])
+    if is_scattered and job.goal.vectors.has_interleaves and (square := square_for(box, widths)):
+        fill_in_squares(box, *square)
         return
-    width = next((width for width in usable if _gains_from_lanes(region, width)), 1)
+    width = next((width for width in usable if _gains_from_lanes(box, width)), 1)
     if width == 1:
-        _fill_in_scalars(region)
+        _fill_in_scalars(box)
         return
     with job.builder.loops(outer) as counters:
-        lanes, (start, _) = open_lanes(job, width), region.assignment([*counters, ir.as_index(0)])
+        lanes, (start, _) = open_lanes(job, width), box.assignment([*counters, ir.as_index(0)])
 
         def element(at: ir.Expr) -> ir.Expr:
-            return region.assignment([*counters, at])[1]
+            return box.assignment([*counters, at])[1]
 
         write_run(lanes, job.output.buffer, start, extent, element, lanes.unroll)
 
 
-def _gains_from_lanes(region: Region, width: int) -> bool:
+def _gains_from_lanes(box: Box, width: int) -> bool:
     """Whether the innermost loop has enough work for what it loads lane by lane."""
-    unit, ops = region.job.goal.vectors, region.vector_operations(-1, width)
+    unit, ops = box.job.goal.vectors, box.vector_operations(-1, width)
     is_heavy = any(op in ir.MATH_FUNCTIONS or ir.get_operation(op).definition for op in ops)
     if is_heavy or len(ops) >= (_STEPS_PER_GATHER + 1) * ops.count("vector"):
         return True
-    *outer, inner = region.any_counters()
-    parts = list(post_order([region.assignment([*outer, inner])[1]], ir.operands))
+    *outer, inner = box.any_counters()
+    parts = list(post_order([box.assignment([*outer, inner])[1]], ir.operands))
     loads = [
         part for part in parts if isinstance(part, ir.Load) and inner in post_order([part.index], ir.operands)
     ]
     if unit.lanes.has_gathers and width == unit.words:
         is_even = all(ir.Linear.of((load.index, 1)).terms.get(inner, 0) > 0 for load in loads)
-        return is_even or region.source.is_elementwise
+        return is_even or box.source.is_elementwise
     return width in unit.table_widths and any(byte_index(load) is not None for load in loads)
 
 
-def _fill_in_scalars(region: Region) -> None:
-    job, builder = region.job, region.job.builder
-    order = -1 if job.goal.machine.scalars and _is_gated_by_channel(region) else 1
-    *outer, length = region.extents[::order]
+def _fill_in_scalars(box: Box) -> None:
+    job, builder = box.job, box.job.builder
+    order = -1 if job.goal.machine.scalars and _is_gated_by_channel(box) else 1
+    *outer, length = box.extents[::order]
     step = math.gcd(length, scalar_unrolling(job))
     with builder.loops(outer) as counters, builder.loop(length, "k", step=step) as first:
         for offset in range(step):
-            position, element = region.assignment([*counters, first + offset][::order])
+            position, element = box.assignment([*counters, first + offset][::order])
             builder.store(job.output.buffer, position, job.in_instructions(element))
 
 
-def _is_gated_by_channel(region: Region) -> bool:
+def _is_gated_by_channel(box: Box) -> bool:
     """Whether each channel has a number of its own, as in squeeze-excite.
 
     With the channels as the outer loop, that number stays in a register.
     """
-    if len(region.extents) != 2 or region.extents[0] < _FEWEST_GATED_PIXELS:
+    if len(box.extents) != 2 or box.extents[0] < _FEWEST_GATED_PIXELS:
         return False
-    pixel, channel = region.any_counters()
-    _, element = region.assignment([pixel, channel])
+    pixel, channel = box.any_counters()
+    _, element = box.assignment([pixel, channel])
     loads = [part for part in post_order([element], ir.operands) if isinstance(part, ir.Load)]
     indices = [set(post_order([load.index], ir.operands)) for load in loads]
     return any(channel in parts and pixel not in parts for parts in indices)

@@ -7,29 +7,29 @@ from collections.abc import Sequence
 import graven_ir as ir
 from graven_compiler.kernels.instructions.vectors import interleave_high, interleave_low
 from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes
-from graven_compiler.kernels.problem.regions import Region
+from graven_compiler.kernels.problem.boxes import Box
 
 _SIDE_BYTES = 16
 """Longer vectors are interleaved only within such parts."""
 _CACHE_LINE_BYTES = 64
 
 
-def square_for(region: Region, widths: Sequence[int]) -> tuple[int, int] | None:
-    """The loop along which all that the region reads lies side by side, and the side of a square."""
-    of, extents = region.job.output.buffer.dtype, region.extents
-    if of.is_bool or not region.stores_neighbours:
+def square_for(box: Box, widths: Sequence[int]) -> tuple[int, int] | None:
+    """The loop along which all that the box reads lies side by side, and the side of a square."""
+    of, extents = box.job.output.buffer.dtype, box.extents
+    if of.is_bool or not box.stores_neighbours:
         return None
     for loop in range(len(extents) - 1):
         most = min(_SIDE_BYTES // of.bytes, extents[loop], extents[-1])
         side = next((width for width in widths if FEWEST_LANES <= width <= most), None)
-        if side and "vector" not in region.vector_operations(loop, side):
+        if side and "vector" not in box.vector_operations(loop, side):
             return loop, side
     return None
 
 
-def fill_in_squares(region: Region, loop: int, side: int) -> None:
+def fill_in_squares(box: Box, loop: int, side: int) -> None:
     """Each cache line of the source is finished before the next. The last squares move back to fit."""
-    job, builder, extents = region.job, region.job.builder, region.extents
+    job, builder, extents = box.job, box.job.builder, box.extents
     lanes, output = open_lanes(job, side), job.output.buffer
     height, width, band = extents[loop], extents[-1], _CACHE_LINE_BYTES // output.dtype.bytes
     with (
@@ -42,7 +42,7 @@ def fill_in_squares(region: Region, loop: int, side: int) -> None:
         left = builder.let("left", ir.minimum(x, width - side))
 
         def assignment(down: ir.Expr | int, along: int) -> tuple[ir.Expr, ir.Expr]:
-            return region.assignment([*others[:loop], top + down, *others[loop:], left + along])
+            return box.assignment([*others[:loop], top + down, *others[loop:], left + along])
 
         columns = [builder.let("column", lanes.vector(assignment(lanes.lane, at)[1])) for at in range(side)]
         for down, row in enumerate(_transposed(builder, columns)):

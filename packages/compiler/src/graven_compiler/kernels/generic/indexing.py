@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.maps import fill_region
-from graven_compiler.kernels.problem.regions import regions
+from graven_compiler.kernels.maps import fill_box
+from graven_compiler.kernels.problem.boxes import boxes
 from graven_graph import Gather, Scatter, storage_of
 
 
@@ -26,8 +26,8 @@ def scatter(job: Job) -> None:
     is_in_place = (
         storage_of(root.source) in job.layer.reads and job.tensor(root.source).buffer is job.output.buffer
     )
-    for region in () if is_in_place else regions(job, root.source):
-        fill_region(region)
+    for box in () if is_in_place else boxes(job, root.source):
+        fill_box(box)
     with builder.loop(root.indices.size, "k") as which:
         index = job.element(root.indices, [which])
         row = (

@@ -26,7 +26,7 @@ _MOST_GROWTH, _ALWAYS_FITTING = 16, 1 << 16
 
 
 @dataclass(frozen=True)
-class Staging:
+class BandFormat:
     """What a band holds for each element of the source: that plus `offset` as `dtype`, `repeats` times."""
 
     dtype: DataType
@@ -52,7 +52,7 @@ class Bands:
 
     geometry: Geometry
     goal: Goal
-    staging: Staging
+    format: BandFormat
     rows: int = 0
     """Of the plane, in one band. `for_tiles` chooses them."""
 
@@ -76,19 +76,19 @@ class Bands:
 
     @property
     def depth(self) -> int:
-        return self.geometry.anchor.source.shape[3] * self.staging.repeats
+        return self.geometry.anchor.source.shape[3] * self.format.repeats
 
     @property
     def scratch(self) -> Scratch | None:
         if not self._is_copied:
             return None
-        count = span(self._down, self.rows) * self._pitch + self.staging.slack
-        return Scratch("band", self.staging.dtype, count, self.goal.vectors.bytes)
+        count = span(self._down, self.rows) * self._pitch + self.format.slack
+        return Scratch("band", self.format.dtype, count, self.goal.vectors.bytes)
 
     @property
     def _is_copied(self) -> bool:
-        geometry, staging = self.geometry, self.staging
-        is_converted = staging != Staging(geometry.anchor.source.dtype, staging.fill)
+        geometry, format = self.geometry, self.format
+        is_converted = format != BandFormat(geometry.anchor.source.dtype, format.fill)
         return is_converted or geometry.is_padded or (geometry.reads_ring and geometry.rows.taps > 1)
 
     @property
@@ -109,7 +109,7 @@ class Bands:
         if self._is_copied and self.goal.optimize is Optimize.RAM:
             return replace(self, rows=shape.rows)
         sweep = self._down
-        fitting = (budget // (self._pitch * self.staging.dtype.bytes) - sweep.reach) // sweep.stride
+        fitting = (budget // (self._pitch * self.format.dtype.bytes) - sweep.reach) // sweep.stride
         # Neighbouring bands share the rows of one window, which must not be most of what is copied.
         most = max(fitting, 2 * sweep.reach // sweep.stride, shape.rows)
         return replace(self, rows=even_share(self.height, most, shape.rows))
@@ -158,7 +158,7 @@ class Bands:
                     line.source.buffer, line.offset(line.source_row(0), geometry.columns.source(left)), plane
                 )
                 return
-            copy = _Copy(job, job.reserve(scratch), self.staging, self.depth)
+            copy = _Copy(job, job.reserve(scratch), self.format, self.depth)
             if geometry.is_one_line:
                 copy.columns(zero, line, zero, geometry.columns.source(left), span(self._down, rows))
             else:
@@ -170,7 +170,7 @@ class Bands:
 class _Copy:
     job: Job
     band: ir.Buffer
-    staging: Staging
+    format: BandFormat
     depth: int
 
     def rows(self, line: Line, rows: int, columns: int) -> None:
@@ -202,21 +202,21 @@ class _Copy:
                 self._pad(to + column * self.depth, 1)
 
     def _convert(self, to: ir.Expr, line: Line, start: ir.Expr, columns: int) -> None:
-        staging, source = self.staging, self.job.builder.pointer("source", line.source.buffer, start)
+        format, source = self.format, self.job.builder.pointer("source", line.source.buffer, start)
 
         def element(at: ir.Expr) -> ir.Expr:
-            converted = source[at // staging.repeats].cast(staging.dtype)
-            return converted + staging.offset if staging.offset else converted
+            converted = source[at // format.repeats].cast(format.dtype)
+            return converted + format.offset if format.offset else converted
 
         self._write(to, columns, element)
 
     def _pad(self, to: ir.Expr, columns: int) -> None:
-        fill = ir.const(self.staging.fill + self.staging.offset, self.staging.dtype)
+        fill = ir.const(self.format.fill + self.format.offset, self.format.dtype)
         self._write(to, columns, lambda _: fill)
 
     def _write(self, to: ir.Expr, columns: int, element: Element) -> None:
         if count := columns * self.depth:
-            width = lanes_within(count, self.job.goal.vectors.bytes // self.staging.dtype.bytes)
+            width = lanes_within(count, self.job.goal.vectors.bytes // self.format.dtype.bytes)
             write_run(open_lanes(self.job, width), self.band, to, count, element)
 
 

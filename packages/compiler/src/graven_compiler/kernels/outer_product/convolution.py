@@ -13,7 +13,7 @@ from graven_compiler.kernels.long_sums import terms_in_word
 from graven_compiler.kernels.loops import Blocks, ceil_div, cover, round_up, split
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.nibbles import nibble_offsets, paired
-from graven_compiler.kernels.outer_product.bands import Band, Bands, Staging
+from graven_compiler.kernels.outer_product.bands import Band, BandFormat, Bands
 from graven_compiler.kernels.outer_product.products import add_products, best_product, best_shape
 from graven_compiler.kernels.outer_product.tiles import Block, VectorTile, each_block, lanes_of, tiles
 from graven_compiler.kernels.outer_product.weights import (
@@ -61,7 +61,7 @@ class ConvolutionPlan(Plan):
         bands = Bands(
             problem.geometry,
             goal,
-            Staging(product.inputs, conv.fill, product.input_offset, slack=self._slack),
+            BandFormat(product.inputs, conv.fill, product.input_offset, slack=self._slack),
         )
         steps = math.prod(self._runs) * self._steps
         shape_for = partial(best_shape, unit, product, channels=contraction.outputs, steps=steps)

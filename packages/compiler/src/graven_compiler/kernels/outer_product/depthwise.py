@@ -16,7 +16,7 @@ from graven_compiler.kernels.long_sums import Blocking
 from graven_compiler.kernels.loops import Blocks, round_up, split
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.nibbles import folded, has_nibbles, unfold
-from graven_compiler.kernels.outer_product.bands import Bands, Staging, lanes_within
+from graven_compiler.kernels.outer_product.bands import BandFormat, Bands, lanes_within
 from graven_compiler.kernels.outer_product.tiles import (
     TileShape,
     VectorTile,
@@ -48,7 +48,9 @@ class DepthwisePlan(Plan):
             conv.dtype.is_integer and unit.has_floats and contraction.largest_sums.max() < ROUNDER / 3
         )
         self._type = ir.FLOAT32 if self._rounds else contraction.sum_type
-        self._bands = Bands(self._geometry, goal, Staging(self._type, conv.fill, repeats=contraction.outputs))
+        self._bands = Bands(
+            self._geometry, goal, BandFormat(self._type, conv.fill, repeats=contraction.outputs)
+        )
         self._lanes = lanes_within(self._bands.depth, unit.words)
         taps = self._geometry.columns.taps
         self._unrolled = taps if taps <= _MOST_UNROLLED_TAPS else 1

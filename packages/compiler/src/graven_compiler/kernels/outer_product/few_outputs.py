@@ -11,7 +11,7 @@ from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, combine_lanes
 from graven_compiler.kernels.loops import split
 from graven_compiler.kernels.machine import Goal
-from graven_compiler.kernels.outer_product.bands import Bands, Staging, lanes_within
+from graven_compiler.kernels.outer_product.bands import BandFormat, Bands, lanes_within
 from graven_compiler.kernels.outer_product.tiles import (
     TileShape,
     VectorTile,
@@ -37,7 +37,7 @@ class FewOutputsPlan(Plan):
         self._contraction, self._runs = contraction, runs = problem.contraction, window_runs(problem)
         self._run_length = contraction.terms // math.prod(runs)
         self._lanes = lanes_within(self._run_length, goal.vectors.words)
-        bands = Bands(problem.geometry, goal, Staging(ir.FLOAT32, contraction.conv.fill))
+        bands = Bands(problem.geometry, goal, BandFormat(ir.FLOAT32, contraction.conv.fill))
         self._shape = cheapest_shape(bands.height, bands.width, contraction.outputs, _cycles)
         self._bands = bands.for_tiles(self._shape, goal.vectors.caches[0])
         self._band = self._bands.scratch

@@ -29,7 +29,7 @@ class Destination:
     def __init__(self, layer: Layer, goal: Goal, value: Value, pixels: int) -> None:
         self._layer, self._goal, self._value, self._channels = layer, goal, value, value.shape[3]
         fits = value is layer.root or (value.dtype == layer.root.dtype and not overwritable_reads(layer))
-        self.scratch = None if fits else Scratch("staged", value.dtype, pixels * self._channels)
+        self.scratch = None if fits else Scratch("results", value.dtype, pixels * self._channels)
 
     @cached_property
     def _tables(self) -> Value | None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Region:
+class Box:
     """`source` fills the box at `origin`. Looping over `extents` visits it in the fewest, longest loops."""
 
     job: Job
@@ -55,13 +55,13 @@ class Region:
         return [part.op for part in parts if isinstance(part, ir.Call) and part.dtype.lanes > 1]
 
 
-def regions(job: Job, value: Value | None = None) -> list[Region]:
-    """The regions of the layer's root, or of another value of the same shape."""
-    found = boxes(job.layer.root) if value is None else [(value, (0,) * value.rank)]
+def boxes(job: Job, value: Value | None = None) -> list[Box]:
+    """The boxes of the layer's root, or of another value of the same shape."""
+    found = sources_and_corners(job.layer.root) if value is None else [(value, (0,) * value.rank)]
     return [_coalesced(job, source, origin) for source, origin in found if source.size]
 
 
-def boxes(root: Value) -> list[tuple[Value, Shape]]:
+def sources_and_corners(root: Value) -> list[tuple[Value, Shape]]:
     """Each value that fills a part of the root, with the corner of that part."""
     corner = (0,) * root.rank
     if isinstance(root, Concat):
@@ -78,15 +78,15 @@ def boxes(root: Value) -> list[tuple[Value, Shape]]:
     return found
 
 
-def _coalesced(job: Job, source: Value, origin: Shape) -> Region:
+def _coalesced(job: Job, source: Value, origin: Shape) -> Box:
     """Joins neighbouring loops wherever that adds no division to the indices."""
     shape = job.call_shape(source.shape)
-    whole = Region(job, source, origin, (shape,))
+    whole = Box(job, source, origin, (shape,))
     if len(shape) < 2 or not _divisions(whole):
         return whole
 
-    def cut_at(cuts: Sequence[int]) -> Region:
-        return Region(job, source, origin, tuple(shape[a:b] for a, b in pairwise([0, *cuts, len(shape)])))
+    def cut_at(cuts: Sequence[int]) -> Box:
+        return Box(job, source, origin, tuple(shape[a:b] for a, b in pairwise([0, *cuts, len(shape)])))
 
     cuts = list(range(1, len(shape)))
     fewest = _divisions(cut_at(cuts))
@@ -97,6 +97,6 @@ def _coalesced(job: Job, source: Value, origin: Shape) -> Region:
     return cut_at(cuts)
 
 
-def _divisions(region: Region) -> int:
-    parts = post_order(region.assignment(region.any_counters()), ir.operands)
+def _divisions(box: Box) -> int:
+    parts = post_order(box.assignment(box.any_counters()), ir.operands)
     return sum(isinstance(part, ir.Call) and part.op in ("floordiv", "floormod") for part in parts)
