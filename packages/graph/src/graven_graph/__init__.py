@@ -1,7 +1,9 @@
 """A tensor graph of a few primitives, with shape inference and passes."""
 
 from graven_graph import ops, passes, quantized
+from graven_graph.butterflies import Butterflies
 from graven_graph.canonical import canonical, number_of
+from graven_graph.complex_numbers import Complex
 from graven_graph.compounds import Branch, Compound, External, Loop, Result
 from graven_graph.errors import (
     MAX_RANK,
@@ -18,11 +20,16 @@ from graven_graph.frontend.model import ImportOptions, Model, ModelError, Outlin
 from graven_graph.fusion import Layer, fuse, storage_of
 from graven_graph.graph import Graph, State, count_uses, evaluate
 from graven_graph.primitives import (
+    FOURIER_PRIMES,
     ArgReduce,
+    BandedProduct,
     Broadcast,
     Concat,
     Constant,
     Conv,
+    FixedPointFourier,
+    Fourier,
+    Frames,
     Gather,
     Index,
     Input,
@@ -37,6 +44,8 @@ from graven_graph.primitives import (
     Slice,
     Sliding,
     Sort,
+    Spectrum,
+    Splice,
     Sweep,
     Transpose,
     View,
@@ -71,6 +80,7 @@ from graven_graph.value import Array, Operand, Shape, TensorType, Value, named, 
 from graven_graph.weight_sharing import shared_weights
 
 __all__ = [
+    "FOURIER_PRIMES",
     "MAX_RANK",
     "MAX_TENSOR_BYTES",
     "ONE_TO_ONE",
@@ -79,16 +89,22 @@ __all__ = [
     "Access",
     "ArgReduce",
     "Array",
+    "BandedProduct",
     "BlockedModelError",
     "Blocker",
     "Branch",
     "Broadcast",
+    "Butterflies",
+    "Complex",
     "Compound",
     "Concat",
     "Constant",
     "Conv",
     "External",
+    "FixedPointFourier",
     "FormatRangeError",
+    "Fourier",
+    "Frames",
     "Fusion",
     "Gather",
     "Graph",
@@ -119,6 +135,8 @@ __all__ = [
     "Slice",
     "Sliding",
     "Sort",
+    "Spectrum",
+    "Splice",
     "State",
     "Step",
     "Sweep",

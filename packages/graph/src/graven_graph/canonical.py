@@ -16,6 +16,8 @@ from graven_graph.primitives import (
     Concat,
     Constant,
     Conv,
+    Fourier,
+    Frames,
     Gather,
     Map,
     Pad,
@@ -27,7 +29,7 @@ from graven_graph.primitives import (
     Window,
     with_extent,
 )
-from graven_graph.value import Shape, Value
+from graven_graph.value import Array, Shape, Value
 from graven_node import replace
 
 _NEUTRAL = {"mul": 1, "div": 1}
@@ -234,11 +236,61 @@ def _gather(value: Gather) -> Value | None:
         counts = with_extent(source.shape, axis, picked.size)
         sliced = canonical(Slice(source, starts, with_extent(strides, axis, steps[0]), counts))
         return canonical(Reshape(sliced, value.shape))
+    if indices.rank == 2 and (framed := _as_frames(source, axis, picked.reshape(indices.shape))) is not None:
+        return framed
     narrowest = next(of for of in (ir.UINT8, ir.UINT16, ir.INT32) if picked.max() <= ir.type_limits(of)[1])
     if value.checked or indices.dtype != narrowest:
         narrowed = Constant(indices.data.astype(narrowest.numpy), narrowest, name=indices.name)
         return Gather(source, narrowed, axis, checked=False)
     return None
+
+
+def _as_frames(source: Value, axis: int, picked: Array) -> Value | None:
+    """Exporters cut a signal into frames with a table of positions, which rise evenly both ways."""
+    strides, dilations = (np.unique(np.diff(picked, axis=along)).tolist() for along in range(2))
+    if len(strides) != 1 or len(dilations) != 1 or min(*strides, *dilations) < 1:
+        return None
+    first, last = int(picked[0, 0]), int(picked[-1, -1])
+    starts, counts = (
+        with_extent((0,) * source.rank, axis, first),
+        with_extent(source.shape, axis, last + 1 - first),
+    )
+    sweep = Sweep(picked.shape[1], strides[0], dilations[0])
+    if first or sweep.count(source.shape[axis]) > len(picked):
+        source = canonical(Slice(source, starts, (1,) * source.rank, counts))
+    return canonical(Frames(source, axis, sweep))
+
+
+@_simpler.register
+def _frames(value: Frames) -> Value | None:
+    """Frames of whole blocks of a signal are frames of the signal itself, which keeps its axis of time."""
+    source, axis, sweep = value.source, value.axis, value.sweep
+    if value.shape[axis] == 1 and value.size == source.size:
+        return canonical(Reshape(source, value.shape))
+    if not (isinstance(source, Reshape) and sweep.dilation == 1 and axis + 1 < source.rank):
+        return None
+    block = source.shape[axis + 1]
+    signal = canonical(
+        Reshape(source, (*source.shape[:axis], source.shape[axis] * block, *source.shape[axis + 2 :]))
+    )
+    if [n for n in signal.shape if n != 1] != [n for n in source.source.shape if n != 1] or block == 1:
+        return None
+    frames = canonical(Frames(signal, axis, Sweep(sweep.taps * block, sweep.stride * block)))
+    return canonical(Reshape(frames, value.shape))
+
+
+@_simpler.register
+def _fourier(value: Fourier) -> Value | None:
+    """A transform adds the zeros after each signal itself."""
+    source = value.source
+    pad = source.source if isinstance(source, Reshape) else source
+    if not (isinstance(pad, Pad) and number_of(pad.fill) == 0 and not any(pad.before)):
+        return None
+    axis, *others = (axis for axis, amount in enumerate(pad.after) if amount)
+    if others or (pad.shape[axis], math.prod(pad.shape[axis + 1 :])) != source.shape[-2:]:
+        return None
+    shorter = with_extent(source.shape, source.rank - 2, pad.source.shape[axis])
+    return replace(value, source=canonical(Reshape(pad.source, shorter)))
 
 
 @_simpler.register

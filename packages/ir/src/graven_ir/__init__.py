@@ -41,6 +41,7 @@ from graven_ir.expressions import (
 from graven_ir.interning import const
 from graven_ir.intrinsics import (
     doubling_high_multiply,
+    hypot,
     multiply_add,
     rescale_even,
     rescale_once,
@@ -153,6 +154,7 @@ __all__ = [
     "evaluate_operation",
     "fits",
     "get_operation",
+    "hypot",
     "intrinsic",
     "invoke",
     "is_integral",

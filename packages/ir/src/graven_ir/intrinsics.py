@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from graven_ir.datatypes import INT32, INT64, Limits, type_limits
+from graven_ir.datatypes import FLOAT32, INT32, INT64, Limits, type_limits
 from graven_ir.expressions import Call, Expr, IntImm
 from graven_ir.interning import const
-from graven_ir.simplifier import call, clamp, intrinsic, minimum, select
+from graven_ir.simplifier import bitcast, call, clamp, intrinsic, maximum, minimum, select
 
 _LARGEST_SCALED = 2**31 - 2**16
 """It leaves room in an int32 for a zero point."""
@@ -36,6 +36,22 @@ def multiply_add(a: Expr, b: Expr, total: Expr) -> Expr:
 @intrinsic("sigmoid")
 def sigmoid(x: Expr) -> Expr:
     return 1 / (1 + call("exp", -x))
+
+
+@intrinsic("hypot")
+def hypot(a: Expr, b: Expr) -> Expr:
+    """`sqrt(a * a + b * b)`, whose squares neither overflow nor vanish where the result fits."""
+    first, second = call("abs", a), call("abs", b)
+    if a.dtype.scalar != FLOAT32:
+        larger, smaller = maximum(first, second), minimum(first, second)
+        ratio = select(first.eq(second), 1, smaller / larger)
+        return select(call("isnan", b), b, larger * call("sqrt", ratio * ratio + 1))
+    # The top three bits of the exponent give a power of two within 2**16 of the larger operand.
+    # Scaling by it is exact, so the result has the bits of the plain formula wherever that is right.
+    exponent = bitcast(first + second, INT32.with_lanes(a.dtype.lanes)) & 0x70000000
+    scale, inverse = (bitcast(bits, a.dtype) for bits in (exponent + 0x08000000, 0x77000000 - exponent))
+    a, b = a * inverse, b * inverse
+    return call("sqrt", a * a + b * b) * scale
 
 
 @intrinsic("doubling_high_multiply")

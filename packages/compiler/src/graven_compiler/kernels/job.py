@@ -24,6 +24,7 @@ from graven_graph import (
     Layer,
     Map,
     Shape,
+    Splice,
     Value,
     View,
     broadcast_index,
@@ -43,6 +44,8 @@ _TABLE_ROLES = {
     "correction",
     "ones",
     "records",
+    "twiddles",
+    "bands",
 }
 
 
@@ -163,10 +166,22 @@ class Job:
                 return definition(*args) if definition else ir.call(part.op, *args, result=part.dtype)
             if isinstance(part, View):
                 return visit(part.source, part.source_index(at))
+            if isinstance(part, Splice):
+                return spliced(part, at)
             assert isinstance(part, Gather), f"{part} is neither stored nor computed by {self.layer.root}"
             end = part.axis + part.indices.rank
             position = visit(part.indices, at[part.axis : end]).cast(ir.INT32)
             return visit(part.source, [*at[: part.axis], position, *at[end:]])
+
+        def spliced(splice: Splice, at: Index) -> ir.Expr:
+            """A selection may load both its sides, so each part is read at the nearest place inside it."""
+            axis, chosen = splice.axis, None
+            for start, part in zip(splice.starts, splice.parts, strict=True):
+                inside = ir.clamp(at[axis] - start, 0, part.shape[axis] - 1)
+                own = visit(part, [*at[:axis], inside, *at[axis + 1 :]])
+                chosen = own if chosen is None else ir.select(at[axis] < start, chosen, own)
+            assert chosen is not None
+            return chosen
 
         return visit(value, [ir.as_index(coordinate) for coordinate in index])
 

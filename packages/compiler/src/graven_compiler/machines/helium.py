@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import graven_ir as ir
 from graven_codegen import TUNED_LEVEL, Form
-from graven_compiler.kernels import inner_product, maps, pooling, reductions, scalar_tile
+from graven_compiler.kernels import banded, fourier, inner_product, maps, pooling, reductions, scalar_tile
 from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES, transfer, word_load
 from graven_compiler.kernels.instructions.real_functions import IN_ARITHMETIC
 from graven_compiler.kernels.instructions.saturating_rescaling import rescale_by_rounding_shifts
@@ -31,7 +31,9 @@ def describe(features: Features) -> Machine | None:
     if core is None or not features.has_mve:
         return None
     # A loop in lanes is no longer than one in scalars.
-    in_lanes = (replace(each.IN_LANES, is_large=False) for each in (maps, pooling, reductions))
+    in_lanes = (
+        replace(each.IN_LANES, is_large=False) for each in (maps, pooling, reductions, fourier, banded)
+    )
     return Machine(
         kernels=(
             stored_rows.FOR_FEW_FLOAT_ROWS,
@@ -63,7 +65,7 @@ _ON_WORDS = {
     *("lt", "le", "gt", "ge", "eq", "ne", "doubling_high_multiply", "rounding_shift"),
     *(rounding.value for rounding in Rounding),
 }
-_ON_FLOATS = {*helium_floats.OPERATIONS, *IN_ARITHMETIC, "select"}
+_ON_FLOATS = {*helium_floats.OPERATIONS, *IN_ARITHMETIC, "select", "hypot"}
 _ON_BOOLEANS = {"and", "or", "xor", "not"}
 _FEWEST_DIVIDED = 256
 """For fewer elements, as after a global pool, the scalar division is worth its shorter code."""
@@ -115,6 +117,10 @@ class _HeliumLanes(WidenedLanes):
             [f"{word_load(table.dtype)} %q[words], [{place}]"], {"words": ("=&w", words)}, inputs, ["memory"]
         )
         return words
+
+    def scatter_words(self, table: ir.Buffer, indices: ir.Expr, words: ir.Expr) -> None:
+        inputs = {"words": ("w", words), "output": ("r", table.address()), "at": ("w", indices)}
+        self.builder.assembly(["vstrw.32 %q[words], [%[output], %q[at], uxtw #2]"], {}, inputs, ["memory"])
 
     def store_words(self, pointer: ir.Buffer, words: ir.Expr, step: int) -> None:
         size = pointer.dtype.bytes

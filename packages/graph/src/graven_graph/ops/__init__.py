@@ -51,6 +51,7 @@ from graven_graph.ops.movement import (
 from graven_graph.ops.norms import inverse_rms, l2_norm, normalized, range_scale
 from graven_graph.ops.positions import arange, flat_positions
 from graven_graph.ops.reductions import arg_reduce, argsort, log_softmax, mean, reduce, scan, softmax, widened
+from graven_graph.ops.signal import fixed_point_fourier, fourier, frames
 from graven_graph.ops.transposed_convolution import conv_transpose
 
 __all__ = [
@@ -75,8 +76,11 @@ __all__ = [
     "conv_transpose",
     "expand_dims",
     "external",
+    "fixed_point_fourier",
     "flat_positions",
     "flip",
+    "fourier",
+    "frames",
     "full",
     "inverse_rms",
     "l2_norm",

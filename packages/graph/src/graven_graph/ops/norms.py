@@ -9,7 +9,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph.ops.elementwise import apply, cast, constant, where
-from graven_graph.ops.movement import axes_of
+from graven_graph.ops.movement import axes_of, split
 from graven_graph.ops.reductions import mean, reduce
 from graven_graph.value import Value
 
@@ -37,6 +37,8 @@ def l2_norm(x: Value, axes: int | Iterable[int] | None = None) -> Value:
     listed = axes_of(axes, x.rank)
     if x.dtype.is_integer:
         return _integer_l2_norm(x, listed)
+    if x.dtype == ir.FLOAT32 and [x.shape[axis] for axis in listed] == [2]:
+        return apply("hypot", *split(x, [1, 1], listed[0]))
     scale = range_scale(x, listed)
     return _plain_norm(x * scale, listed, 2) / scale
 

@@ -1,5 +1,6 @@
 """Passes: each takes a graph and returns one that computes the same, to rounding."""
 
+from graven_graph.passes.banded_matrices import multiply_by_bands
 from graven_graph.passes.compute_type import compute_in
 from graven_graph.passes.constant_channels import fold_constant_channels
 from graven_graph.passes.datatypes import Datatypes
@@ -14,6 +15,8 @@ from graven_graph.passes.rings import keep_states_in_rings
 from graven_graph.passes.scales import fold_channel_scales
 from graven_graph.passes.sequences import turn_sequences
 from graven_graph.passes.sharing import share_equal_values
+from graven_graph.passes.spectra import fuse_spectra
+from graven_graph.passes.splices import splice_padded_signals
 from graven_graph.passes.tables import tabulate_functions
 from graven_graph.passes.tying import tie_weights
 from graven_graph.passes.weight_encoding import INTEGER_WEIGHT_TYPES
@@ -21,7 +24,9 @@ from graven_graph.passes.weight_type import store_weights_in
 
 PIPELINE: tuple[Pass, ...] = (
     keep_states_in_rings,
+    multiply_by_bands,
     choose_layouts,
+    fuse_spectra,
     turn_sequences,
     share_equal_values,
     tabulate_functions,
@@ -31,6 +36,7 @@ PIPELINE: tuple[Pass, ...] = (
     prune_dead_channels,
     fuse_requantizations,
     narrow_sums,
+    splice_padded_signals,
 )
 
 __all__ = [
@@ -46,12 +52,15 @@ __all__ = [
     "fold_channel_scales",
     "fold_constant_channels",
     "fuse_requantizations",
+    "fuse_spectra",
     "graph_pass",
     "keep_states_in_rings",
+    "multiply_by_bands",
     "narrow_sums",
     "project_step_by_step",
     "prune_dead_channels",
     "share_equal_values",
+    "splice_padded_signals",
     "store_weights_in",
     "tabulate_functions",
     "tie_weights",

@@ -1,12 +1,24 @@
 """The primitives that every operator is decomposed into. Those that hold graphs are in `compounds`."""
 
+from graven_graph.primitives.banded import BandedProduct
 from graven_graph.primitives.contractions import Conv, MatMul, Sliding, Window
 from graven_graph.primitives.elementwise import Map
-from graven_graph.primitives.indexing import Concat, Gather, Pad, Scatter, UncheckedScatter, with_extent
+from graven_graph.primitives.fixed_point_fourier import FixedPointFourier
+from graven_graph.primitives.fourier import FOURIER_PRIMES, Fourier, Spectrum, has_only_factors
+from graven_graph.primitives.indexing import (
+    Concat,
+    Gather,
+    Pad,
+    Scatter,
+    Splice,
+    UncheckedScatter,
+    with_extent,
+)
 from graven_graph.primitives.leaves import Constant, Input, array_type
 from graven_graph.primitives.reductions import ArgReduce, PartialSort, Reduce, Scan, Sort, identity_of
 from graven_graph.primitives.views import (
     Broadcast,
+    Frames,
     Index,
     Reshape,
     Slice,
@@ -19,11 +31,16 @@ from graven_graph.primitives.views import (
 from graven_graph.sweep import Sweep
 
 __all__ = [
+    "FOURIER_PRIMES",
     "ArgReduce",
+    "BandedProduct",
     "Broadcast",
     "Concat",
     "Constant",
     "Conv",
+    "FixedPointFourier",
+    "Fourier",
+    "Frames",
     "Gather",
     "Index",
     "Input",
@@ -38,6 +55,8 @@ __all__ = [
     "Slice",
     "Sliding",
     "Sort",
+    "Spectrum",
+    "Splice",
     "Sweep",
     "Transpose",
     "UncheckedScatter",
@@ -46,6 +65,7 @@ __all__ = [
     "array_type",
     "broadcast_index",
     "flatten",
+    "has_only_factors",
     "identity_of",
     "unflatten",
     "with_extent",

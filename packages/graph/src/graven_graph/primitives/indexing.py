@@ -63,6 +63,13 @@ class Concat(Value):
         return np.concatenate(parts, self.axis)
 
 
+@node("graph.Splice")
+class Splice(Concat):
+    """A concatenation that is never stored: its reader selects each element from among the parts."""
+
+    fusion = Fusion.INLINE
+
+
 @node("graph.Pad")
 class Pad(Value):
     """Surrounds the source with `fill`, a tensor of rank 0."""

@@ -17,6 +17,8 @@ from graven_node import node
 
 Index: TypeAlias = Sequence[ir.Expr]
 
+_MOST_OVERLAP = 8
+
 
 def flatten(index: Sequence[ir.Expr | int], shape: Shape) -> ir.Expr:
     """The row-major position of an element."""
@@ -139,6 +141,42 @@ class Slice(View):
 
     def source_index(self, index: Index) -> Index:
         return [at * step + start for at, start, step in zip(index, self.starts, self.steps, strict=True)]
+
+
+@node("graph.Frames")
+class Frames(View):
+    """The axis becomes two: the positions of a window without padding, and its taps."""
+
+    axis: int
+    sweep: Sweep
+
+    def access(self, position: int) -> Access:
+        """A map before frames that overlap a little is computed for each of them, and is never stored."""
+        return Access.ONCE if self.sweep.taps <= _MOST_OVERLAP * self.sweep.stride else Access.REPEATED
+
+    def sweep_along(self, axis: int, position: int) -> Sweep | None:
+        if axis < self.axis:
+            return self.one_to_one(axis, position)
+        return self.sweep if axis == self.axis else None
+
+    def infer(self) -> TensorType:
+        shape, sweep = self.source.shape, self.sweep
+        fits = 0 <= self.axis < len(shape) and sweep.reach < shape[self.axis]
+        require(
+            fits and not (sweep.before or sweep.after),
+            f"frames of {sweep.taps} do not fit {self.source.type}",
+        )
+        framed = (*shape[: self.axis], sweep.count(shape[self.axis]), sweep.taps, *shape[self.axis + 1 :])
+        return TensorType(framed, self.source.dtype)
+
+    def evaluate(self, source: Array) -> Array:
+        windows = np.lib.stride_tricks.sliding_window_view(source, self.sweep.reach + 1, self.axis)
+        strided = slice(None, None, self.sweep.stride), slice(None, None, self.sweep.dilation)
+        return np.moveaxis(windows, -1, self.axis + 1)[(*[slice(None)] * self.axis, *strided)]
+
+    def source_index(self, index: Index) -> Index:
+        position = self.sweep.source(index[self.axis], index[self.axis + 1])
+        return [*index[: self.axis], position, *index[self.axis + 2 :]]
 
 
 @node("graph.Broadcast")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from graven_compiler.kernels import maps, pooling, reductions
+from graven_compiler.kernels import banded, fourier, maps, pooling, reductions
 from graven_compiler.kernels.generic import contractions, decoded_tiles, indexing, sequential, sorting
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.plan import Kernel, Plan
@@ -37,4 +37,6 @@ KERNELS = (
     _for_primitive(ArgReduce, sequential.arg_reduction),
     _for_primitive(Scan, sequential.scan),
     sorting.KERNEL,
+    fourier.GENERIC,
+    banded.GENERIC,
 )

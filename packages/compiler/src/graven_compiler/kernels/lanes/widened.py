@@ -38,6 +38,10 @@ class WidenedLanes(VectorLanes, ABC):
     def gather_words(self, table: ir.Buffer, indices: ir.Expr) -> ir.Expr: ...
 
     @abstractmethod
+    def scatter_words(self, table: ir.Buffer, indices: ir.Expr, words: ir.Expr) -> None:
+        """Stores each lane at its own place among elements of 32 bits."""
+
+    @abstractmethod
     def store_words(self, pointer: ir.Buffer, words: ir.Expr, step: int) -> None:
         """Stores the low bits of each lane, and then moves the pointer by `step` elements."""
 

@@ -4,7 +4,7 @@ A layer with a window reads its source through a band, in which padding and conv
 keeps the totals of a tile of pixels in registers.
 """
 
-from graven_compiler.kernels import maps, pooling, reductions
+from graven_compiler.kernels import banded, fourier, maps, pooling, reductions
 from graven_compiler.kernels.generic import decoded_tiles
 from graven_compiler.kernels.outer_product import (
     convolution,
@@ -24,5 +24,7 @@ KERNELS = (
     maps.IN_LANES,
     pooling.IN_LANES,
     reductions.IN_LANES,
+    fourier.IN_LANES,
+    banded.IN_LANES,
 )
 """All that a machine with such a vector unit needs."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -14,6 +14,7 @@ from graven_compiler.kernels.machine import Machine
 from graven_compiler.kernels.selection import Choice
 from graven_compiler.memory.reuse import overwritable_reads
 from graven_compiler.schedule.streaming.rows import RowNeeds, row_needs
+from graven_compiler.schedule.streaming.spectrograms import frame_runs
 from graven_compiler.schedule.streaming.timing import Timing, time_stream
 from graven_graph import Compound, Conv, Layer, Result, Value
 
@@ -66,6 +67,15 @@ class StreamChooser:
         self._live_before = list(accumulate(changes))
 
     def unstreamed(self) -> list[Stage]:
+        """Each layer on its own, but for those of a spectrogram."""
+        single = self._single_layers()
+        stages, start = [], 0
+        while start < len(single):
+            stages.append(self._spectrograms.get(start, single[start]))
+            start += len(stages[-1].layers)
+        return stages
+
+    def _single_layers(self) -> list[Stage]:
         stages = []
         for index, layer in enumerate(self._layers):
             dying = (read for read in overwritable_reads(layer) if self.last_reader[read] == index)
@@ -114,14 +124,31 @@ class StreamChooser:
     @cached_property
     def _stages_from(self) -> list[list[Stage]]:
         needs = {layer: need for layer in self._layers if (need := row_needs(layer))}
-        stages = [[stage] for stage in self.unstreamed()]
+        stages = [[stage] for stage in self._single_layers()]
         for start, options in enumerate(stages):
             for stop in range(start + 1, min(start + _LONGEST_STREAM, len(stages)) + 1):
                 if self._layers[stop - 1] not in needs:
                     break
                 if stop - start > 1:
                     options += self._streams(start, stop, needs)
-        return stages
+        inside = {
+            start + at for start, each in self._spectrograms.items() for at in range(1, len(each.layers))
+        }
+        for start, spectrogram in self._spectrograms.items():
+            stages[start].append(spectrogram)
+        return [
+            [stage for stage in options if start + len(stage.layers) not in inside]
+            for start, options in enumerate(stages)
+        ]
+
+    @cached_property
+    def _spectrograms(self) -> dict[int, Stage]:
+        """By their first layer, the streams that every goal takes, and so need not pay for."""
+        found = {}
+        for start, needs, timing in frame_runs(self._layers, _LONGEST_STREAM):
+            stream = self._stream(start, start + len(timing.beats), timing, needs, has_short_calls=False)
+            found[start] = replace(stream, overhead=0)
+        return found
 
     def _streams(self, start: int, stop: int, needs: Mapping[Layer, RowNeeds]) -> Iterator[Stage]:
         """The ways to stream some layers: a row in each call and, if their kernels want them, several."""
