@@ -39,6 +39,11 @@ class Graph(Node):
     outputs: tuple[Value, ...]
 
     @property
+    def leaves(self) -> tuple[Input, ...]:
+        """Everything that a run is given: the inputs, then the current states."""
+        return (*self.inputs, *(state.current for state in self.states))
+
+    @property
     def results(self) -> tuple[Value, ...]:
         """Everything that a run must compute: the outputs, then the next states."""
         return (*self.outputs, *(state.next for state in self.states))

@@ -9,6 +9,7 @@ from typing import Literal
 
 from numpy.typing import ArrayLike
 
+from graven_graph.frontend.calibration import Calibration
 from graven_graph.graph import Graph
 from graven_graph.quantization import Quantization
 from graven_graph.value import Value
@@ -42,6 +43,8 @@ class Port:
     shape: tuple[int | str, ...]
     dtype: DataType | None
     quantization: Quantization | None = None
+    seen_range: tuple[float, float] | None = None
+    """Of an input's real values, in the samples that the model was calibrated on."""
 
 
 @dataclass(frozen=True)
@@ -81,3 +84,5 @@ class Model:
     """The value of each tensor that the file names."""
     data_files: tuple[Path, ...] = ()
     """The other files that hold its weights."""
+    calibration: Calibration | None = None
+    """If it was quantised after it was read."""

@@ -8,10 +8,13 @@ from typing import Literal
 import numpy as np
 
 import graven_ir as ir
+from graven_graph.canonical import number_of
 from graven_graph.ops.elementwise import apply, cast, constant, where
 from graven_graph.ops.movement import axes_of, split
 from graven_graph.ops.reductions import mean, reduce
+from graven_graph.primitives import Map
 from graven_graph.value import Value
+from graven_runtime import DataType
 
 _HEADROOM_BITS = 34
 """For a sum of 2**31 squares, and a few bits to spare."""
@@ -25,11 +28,22 @@ def range_scale(x: Value, axes: Iterable[int], *, lifts: bool = True) -> Value:
     It is 1 for magnitudes from about 1e-14 to 1e14, which so keep the bits of the plain formula. Smaller
     ones are scaled only if it `lifts`.
     """
-    top = int(np.finfo(x.dtype.numpy).maxexp)
-    safe = (top - _HEADROOM_BITS) // 2
+    top, safe = int(np.finfo(x.dtype.numpy).maxexp), _safe_exponent(x.dtype)
     largest, one = reduce("max", apply("abs", x), axes), constant(1, x.dtype)
     small = where(largest < 2.0**-safe, 2.0 ** (2 * safe), one) if lifts else one
     return where(largest > 2.0**safe, 2.0 ** (safe - top), small)
+
+
+def tests_for_extremes(condition: Value) -> bool:
+    """Whether it is one of the comparisons of `range_scale`, on float32."""
+    if not (isinstance(condition, Map) and condition.op in ("lt", "gt")):
+        return False
+    safe = _safe_exponent(ir.FLOAT32)
+    return number_of(condition.args[1]) == 2.0 ** (safe if condition.op == "gt" else -safe)
+
+
+def _safe_exponent(of: DataType) -> int:
+    return (int(np.finfo(of.numpy).maxexp) - _HEADROOM_BITS) // 2
 
 
 def l2_norm(x: Value, axes: int | Iterable[int] | None = None) -> Value:

@@ -48,9 +48,7 @@ class Datatypes:
             not products or not all(value.dtype.is_integer for value in products),
             "--weights and --compute change float layers, and this model is quantised to integers already",
         )
-        keep = _matching_layers(
-            values, [self.keep_float] if isinstance(self.keep_float, str) else self.keep_float
-        )
+        keep = matching_layers(values, self.keep_float)
         passes: dict[str, Pass] = {}
         if self.compute:
             accumulator = resolve_type(self.accumulate or self.compute)
@@ -62,10 +60,11 @@ class Datatypes:
         return passes
 
 
-def _matching_layers(values: Sequence[Value], patterns: Sequence[str]) -> set[str]:
+def matching_layers(values: Sequence[Value], patterns: Sequence[str]) -> set[str]:
+    """The names that `--keep-float` picks."""
     names = sorted({value.name for value in values if value.fusion is not Fusion.LEAF} - {""})
     kept: set[str] = set()
-    for pattern in patterns:
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
         matches = [pattern] if pattern in names else [name for name in names if fnmatchcase(name, pattern)]
         if not matches:
             hint = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -58,7 +59,9 @@ class Sliding(Value):
         """For each tap, what it reads at every position."""
         rows, columns = self.rows, self.columns
         padding = [(0, 0), (rows.before, rows.after), (columns.before, columns.after), (0, 0)]
-        padded = np.pad(source, padding, constant_values=np.asarray(fill, source.dtype))
+        padded = source
+        if any(map(any, padding)):
+            padded = np.pad(source, padding, constant_values=np.asarray(fill, source.dtype))
         for y, x in np.ndindex(rows.taps, columns.taps):
             swept = padded[:, y * rows.dilation :: rows.stride, x * columns.dilation :: columns.stride]
             yield y, x, swept[:, : self.shape[1], : self.shape[2]]
@@ -114,13 +117,19 @@ class Conv(Sliding):
         return super().work + self.macs // _MACS_PER_ELEMENT
 
     def evaluate(self, source: Array, weights: Array) -> Array:
-        wide = _exact_type(source, weights)
-        grouped = np.stack(np.split(weights.astype(wide), self.groups))
-        total = np.zeros((self.groups, self.size // self.shape[3], grouped.shape[1]), wide)
+        """The source may have any number of images."""
+        wide, shape = _exact_type(source, weights), (len(source), *self.shape[1:])
+        if self.is_depthwise:
+            total = np.zeros(shape, wide)
+            for y, x, read in self.taps(source.astype(wide), self.fill):
+                total += read * weights[:, y, x, 0].astype(wide)
+            return _narrowed(total, self.result)
+        grouped = weights.astype(wide).reshape(self.groups, -1, *weights.shape[1:])
+        total = np.zeros((self.groups, math.prod(shape[:3]), grouped.shape[1]), wide)
         for y, x, read in self.taps(source, self.fill):
-            pixels = read.reshape(total.shape[1], self.groups, weights.shape[3]).swapaxes(0, 1)
-            total += pixels.astype(wide) @ grouped[:, :, y, x].swapaxes(1, 2)
-        return _narrowed(total.swapaxes(0, 1).reshape(self.shape), self.result)
+            pixels = read.astype(wide, "C").reshape(total.shape[1], self.groups, weights.shape[3])
+            total += pixels.swapaxes(0, 1) @ np.ascontiguousarray(grouped[:, :, y, x]).swapaxes(1, 2)
+        return _narrowed(total.swapaxes(0, 1).reshape(shape), self.result)
 
 
 @node("graph.Window")
@@ -143,7 +152,7 @@ class Window(Sliding):
 
     def evaluate(self, source: Array) -> Array:
         identity = identity_of(self.op, self.result)
-        total = np.full(self.shape, identity, self.result.numpy)
+        total = np.full((len(source), *self.shape[1:]), identity, self.result.numpy)
         for _, _, read in self.taps(source.astype(total.dtype), identity):
             total = COMBINERS[self.op](total, read)
         return total

@@ -68,8 +68,8 @@ def _sum_type(x: Quantized, weights: Quantized, output_axis: int, depth: int) ->
     """One in which the sums cannot overflow. None if there is none, or scales cannot be taken out of them."""
     if not (x.is_activation and weights.is_narrow and weights.varies_only_along(output_axis)):
         return None
-    if x.is_narrow:
-        return ir.INT32 if depth * 255**2 <= _LARGEST_SUM else None
+    if x.is_narrow and depth * 255**2 <= _LARGEST_SUM:
+        return ir.INT32
     if not weights.stored.is_constant:
         return None
     return ir.INT32 if _largest_sum(x, weights, output_axis) <= _LARGEST_SUM else ir.INT64

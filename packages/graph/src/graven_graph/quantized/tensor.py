@@ -103,11 +103,13 @@ class Quantized:
         return centered(self.stored, np.rint(self.zero_point))
 
     @np.errstate(all="ignore")
-    def requantized(self, scale: Array, zero_point: Array, to: DataType) -> Value | None:
+    def requantized(
+        self, scale: Array, zero_point: Array, to: DataType, rounding: Rounding = Rounding.EVEN
+    ) -> Value | None:
         """As integers of another scale and zero point; None where only floats would be right."""
         if isinstance(self.stored, Concat) and not self.is_uniform and not scale.ndim + zero_point.ndim:
             # Part by part, the multipliers are immediates, and a part of the right scale costs nothing.
-            parts = [part.requantized(scale, zero_point, to) for part in self._parts(self.stored)]
+            parts = [part.requantized(scale, zero_point, to, rounding) for part in self._parts(self.stored)]
             found = [part for part in parts if part is not None]
             return ops.concat(found, self.stored.axis) if len(found) == len(parts) else None
         ratio = self.scale / scale
@@ -118,7 +120,7 @@ class Quantized:
         fraction = np.abs(self.zero_point - np.rint(self.zero_point))
         if fraction.any() and self.stored.dtype.bits <= 16:
             finer = self._finer().if_in_range()
-            return None if finer is None else finer.requantized(scale, zero_point, to)
+            return None if finer is None else finer.requantized(scale, zero_point, to, rounding)
         if np.any(fraction * ratio > _NEGLIGIBLE_STEPS) or (self.is_clipped and scale.ndim + zero_point.ndim):
             return None
         limits = np.array(ir.type_limits(to))
@@ -134,7 +136,7 @@ class Quantized:
             # The product saturates long before it could overflow.
             reach = np.minimum(2.0**29 / ratio, 2**30)
             total = ops.clip(total, -reach, reach)
-        return saturate(rescale(total, ratio, Rounding.EVEN) + zero_point, to, low, high)
+        return saturate(rescale(total, ratio, rounding) + zero_point, to, low, high)
 
     def _narrowed(self, ratio: Array) -> tuple[Value, Array]:
         """Centred int64 sums as int32, without the bits that lie far below a step; and their new ratio."""

@@ -1,0 +1,290 @@
+"""Builds the integer graph that a plan describes.
+
+It goes through the steps in order, and runs both graphs on the samples as far as it has come. So each
+layer's weights are fitted to the integers that the layers before it really give.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+import graven_ir as ir
+from graven_graph import ops, quantized
+from graven_graph.compounds import Loop, Result
+from graven_graph.graph import Graph, State
+from graven_graph.primitives import Input, Map, View
+from graven_graph.quantization import Rounding
+from graven_graph.quantized import Quantized
+from graven_graph.quantizer import arithmetic, weights
+from graven_graph.quantizer.grids import Grid, grid_of
+from graven_graph.quantizer.plan import Plan
+from graven_graph.quantizer.stacks import Frontier
+from graven_graph.quantizer.steps import Kind, Step
+from graven_graph.value import Array, Value, named
+from graven_graph.weight_sharing import readers_of_shared_weights
+
+
+class Converted(NamedTuple):
+    graph: Graph
+    input_grids: list[Grid | None]
+    output_grids: list[Grid | None]
+    """None where the type is the float graph's."""
+    twins: dict[Value, Quantized]
+    """What each quantised tensor of the float graph has become."""
+    floats: dict[Value, str]
+    """The plan's, and those steps that turned out to have no integer form."""
+
+
+def convert(plan: Plan, arguments: Mapping[Graph, Sequence[Array]]) -> Converted:
+    """Without `arguments` to fit them to, weights are simply rounded: enough to see what a plan costs."""
+    graph = plan.flow.graph
+    converter = _Converter(
+        _Shared(plan, arguments, readers_of_shared_weights(graph), {}, dict(plan.floats)), graph
+    )
+    ends = [converter.end(output) for output in graph.outputs]
+    states = tuple(map(converter.state, graph.states))
+    inputs = converter.leaves[: len(graph.inputs)]
+    return Converted(
+        Graph(tuple(inputs), tuple(value for value, _ in ends), states=states),
+        [converter.leaf_grids[each] for each in graph.inputs],
+        [grid for _, grid in ends],
+        converter.shared.twins,
+        converter.shared.floats,
+    )
+
+
+class _Shared(NamedTuple):
+    """Between the converters of a graph and of its loops."""
+
+    plan: Plan
+    arguments: Mapping[Graph, Sequence[Array]]
+    sharers: set[Value]
+    twins: dict[Value, Quantized]
+    floats: dict[Value, str]
+
+
+class _Converter:
+    def __init__(self, shared: _Shared, graph: Graph) -> None:
+        self.shared, self._plan = shared, shared.plan
+        self._held: dict[Value, Quantized | Value] = {}
+        self._copies: dict[Value, dict[Grid, Value]] = {}
+        """Of a tensor, on other grids than its own."""
+        self._result_grids: dict[Value, list[Grid | None]] = {}
+        self.leaf_grids = {leaf: self._leaf_grid(leaf) for leaf in graph.leaves}
+        self.leaves = [self._leaf(leaf, grid) for leaf, grid in self.leaf_grids.items()]
+        self._frontiers = self._start(graph)
+        producer = self._plan.flow.producer
+        steps = [producer[value] for value in graph.values() if value in producer and value not in self._held]
+        self._readers = Counter([*graph.results, *(value for step in steps for value in step.reads)])
+        self._live: dict[Value, None] = {}
+        for step in steps:
+            with named(step.name):
+                self._convert(step)
+            self._readers.subtract(step.reads)
+            self._live = dict.fromkeys(value for value in (*self._live, step.root) if self._readers[value])
+
+    def _leaf_grid(self, leaf: Input) -> Grid | None:
+        plan = self._plan
+        if leaf in plan.floats:
+            return None
+        return plan.grid(leaf, plan.bits_for_product(leaf) if leaf in plan.flow.graph.inputs else None)
+
+    def _leaf(self, leaf: Input, grid: Grid | None) -> Input:
+        new = leaf if grid is None else ops.placeholder(leaf.name, leaf.shape, grid.dtype)
+        self._held[leaf] = new if grid is None else grid.holding(new)
+        return new
+
+    def _start(self, graph: Graph) -> tuple[Frontier, Frontier] | None:
+        if graph not in self.shared.arguments:
+            return None
+        stacks = dict(zip(graph.leaves, self.shared.arguments[graph], strict=True))
+        rounded = [
+            stacks[leaf] if grid is None else grid.nearest(stacks[leaf])
+            for leaf, grid in self.leaf_grids.items()
+        ]
+        return Frontier({**stacks}), Frontier(dict(zip(self.leaves, rounded, strict=True)))
+
+    # The forms in which a step can read a tensor.
+
+    def real(self, value: Value) -> Value:
+        held = self._held.get(value, value)
+        return held.real if isinstance(held, Quantized) else held
+
+    def on_grid(self, value: Value, grid: Grid | None) -> Value:
+        if grid is None:
+            return self.real(value)
+        if value.is_constant:
+            return ops.constant(grid.nearest(ops.constant_value(value)), name=value.name)
+        copies = self._copies.setdefault(value, {})
+        if grid not in copies:
+            with named(value.name):
+                copies[grid] = self._requantized(value, grid)
+        return copies[grid]
+
+    def _requantized(self, value: Value, grid: Grid) -> Value:
+        held = self._held[value]
+        if isinstance(held, Quantized):
+            scale, zero_point = np.asarray(grid.scale, np.float32), np.asarray(grid.zero_point)
+            if (stored := held.requantized(scale, zero_point, grid.dtype, Rounding.ONCE)) is not None:
+                return stored
+            self.shared.floats[value] = "its scales lie too far apart"
+        steps = self.real(value) * (1 / grid.scale)
+        return quantized.nearest_integers(steps, ops.constant(grid.zero_point, grid.dtype))
+
+    def stored(self, value: Value, bits: int | None = None) -> Quantized:
+        """As int8 or as symmetric int16. One that is so already keeps its grid."""
+        held, bits = self._held.get(value), bits or self._plan.bits(value)
+        if isinstance(held, Quantized) and held.stored.dtype.bits == bits:
+            if bits == 8 and all(step.kind is Kind.WEIGHTED for step in self._plan.flow.readers[value]):
+                # Their biases make up for half a step, so camera bytes need not be rounded again.
+                held = replace(held, zero_point=np.rint(held.zero_point))
+            if held.is_activation and (bits == 8 or not held.zero_point):
+                return held
+        grid = self._plan.grid(value, bits)
+        return grid.holding(self.on_grid(value, grid))
+
+    def end(self, output: Value) -> tuple[Value, Grid | None]:
+        if not (self._plan.choices.integer_ends and isinstance(self._held.get(output), Quantized)):
+            return self.real(output), None
+        x = self.stored(output, self._plan.bits_for_product(output))
+        return x.stored, grid_of(x)
+
+    def state(self, state: State) -> State:
+        grid, held = self.leaf_grids[state.current], self._held[state.current]
+        current = held.stored if isinstance(held, Quantized) else held
+        assert isinstance(current, Input)
+        initial = (
+            state.initial
+            if grid is None
+            else ops.constant(grid.nearest(state.initial.data), name=state.initial.name)
+        )
+        return State(current, initial, self.on_grid(state.next, grid))
+
+    # Steps.
+
+    def _convert(self, step: Step) -> None:
+        root, result = step.root, None
+        if step.kind is Kind.LOOP:
+            result = self._loop(root)
+        elif isinstance(root, Result) and root.source in self._result_grids:
+            loop, grid = self._held[root.source], self._result_grids[root.source][root.position]
+            assert isinstance(loop, Loop)
+            result = (
+                Result(loop, root.position) if grid is None else grid.holding(Result(loop, root.position))
+            )
+        elif root not in self._plan.floats and (result := self._in_integers(step)) is None:
+            self.shared.floats[root] = "its sums or scales would overflow"
+        self._held[root] = (
+            arithmetic.rebuilt(step, {each: self.real(each) for each in step.reads})
+            if result is None
+            else result
+        )
+        if isinstance(result, Quantized):
+            if self._plan.is_stored(root):
+                result = self._held[root] = self.stored(root)
+            self.shared.twins[root] = result
+
+    def _in_integers(self, step: Step) -> Quantized | Value | None:
+        plan, root, operands = self._plan, step.root, step.operands
+        others = {each: self.real(each) for each in step.reads if each not in operands}
+        match step.kind:
+            case Kind.WEIGHTED:
+                return self._weighted(step)
+            case Kind.EMBEDDING:
+                return weights.embedding(step, self.real(root.operands[1]))
+            case Kind.MATMUL:
+                return arithmetic.matmul(
+                    *(self.stored(each, plan.bits_for_product(each)) for each in operands)
+                )
+            case Kind.AFFINE:
+                held = self._held[step.tensors[0]]
+                result = arithmetic.affine(held, step) if isinstance(held, Quantized) else None
+                return result or arithmetic.affine(self.stored(step.tensors[0]), step)
+            case Kind.FUNCTION:
+                grid = (
+                    plan.argument_grid(step)
+                    if plan.bits(operands[0]) == 16
+                    else grid_of(self.stored(operands[0]))
+                )
+                argument = (
+                    self.stored(operands[0]).stored
+                    if grid.dtype == ir.INT8
+                    else self.on_grid(operands[0], grid)
+                )
+                return plan.grid(root).holding(plan.table(step, grid).look_up(argument))
+            case Kind.ADD:
+                bits = max(map(plan.bits, step.tensors))
+                a, b = (self.stored(each, bits if each.is_constant else None) for each in operands)
+                return (
+                    quantized.add(a, b)
+                    if isinstance(root, Map) and root.op == "add"
+                    else quantized.subtract(a, b)
+                )
+            case Kind.MULTIPLY:
+                return quantized.multiply(*map(self.stored, operands))
+            case Kind.SUM:
+                return arithmetic.total(self.stored(operands[0]), root)
+            case Kind.BELOW_LARGEST:
+                return arithmetic.below_largest(self.stored(operands[0]), step)
+            case Kind.PICK | Kind.RANK:
+                x = self.stored(operands[0])
+                picked = arithmetic.rebuilt(step, others | {operands[0]: x.stored})
+                return replace(x, stored=picked) if step.kind is Kind.PICK else picked
+            case Kind.JOIN:
+                grid = plan.grid(root)
+                return grid.holding(
+                    arithmetic.rebuilt(step, others | {each: self.on_grid(each, grid) for each in operands})
+                )
+            case Kind.COMPARE:
+                assert isinstance(root, Map)
+                return arithmetic.compared(self.stored(operands[0]), root)
+            case Kind.WIDEN:
+                return arithmetic.widened(self.real(root.operands[0]))
+        return None
+
+    def _weighted(self, step: Step) -> Quantized | None:
+        plan, source = self._plan, step.operands[0]
+        x, seen = self.stored(source, plan.bits_for_product(source)), None
+        if self._frontiers:
+            floats, integers = self._frontiers
+            held = [self._held[value] for value in self._live]
+            needed = [each.stored if isinstance(each, Quantized) else each for each in held]
+            needed += [copy for value in self._live for copy in self._copies.get(value, {}).values()]
+            stored = integers.advance([x.stored, *map(_behind_views, (x.stored, *needed))])[x.stored]
+            seen = stored, floats.advance([*self._live, step.root])[step.root]
+        bits = 4 if step.root in plan.choices.narrow_weights else 8
+        is_shared = step.parts[0] in self.shared.sharers
+        return weights.weighted_sum(step, x, bits, plan.flow.spread(step.root), seen, is_shared=is_shared)
+
+    def _loop(self, loop: Value) -> Value:
+        assert isinstance(loop, Loop)
+        body, count = _Converter(self.shared, loop.body), len(loop.carried)
+        _, *input_grids = body.leaf_grids.values()
+        passed = [self.on_grid(*pair) for pair in zip(loop.operands[1:], input_grids, strict=True)]
+        again, *results = loop.body.outputs
+        grids = [*input_grids[:count], *map(body.collected_grid, results[count:])]
+        outputs = [body.on_grid(*pair) for pair in zip(results, grids, strict=True)]
+        self._result_grids[loop] = grids
+        graph = Graph(tuple(body.leaves), (body.real(again), *outputs))
+        return Loop(self.real(loop.enter), tuple(passed[:count]), tuple(passed[count:]), graph, loop.trips)
+
+    def collected_grid(self, value: Value) -> Grid | None:
+        """That of a result of this loop body which is stacked over the iterations."""
+        links = [step for step in self._plan.flow.readers[value] if isinstance(step.root, Result)]
+        if not isinstance(self._held.get(value), Quantized) or any(
+            step.root in self._plan.floats for step in links
+        ):
+            return None
+        return grid_of(self.stored(value))
+
+
+def _behind_views(value: Value) -> Value:
+    """A later view may merge with this one, and then read its source."""
+    while isinstance(value, View):
+        value = value.source
+    return value

@@ -1,0 +1,157 @@
+"""Runs the float graph and the integer one side by side, on the samples that were set aside."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graven_graph.frontend.calibration import LayerPrecision, OutputError
+from graven_graph.primitives import Input
+from graven_graph.quantizer.conversion import Converted
+from graven_graph.quantizer.plan import Plan
+from graven_graph.quantizer.samples import Samples, initial_states
+from graven_graph.quantizer.stacks import Evaluator, Stack, chunk_length, spread_over
+from graven_graph.quantizer.steps import PRODUCTS, Kind, Step
+from graven_graph.value import Array, Value
+
+
+@dataclass
+class Deviation:
+    """Adds up how far some numbers are from those that were expected."""
+
+    count: int = 0
+    mean: float = 0
+    squares: float = 0
+    """Of the expected numbers, about their mean."""
+    squared_errors: float = 0
+    largest: float = 0
+    choices: int = 0
+    same_choices: int = 0
+
+    @np.errstate(all="ignore")
+    def add(self, found: Array, expected: Array) -> None:
+        found, expected = np.broadcast_arrays(found, expected)
+        if expected.dtype.kind != "f":
+            self._choose(found, expected)
+        elif expected.ndim > 1 and expected.shape[-1] > 1:
+            self._choose(found.argmax(-1), expected.argmax(-1))
+        is_finite = np.isfinite(expected)
+        if (signal := expected[is_finite].astype(np.float64)).size:
+            errors = np.nan_to_num(np.abs(found[is_finite] - signal), nan=np.inf, posinf=np.inf)
+            self.squared_errors += float(errors @ errors)
+            self.largest = max(self.largest, float(errors.max()))
+            step, share = float(signal.mean()) - self.mean, signal.size / (self.count + signal.size)
+            self.squares += float(signal.var()) * signal.size + step**2 * self.count * share
+            self.count, self.mean = self.count + signal.size, self.mean + step * share
+
+    def _choose(self, found: Array, expected: Array) -> None:
+        self.choices += expected.size
+        self.same_choices += int((found == expected).sum())
+
+    @property
+    def noise(self) -> float:
+        """Over the variance, since an offset that all the numbers share tells a user nothing."""
+        return self.squared_errors / (self.squares + 1e-6 * self.count * self.mean**2 + 1e-60)
+
+    @property
+    def snr_db(self) -> float | None:
+        return round(-10 * math.log10(min(self.noise, 1e30)), 1) if self.noise else None
+
+    def of_output(self, name: str) -> OutputError:
+        agreement = self.same_choices / self.choices if self.choices else None
+        return OutputError(name, self.snr_db, float(f"{min(self.largest, 1e300):.3g}"), agreement)
+
+
+def measure_errors(
+    plan: Plan, converted: Converted, samples: Samples, sequences: Array
+) -> tuple[list[Deviation], list[LayerPrecision]]:
+    """For each output, and for each layer."""
+    graph, count = plan.flow.graph, len(plan.flow.graph.outputs)
+    outputs, recorder = [Deviation() for _ in graph.outputs], _Recorder(converted)
+    comparer, length = _Comparer(plan, converted, recorder), chunk_length(graph.values())
+    for start in range(0, len(sequences), length):
+        float_states, integer_states = initial_states(graph), initial_states(converted.graph)
+        for numbers in sequences[start : start + length].T:
+            inputs = samples.read(numbers)
+            fed = [
+                grid.nearest(x) if grid else x for x, grid in zip(inputs, converted.input_grids, strict=True)
+            ]
+            recorder.stacks.clear()
+            expected = recorder.run(graph, [*inputs, *float_states])
+            found = comparer.run(converted.graph, [*fed, *integer_states])
+            float_states, integer_states = expected[count:], found[count:]
+            for deviation, stack, wanted, grid in zip(
+                outputs, found, expected, converted.output_grids, strict=False
+            ):
+                deviation.add(grid.reals(stack) if grid else stack, spread_over(wanted, len(numbers)))
+    layers: dict[str, list[Step]] = defaultdict(list)
+    for step in plan.flow.steps:
+        if not isinstance(step.root, Input) and any(
+            each.dtype.is_float for each in (step.root, *step.operands)
+        ):
+            layers[step.name].append(step)
+    described = (_precision(plan, converted, steps, comparer) for steps in layers.values())
+    return outputs, [layer for layer in described if layer]
+
+
+def _precision(
+    plan: Plan, converted: Converted, steps: Sequence[Step], comparer: _Comparer
+) -> LayerPrecision | None:
+    """None for a layer that only moves numbers, or converts them at one of the model's ends."""
+    steps = [step for step in steps if not step.root.moves_data and step.kind is not Kind.LINK]
+    steps = [step for step in steps if step.root not in plan.ends]
+    if not steps:
+        return None
+    main = next((step for step in steps if step.kind in PRODUCTS), steps[0])
+    measured = [comparer.deviations[step.root] for step in steps if step.root in comparer.deviations]
+    snr_db = measured[-1].snr_db if measured else None
+    if floats := [step for step in steps if step.root in converted.floats]:
+        lacks_form = any(step.kind is Kind.OTHER for step in floats)
+        reasons = [converted.floats[step.root] for step in floats]
+        fallback = "it has no integer form" if lacks_form else "it lies beside a float layer"
+        return LayerPrecision(main.name, None, None, snr_db, next(filter(None, reasons), fallback))
+    weight_bits = None
+    if main.kind in (Kind.WEIGHTED, Kind.EMBEDDING):
+        weight_bits = 4 if main.root in plan.choices.narrow_weights else 8
+    width = plan.bits_for_product if main.kind in PRODUCTS else plan.bits
+    is_raised = plan.choices.activation_bits == 8 and not plan.choices.wide.isdisjoint(main.tensors)
+    reason = "its input loses too much in 8 bits" if is_raised else ""
+    return LayerPrecision(main.name, weight_bits, max(map(width, main.tensors), default=8), snr_db, reason)
+
+
+class _Recorder(Evaluator):
+    def __init__(self, converted: Converted) -> None:
+        self._wanted = converted.twins
+        self.stacks: dict[Value, deque[Array]] = defaultdict(deque)
+        """For each time that a value was computed, which in a loop is many."""
+
+    def compute(self, value: Value, operands: list[Stack]) -> Stack:
+        stack = super().compute(value, operands)
+        if value in self._wanted and not value.moves_data:
+            self.stacks[value].append(stack)
+        return stack
+
+
+class _Comparer(Evaluator):
+    def __init__(self, plan: Plan, converted: Converted, recorder: _Recorder) -> None:
+        self._plan, self._twins, self._recorded = plan, converted.twins, recorder.stacks
+        self._originals: dict[Value, list[Value]] = defaultdict(list)
+        for original, twin in converted.twins.items():
+            self._originals[twin.stored].append(original)
+        self.deviations: dict[Value, Deviation] = defaultdict(Deviation)
+
+    def compute(self, value: Value, operands: list[Stack]) -> Stack:
+        stack = super().compute(value, operands)
+        for original in self._originals.get(value, ()):
+            if self._recorded.get(original):
+                twin, expected = self._twins[original], self._recorded[original].popleft()
+                found = np.clip((stack - twin.zero_point) * twin.scale, twin.low, twin.high)
+                if len(found) == len(expected):
+                    self.deviations[original].add(
+                        *(np.clip(each, *self._plan.needed(original)).ravel() for each in (found, expected))
+                    )
+        return stack

@@ -1,0 +1,231 @@
+"""Measures how far each rounding moves a model's results, by running the float graph with it alone."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import graven_ir as ir
+from graven_datatype import decode
+from graven_graph.compounds import Loop
+from graven_graph.graph import Graph
+from graven_graph.passes.weight_encoding import SCALE_TYPE, encode_weights
+from graven_graph.primitives import Concat, Map, View
+from graven_graph.quantizer.errors import Deviation
+from graven_graph.quantizer.plan import Choices, Dataflow, Plan
+from graven_graph.quantizer.samples import Samples
+from graven_graph.quantizer.stacks import Evaluator, Stack, chunk_length, joined, rows_of
+from graven_graph.quantizer.statistics import Statistics
+from graven_graph.quantizer.steps import Kind, Step
+from graven_graph.value import Array, Value
+from graven_node import post_order
+from graven_node import replace as replace_fields
+from graven_runtime import dtype
+
+_WORK = 1 << 27
+"""Of one trial, which takes as many samples as this allows."""
+_FEWEST_RUNS, _MOST_RUNS = 2, 64
+_STEPS_OF_A_RUN = 16
+"""For a model with state, so that errors can build up in it."""
+MOST_TRIALS = 64
+"""A model with more sites is measured in as many groups, so that time stays linear in its size."""
+_WORST_TABLE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """A place where numbers are rounded."""
+
+    values: Sequence[Value]
+    position: int | None
+    """Of the operand that is rounded as those values read it. With None, they are rounded themselves."""
+    bits: int
+    rounded: Callable[[Array], Array]
+    step: Step | None = None
+    """If it rounds that step's weights."""
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.values[0], self.position, self.bits
+
+
+def weight_site(step: Step, bits: int) -> Site:
+    def rounded(stack: Array) -> Array:
+        if not cache:
+            integers, scales = encode_weights(stack[0].reshape(len(stack[0]), -1), dtype(f"int{bits}"))
+            assert scales is not None
+            cache.append((integers * decode(SCALE_TYPE, scales)).astype(np.float32).reshape(stack.shape))
+        return cache[0]
+
+    cache: list[Array] = []
+    return Site([step.parts[0]], int(step.kind is Kind.WEIGHTED), bits, rounded, step)
+
+
+def _sites(plan: Plan) -> Iterator[Site]:
+    flow = plan.flow
+    for step in flow.steps:
+        root, group = step.root, plan.group(step.root)
+        is_exact = step.kind is Kind.WIDEN and root.operands[0].dtype.bits <= plan.bits(root)
+        if root is group[0] and not is_exact and any(map(plan.is_stored, group)):
+            yield Site(group, None, plan.bits(root), plan.grid(root).rounded)
+        if root in plan.floats or step.kind not in (Kind.WEIGHTED, Kind.MATMUL, Kind.EMBEDDING):
+            continue
+        if step.kind is not Kind.MATMUL:
+            yield weight_site(step, 8)
+        for position, operand in enumerate(step.operands):
+            if not operand.is_constant and plan.bits_for_product(operand) < plan.bits(operand):
+                yield Site([step.parts[0]], position, 8, plan.grid(operand, 8).rounded)
+
+
+class Trials:
+    def __init__(
+        self, flow: Dataflow, samples: Samples, statistics: Statistics, learnt: Sequence[Array]
+    ) -> None:
+        self._flow, graph = flow, flow.graph
+        self._graph = replace_fields(graph, outputs=tuple(_probes(flow)))
+        # Each run starts where the float model has been, and goes on for some steps of the same sequence.
+        left = np.zeros(samples.count, np.int32)
+        for sequences in learnt:
+            left[sequences] = np.arange(sequences.shape[1], 0, -1)
+        left = left[statistics.numbers]
+        length = min(int(left.max()), _STEPS_OF_A_RUN)
+        count = int(np.clip(_WORK // (_work(graph) * length + 1), _FEWEST_RUNS, _MOST_RUNS))
+        rows = np.flatnonzero(left >= length)[:count]
+        self._count = len(rows)
+        self._inputs = [samples.read(statistics.numbers[rows] + step) for step in range(length)]
+        self._states = [stack[rows] for stack in statistics.arguments[graph][len(graph.inputs) :]]
+        self._expected = self._run([])
+        self._noises: dict[frozenset[object], float] = {}
+
+    def _run(self, sites: Sequence[Site]) -> list[Array]:
+        evaluator, outputs = _Rounding(sites), len(self._graph.outputs)
+        length, chunks, counts = chunk_length(self._graph.values()), [], []
+        for start in range(0, self._count, length):
+            rows = slice(start, start + length)
+            states = rows_of(self._states, rows)
+            for inputs in self._inputs:
+                results = evaluator.run(self._graph, [*rows_of(inputs, rows), *states])
+                states = results[outputs:]
+                chunks.append(results[:outputs])
+                counts.append(min(length, self._count - start))
+        stacks: list[Array] = joined(chunks, counts)
+        return stacks
+
+    def noise(self, sites: Sequence[Site]) -> float:
+        """The power of the error that these sites cause, over that of the result which suffers most."""
+        key = frozenset(site.key for site in sites)
+        if key not in self._noises:
+            self._noises[key] = max(map(_relative_noise, self._run(sites), self._expected), default=0)
+        return self._noises[key]
+
+    def _culprits(self, sites: Sequence[Site], limit: float, fewest: int) -> list[Site]:
+        """Errors add up, so a group within the limit clears all its members."""
+        if not sites or self.noise(sites) <= limit:
+            return []
+        if len(sites) <= fewest:
+            return list(sites)
+        halves = sites[: len(sites) // 2], sites[len(sites) // 2 :]
+        return [site for half in halves for site in self._culprits(half, limit, fewest)]
+
+    def refined(self, choices: Choices, limit: float, *, may_float: bool = True) -> Choices:
+        """Gives 16 bits to each tensor whose noise passes the limit, and floats to what still does."""
+        cleared: set[object] = set()
+        while True:
+            plan = Plan(self._flow, choices)
+            sites = [site for site in _sites(plan) if site.key not in cleared]
+            sites = [site for site in sites if may_float or (site.bits == 8 and not site.step)]
+            culprits = self._culprits(sites, limit, math.ceil(len(sites) / MOST_TRIALS))
+            cleared.update(site.key for site in sites)
+            wide, floats = set(choices.wide), dict(choices.float_steps) | _inexact_functions(plan)
+            for site in culprits:
+                position = site.position
+                tensors = site.values if position is None else [site.values[0].operands[position]]
+                if site.step:
+                    floats[site.step.root] = "its weights need more than 8 bits"
+                elif site.bits == 8:
+                    wide.update(tensors)
+                else:
+                    readers = [step for tensor in tensors for step in self._flow.readers[tensor]]
+                    floats |= {step.root: "its input needs more than 16 bits" for step in readers}
+            if (wide, floats) == (choices.wide, choices.float_steps):
+                return choices
+            choices = replace(choices, wide=frozenset(wide), float_steps=floats)
+
+
+def _inexact_functions(plan: Plan) -> dict[Value, str]:
+    return {
+        step.root: "no table follows its function closely"
+        for step in plan.integer_steps
+        if step.kind is Kind.FUNCTION
+        and plan.bits(step.operands[0]) == 16
+        and plan.table(step, plan.argument_grid(step)).error > _WORST_TABLE
+    }
+
+
+def _relative_noise(found: Array, expected: Array) -> float:
+    deviation = Deviation()
+    deviation.add(found.ravel(), expected.ravel())
+    return deviation.noise
+
+
+class _Rounding(Evaluator):
+    def __init__(self, sites: Sequence[Site]) -> None:
+        self._sites: dict[Value, list[Site]] = defaultdict(list)
+        for site in sites:
+            for value in site.values:
+                self._sites[value].append(site)
+
+    def run(self, graph: Graph, leaves: Sequence[Array]) -> list[Array]:
+        return super().run(graph, list(map(self._result, graph.leaves, leaves)))
+
+    def compute(self, value: Value, operands: list[Stack]) -> Stack:
+        for site in self._sites.get(value, ()):
+            if site.position is not None:
+                operands[site.position] = site.rounded(operands[site.position])
+        return self._result(value, super().compute(value, operands))
+
+    def _result(self, value: Value, stack: Stack) -> Stack:
+        for site in self._sites.get(value, ()) if not isinstance(value, View) else ():
+            if site.position is None:
+                stack = site.rounded(stack)
+        return stack
+
+
+def _work(graph: Graph) -> int:
+    return sum(
+        value.counted_trips * _work(value.body) if isinstance(value, Loop) else value.work
+        for value in graph.values()
+        if not value.is_constant
+    )
+
+
+def _probes(flow: Dataflow) -> list[Value]:
+    """The tensors whose error counts: the outputs, or what they are decided from.
+
+    A label, a choice of boxes or a confident softmax would hide small errors and then jump. The parts of a
+    concatenation count apart, as scores may be joined to boxes that are far larger.
+    """
+    decided: set[Value] = set()
+    for value in flow.graph.values():
+        step = flow.producer.get(value)
+        is_softmax = step is not None and step.kind is Kind.BELOW_LARGEST
+        chooses = not isinstance(value, Map | Loop) and not value.dtype.is_float
+        reads_floats = any(each.dtype.is_float and not each.is_constant for each in value.operands)
+        is_decision = is_softmax or (chooses and reads_floats)
+        if (is_decision and value not in flow.before_products) or not decided.isdisjoint(value.operands):
+            decided.add(value)
+
+    def sources(value: Value) -> Sequence[Value]:
+        if value in decided and (step := flow.producer.get(value)):
+            return step.reads
+        is_passed = isinstance(value, Concat | View) and value.size >= sum(
+            each.size for each in value.operands
+        )
+        return value.operands if is_passed or value in decided or (value.dtype != ir.FLOAT32) else ()
+
+    ends = [value for value in post_order(flow.graph.outputs, sources) if not sources(value)]
+    return [value for value in ends if value.dtype == ir.FLOAT32 and not value.is_constant]
