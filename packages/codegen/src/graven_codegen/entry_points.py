@@ -56,6 +56,8 @@ class Argument:
     zero_points: tuple[int, ...] = ()
     axis: int | None = None
     """The axis along which there are several scales."""
+    seen_range: tuple[float, float] | None = None
+    """Of an input's real values, in the samples that the model was calibrated on."""
 
     @property
     def count(self) -> int:

@@ -75,6 +75,13 @@ def _tensor_macros(entry: EntryPoints, role: str, name: str, argument: Argument)
             define(f"{prefix}_SCALES", initialiser(scales)),
             define(f"{prefix}_ZERO_POINTS", initialiser(zero_points)),
         ]
+    if argument.seen_range:
+        low, high = (c_literal(end, ir.FLOAT32) for end in argument.seen_range)
+        lines += [
+            c_comment("It was calibrated on real values from {:.4g} to {:.4g}.".format(*argument.seen_range)),
+            define(f"{prefix}_CALIBRATED_MIN", low),
+            define(f"{prefix}_CALIBRATED_MAX", high),
+        ]
     return "\n".join(lines)
 
 

@@ -1,7 +1,7 @@
 """Tensor graph to a C library: kernels, schedule and memory plan."""
 
 from graven_compiler import machines
-from graven_compiler.compilation import compile_graph
+from graven_compiler.compilation import compile_graph, flash_excess
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.machine import DotProduct, Goal, Machine, ScalarUnit, VectorUnit, machine
 from graven_compiler.kernels.plan import Declined, Kernel
@@ -23,6 +23,7 @@ __all__ = [
     "Tensor",
     "VectorUnit",
     "compile_graph",
+    "flash_excess",
     "kernel",
     "machine",
     "machines",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -10,7 +11,7 @@ from graven_codegen import Argument, EntryPoints, Pool, ResetBuilder, RunBuilder
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.manifest import describe_buffers, describe_layers
 from graven_compiler.memory.allocations import Allocation, Memory
-from graven_compiler.options import CompileError, CompileOptions
+from graven_compiler.options import CompileError, CompileOptions, FlashBudgetError
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.run_function import Addresses, write_reset, write_run
 from graven_compiler.schedule.search import choose_program
@@ -61,6 +62,19 @@ def compile_graph(
     return library.with_manifest(layers=describe_layers(program), buffers=describe_buffers(program))
 
 
+def flash_excess(graph: Graph, target: Target, options: CompileOptions) -> float:
+    """By how many bytes the smallest library passes the flash budget. Infinite if none fits the RAM."""
+    for graph_pass in _passes(graph, target, options).values():
+        graph = graph_pass(graph)
+    try:
+        choose_program(graph, "model", target, options)
+    except FlashBudgetError as error:
+        return error.least_bytes - (options.flash_budget or 0)
+    except CompileError:
+        return math.inf
+    return 0
+
+
 def _passes(graph: Graph, target: Target, options: CompileOptions) -> dict[str, Pass]:
     """In order, by name."""
     first = () if options.spends_ram_on_speed else (project_step_by_step,)
@@ -93,10 +107,10 @@ def _arguments(values: Sequence[Value], ports: Sequence[Port] | None, kind: str)
 def _argument(value: Value, port: Port) -> Argument:
     known = port.quantization
     if known is None:
-        return Argument(port.name, value.shape, value.dtype)
+        return Argument(port.name, value.shape, value.dtype, seen_range=port.seen_range)
     scales, zero_points = tuple(known.scales.ravel().tolist()), tuple(known.zero_points.ravel().tolist())
     axis = known.axis if len(scales) > 1 else None
-    return Argument(port.name, value.shape, value.dtype, scales, zero_points, axis)
+    return Argument(port.name, value.shape, value.dtype, scales, zero_points, axis, port.seen_range)
 
 
 def _entry_functions(entry: EntryPoints, program: Program) -> list[ir.Function]:

@@ -16,6 +16,12 @@ class CompileError(GravenError, ValueError):
     """A graph that cannot be compiled for this target with these options."""
 
 
+class FlashBudgetError(CompileError):
+    def __init__(self, message: str, least_bytes: int = 0) -> None:
+        super().__init__(message)
+        self.least_bytes = least_bytes
+
+
 class Optimize(StrEnum):
     SPEED = "speed"
     RAM = "ram"

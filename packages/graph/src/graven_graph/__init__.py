@@ -15,6 +15,7 @@ from graven_graph.errors import (
 )
 from graven_graph.folding import limited_folding
 from graven_graph.frontend.blockers import BlockedModelError, Blocker, importing
+from graven_graph.frontend.calibration import Calibration, LayerPrecision, OutputError
 from graven_graph.frontend.inputs import can_bind
 from graven_graph.frontend.model import ImportOptions, Model, ModelError, Outline, Port, Step
 from graven_graph.fusion import Layer, fuse, storage_of
@@ -95,6 +96,7 @@ __all__ = [
     "Branch",
     "Broadcast",
     "Butterflies",
+    "Calibration",
     "Complex",
     "Compound",
     "Concat",
@@ -114,6 +116,7 @@ __all__ = [
     "IndexOutOfRangeError",
     "Input",
     "Layer",
+    "LayerPrecision",
     "Loop",
     "Map",
     "MatMul",
@@ -121,6 +124,7 @@ __all__ = [
     "ModelError",
     "Operand",
     "Outline",
+    "OutputError",
     "Pad",
     "PartialSort",
     "Port",

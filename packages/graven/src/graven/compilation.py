@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Unpack
@@ -16,8 +16,9 @@ from graven.files.models import model_format, read_model
 from graven.files.sources import SourceFile
 from graven.options import Options, check_names, compile_options, dumped_passes, import_options
 from graven.packaging import PackageFormat, package
+from graven.quantizing.settings import Quantizing
 from graven_codegen import check_library_name, library_name
-from graven_compiler import CompileOptions, compile_graph
+from graven_compiler import CompileOptions, compile_graph, flash_excess
 from graven_graph import ImportOptions, Model
 from graven_target import Target, TargetLike
 
@@ -43,6 +44,7 @@ class Request:
     compiling: CompileOptions
     dumped_passes: frozenset[str]
     package_format: PackageFormat | None
+    quantizing: Quantizing = field(default_factory=Quantizing, kw_only=True)
 
     @classmethod
     def parse(cls, path: str | os.PathLike[str], target: TargetLike, given: Options) -> Request:
@@ -52,7 +54,12 @@ class Request:
         name = check_library_name(options["name"]) if "name" in options else library_name(Path(path).stem)
         settings = import_options(options), compile_options(options), dumped_passes(options)
         return cls(
-            Path(path), name, Target.parse(target), *settings, PackageFormat.parse(options.get("package"))
+            Path(path),
+            name,
+            Target.parse(target),
+            *settings,
+            PackageFormat.parse(options.get("package")),
+            quantizing=Quantizing.parse(options),
         )
 
     @cached_property
@@ -67,7 +74,11 @@ class Request:
 
     def read_whole(self) -> Model:
         """The model as the options change it, while it still takes whole windows."""
-        return self.read_file()
+        has_budget = self.compiling.flash_budget is not None or self.compiling.ram_budget is not None
+        return self.quantizing.applied(self.read_file(), self._excess if has_budget else None)
+
+    def _excess(self, whole: Model) -> float:
+        return flash_excess(whole.graph, self.target, self.compiling)
 
     def read(self) -> Model:
         """The model that is compiled."""
@@ -83,6 +94,8 @@ class Request:
         dumper.check_complete()
         for source in (self._source, *data_files):
             source.check_unchanged()
+        if model.calibration:
+            library = library.with_manifest(calibration=asdict(model.calibration))
         if data_files:
             library = library.with_manifest(
                 external_data_sha256={self._label(each.path): each.sha256 for each in data_files}

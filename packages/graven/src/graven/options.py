@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from graven.errors import OptionError
 from graven.files.arrays import read_array
+from graven.quantizing.samples import SampleSource
 from graven_compiler import CompileOptions, Optimize
 from graven_graph import ImportOptions
 from graven_graph.passes import Datatypes
@@ -47,6 +48,11 @@ class Options(TypedDict, total=False):
     compute: DataTypeLike
     accumulate: DataTypeLike
     keep_float: Sequence[str]
+    quantize: str
+    calibrate: SampleSource
+    reset_every: int | str
+    io: str
+    feed: Mapping[str, str] | Iterable[str]
     storage: str
     interface: str
     scope: Iterable[str | MemoryScope]
@@ -91,7 +97,7 @@ def compile_options(options: Options) -> CompileOptions:
             weights=options.get("weights"),
             compute=options.get("compute"),
             accumulate=options.get("accumulate"),
-            keep_float=options.get("keep_float", ()),
+            keep_float=() if "quantize" in options else options.get("keep_float", ()),
         ),
         link=replace(link, optimization="-Os" if optimize is Optimize.SIZE else "-O2"),
     )
@@ -101,9 +107,12 @@ def _size(given: int | str | None) -> int | None:
     return None if given is None else parse_size(str(given))
 
 
-def bound_files(options: Options) -> list[Path]:
+def named_files(options: Options) -> list[Path]:
+    """Those that a compilation reads besides the model's own."""
     values = _assignments("bind", options.get("bind", ()), lambda value: value, "INPUT=VALUE").values()
-    return [Path(value) for value in values if _names_a_file(value)]
+    files = [Path(value) for value in values if _names_a_file(value)]
+    samples = options.get("calibrate")
+    return [*files, Path(samples).expanduser()] if isinstance(samples, str | os.PathLike) else files
 
 
 def dumped_passes(options: Options) -> frozenset[str]:

@@ -1,6 +1,6 @@
 """The keys of `N.json` and their types. docs/generated-library.md says what each means."""
 
-from typing import NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 
 class TensorEntry(TypedDict):
@@ -87,6 +87,7 @@ class ManifestAdditions(TypedDict, total=False):
 
     layers: list[LayerEntry]
     buffers: list[BufferEntry]
+    calibration: dict[str, Any]
     external_data_sha256: dict[str, str]
     package: str
     files: dict[str, str]

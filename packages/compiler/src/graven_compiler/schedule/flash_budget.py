@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import graven_ir as ir
 from graven_compiler.kernels.loops import ceil_div
 from graven_compiler.kernels.machine import Goal
-from graven_compiler.options import CompileError, Optimize
+from graven_compiler.options import FlashBudgetError, Optimize
 from graven_compiler.schedule.code_allowance import CodeAllowance
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.steps import KernelCall
@@ -107,12 +107,13 @@ class FlashBudget:
             room = sum(trades[roots].bytes for roots in kept) - (self.bytes_of(program) - self.budget)
         return shortest
 
-    def refusal(self, least: Program) -> CompileError:
+    def refusal(self, least: Program) -> FlashBudgetError:
         parameters = least.linked.parameter_bytes
-        return CompileError(
+        return FlashBudgetError(
             f"the library does not fit in {self.budget} bytes of flash; the least possible is "
             f"{self.bytes_of(least)}: {parameters} of parameters, and {self.bytes_of(least) - parameters} "
-            "allowed for code"
+            "allowed for code",
+            self.bytes_of(least),
         )
 
     def _bytes_of_calls(self, calls: Sequence[KernelCall]) -> int:

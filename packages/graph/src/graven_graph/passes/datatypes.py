@@ -33,7 +33,8 @@ class Datatypes:
     def __post_init__(self) -> None:
         require(self.compute or not self.accumulate, "--accumulate needs --compute")
         require(
-            self.compute or self.weights or not self.keep_float, "--keep-float needs --weights or --compute"
+            self.compute or self.weights or not self.keep_float,
+            "--keep-float needs --quantize, --weights or --compute",
         )
         for choice in filter(None, (self.weights, self.compute, self.accumulate)):
             resolve_type(choice)

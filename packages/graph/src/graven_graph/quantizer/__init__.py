@@ -1,10 +1,24 @@
 """Turns a float model into an integer one, from samples of its inputs alone.
 
 `steps` cuts the graph, `statistics` runs it, `plan` and `sensitivity` choose the bits, `conversion` builds
-the integer graph and fits its weights, and `errors` measures what that cost.
+the integer graph and fits its weights, and `errors` measures what that cost. `ends` and `feeds` change
+what a model takes and gives.
 """
 
 from graven_graph.quantizer.driver import BudgetExcess, Recipe, Scheme, quantize
+from graven_graph.quantizer.ends import with_integer_inputs, with_integer_outputs
+from graven_graph.quantizer.feeds import FED_TYPES, Feed, with_feeds
 from graven_graph.quantizer.samples import Samples
 
-__all__ = ["BudgetExcess", "Recipe", "Samples", "Scheme", "quantize"]
+__all__ = [
+    "FED_TYPES",
+    "BudgetExcess",
+    "Feed",
+    "Recipe",
+    "Samples",
+    "Scheme",
+    "quantize",
+    "with_feeds",
+    "with_integer_inputs",
+    "with_integer_outputs",
+]

@@ -1,16 +1,19 @@
-"""Chooses the layers whose weights get four bits."""
+"""Chooses the layers whose weights get four bits: the large ones, or those that a budget calls for."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from graven_graph.primitives import Conv
+from graven_graph.quantizer.conversion import Converted, convert
 from graven_graph.quantizer.plan import Plan
 from graven_graph.quantizer.sensitivity import MOST_TRIALS, Trials, weight_site
+from graven_graph.quantizer.statistics import Statistics
 from graven_graph.quantizer.steps import Kind, Step
 from graven_graph.value import Value
 from graven_graph.weight_sharing import shared_weights
@@ -35,6 +38,30 @@ def large_layers(plan: Plan) -> frozenset[Value]:
     )
 
 
+def within_budgets(
+    plans: Sequence[Plan], trials: Trials, statistics: Statistics, excess: Callable[[Converted], float]
+) -> tuple[Plan, Converted]:
+    """The first plan that can be made to fit, with four bits where they add the least noise.
+
+    If none can, the smallest, so that the compiler's refusal names the least that is possible.
+    """
+    for plan in plans:
+        trades: list[Trade] = []
+        chosen: list[Trade] = []
+        # Plain rounding shows the size quickly. Fitting may then prune other channels, so it is checked too.
+        for arguments in {}, statistics.arguments:
+            while 0 < (missing := excess(converted := convert(plan, arguments))) < math.inf:
+                trades = trades or _measure_trades(plan, trials)
+                if len(chosen) == len(trades):
+                    break
+                chosen = _least_noise(trades, sum(trade.saved_bytes for trade in chosen) + int(missing))
+                narrow = frozenset(root for trade in chosen for root in trade.roots)
+                plan = Plan(plan.flow, replace(plan.choices, narrow_weights=narrow))
+        if not missing:
+            break
+    return plan, converted
+
+
 class Trade(NamedTuple):
     """What four bits do to some layers."""
 
@@ -43,9 +70,11 @@ class Trade(NamedTuple):
     noise: float
 
 
-def measure_trades(plan: Plan, trials: Trials) -> list[Trade]:
+def _measure_trades(plan: Plan, trials: Trials) -> list[Trade]:
     """Layers that share their weights are narrowed together."""
-    leads = {each.reader: group[0].reader for group in shared_weights(plan.flow.graph) for each in group}
+    leads: dict[Value, Value] = {
+        each.reader: group[0].reader for group in shared_weights(plan.flow.graph) for each in group
+    }
     sharing: dict[Value, list[Step]] = {}
     for step in _weighted_steps(plan):
         sharing.setdefault(leads.get(step.parts[0], step.root), []).append(step)
@@ -60,7 +89,7 @@ def measure_trades(plan: Plan, trials: Trials) -> list[Trade]:
     return trades
 
 
-def least_noise(trades: Sequence[Trade], needed_bytes: int) -> list[Trade]:
+def _least_noise(trades: Sequence[Trade], needed_bytes: int) -> list[Trade]:
     """Those that save so many bytes at the least noise, or all if that is not enough: a knapsack problem."""
     unit = math.ceil(needed_bytes / _KNAPSACK_STEPS)
     size = math.ceil(needed_bytes / unit)

@@ -102,12 +102,12 @@ class _Converter:
     def _start(self, graph: Graph) -> tuple[Frontier, Frontier] | None:
         if graph not in self.shared.arguments:
             return None
-        stacks = dict(zip(graph.leaves, self.shared.arguments[graph], strict=True))
+        stacks = dict[Value, Array](zip(graph.leaves, self.shared.arguments[graph], strict=True))
         rounded = [
             stacks[leaf] if grid is None else grid.nearest(stacks[leaf])
             for leaf, grid in self.leaf_grids.items()
         ]
-        return Frontier({**stacks}), Frontier(dict(zip(self.leaves, rounded, strict=True)))
+        return Frontier(stacks), Frontier(dict(zip(self.leaves, rounded, strict=True)))
 
     # The forms in which a step can read a tensor.
 
@@ -168,7 +168,8 @@ class _Converter:
     # Steps.
 
     def _convert(self, step: Step) -> None:
-        root, result = step.root, None
+        root = step.root
+        result: Quantized | Value | None = None
         if step.kind is Kind.LOOP:
             result = self._loop(root)
         elif isinstance(root, Result) and root.source in self._result_grids:

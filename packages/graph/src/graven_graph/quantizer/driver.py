@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-import math
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeAlias
 
-import numpy as np
-
 import graven_ir as ir
 from graven_graph.errors import require
 from graven_graph.frontend.calibration import Calibration, OutputError, SeenRange
-from graven_graph.frontend.model import Model, Port
+from graven_graph.frontend.model import Model
 from graven_graph.graph import Graph
 from graven_graph.passes.datatypes import matching_layers
-from graven_graph.quantization import Quantization
-from graven_graph.quantizer.allocation import large_layers, least_noise, measure_trades
+from graven_graph.quantizer.allocation import large_layers, within_budgets
 from graven_graph.quantizer.conversion import Converted, convert
+from graven_graph.quantizer.ends import port_on
 from graven_graph.quantizer.errors import measure_errors
-from graven_graph.quantizer.grids import Grid
 from graven_graph.quantizer.plan import Choices, Dataflow, Plan
 from graven_graph.quantizer.preparation import prepare
 from graven_graph.quantizer.samples import ENOUGH_SAMPLES, Samples
 from graven_graph.quantizer.sensitivity import Trials
-from graven_graph.quantizer.statistics import Statistics, observe
+from graven_graph.quantizer.statistics import observe
 from graven_graph.quantizer.steps import PRODUCTS, all_steps
 from graven_graph.value import Value
 from graven_node import post_order
@@ -36,6 +33,8 @@ _MUCH = 10 ** (-36 / 10)
 """And with `auto`, before 8 bits become 16."""
 _LARGE_ERROR_DB = 12
 
+_log = logging.getLogger(__name__)
+
 
 class Scheme(StrEnum):
     W8A8 = "w8a8"
@@ -44,8 +43,8 @@ class Scheme(StrEnum):
     AUTO = "auto"
 
 
-BudgetExcess: TypeAlias = Callable[[Graph], float]
-"""The bytes by which a graph passes the flash budget. Infinite if it does not fit the RAM."""
+BudgetExcess: TypeAlias = Callable[[Model], float]
+"""The bytes by which a model passes the flash budget. Infinite if it does not fit the RAM."""
 
 
 @dataclass(frozen=True)
@@ -80,34 +79,34 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
     )
     trials = Trials(flow, samples, statistics, learnt)
     plan = Plan(flow, trials.refined(asked, _TOO_MUCH))
+    if recipe.scheme is Scheme.W4A8:
+        plan = Plan(flow, replace(plan.choices, narrow_weights=large_layers(plan)))
+    plans = [plan]
     if recipe.scheme is Scheme.AUTO:
-        plan, converted = _automatic(plan, trials, statistics, recipe.excess)
+        wider = trials.refined(plan.choices, _MUCH, may_float=False)
+        plans = plans if wider == plan.choices else [Plan(flow, wider), plan]
+    if recipe.scheme is Scheme.AUTO and (excess := recipe.excess):
+        plan, converted = within_budgets(
+            plans, trials, statistics, lambda each: excess(_model_of(model, each))
+        )
     else:
-        if recipe.scheme is Scheme.W4A8:
-            plan = Plan(flow, replace(plan.choices, narrow_weights=large_layers(plan)))
-        converted = convert(plan, statistics.arguments)
+        plan, converted = plans[0], convert(plans[0], statistics.arguments)
     deviations, layers = measure_errors(plan, converted, samples, aside)
-    outline = model.outline
-    seen = tuple(
-        SeenRange(port.name, *ends)
-        for port, ends in zip(outline.inputs, ranges, strict=True)
-        if ends[0] <= ends[1]
+    errors = tuple(
+        each.of_output(port.name) for each, port in zip(deviations, model.outline.outputs, strict=True)
     )
-    errors = tuple(each.of_output(port.name) for each, port in zip(deviations, outline.outputs, strict=True))
+    model = _model_of(model, converted)
+    inputs = tuple(
+        replace(port, seen_range=ends) for port, ends in zip(model.outline.inputs, ranges, strict=True)
+    )
+    seen = tuple(SeenRange(port.name, *port.seen_range) for port in inputs if port.seen_range)
     warnings = _warnings(samples, errors, recipe.scheme)
-    inputs = map(_port, outline.inputs, converted.input_grids)
-    return replace(
-        model,
-        graph=converted.graph,
-        outline=replace(
-            outline,
-            inputs=tuple(replace(port, seen_range=ends) for port, ends in zip(inputs, ranges, strict=True)),
-            outputs=tuple(map(_port, outline.outputs, converted.output_grids)),
-        ),
-        calibration=Calibration(
-            recipe.scheme, samples.count, aside.size, seen, errors, tuple(layers), warnings
-        ),
+    for warning in warnings:
+        _log.warning("warning: %s", warning)
+    calibration = Calibration(
+        str(recipe.scheme), samples.count, aside.size, seen, errors, tuple(layers), warnings
     )
+    return replace(model, outline=replace(model.outline, inputs=inputs), calibration=calibration)
 
 
 def _require_float_layers(graph: Graph, values: Sequence[Value]) -> None:
@@ -122,43 +121,11 @@ def _require_float_layers(graph: Graph, values: Sequence[Value]) -> None:
     require(False, "--quantize takes float32 layers outside of branches, and this model has none")
 
 
-def _automatic(
-    plain: Plan, trials: Trials, statistics: Statistics, excess: BudgetExcess | None
-) -> tuple[Plan, Converted]:
-    """The least error within the budgets. If nothing fits, the smallest, which the compiler then names."""
-    plan = Plan(plain.flow, trials.refined(plain.choices, _MUCH, may_float=False))
-    if excess is None:
-        return plan, convert(plan, statistics.arguments)
-    needed = excess(convert(plan, {}).graph)
-    if needed == math.inf:
-        plan = plain
-        needed = excess(convert(plan, {}).graph)
-    trades = measure_trades(plan, trials) if 0 < needed < math.inf else []
-    fitted: dict[Graph, Sequence[np.ndarray]] = {}
-    while True:
-        chosen = least_noise(trades, int(needed)) if trades and needed > 0 else []
-        narrow = frozenset(root for trade in chosen for root in trade.roots)
-        plan = Plan(plan.flow, replace(plan.choices, narrow_weights=narrow))
-        converted = convert(plan, fitted)
-        missing = excess(converted.graph)
-        if 0 < missing < math.inf and (not trades or len(chosen) < len(trades)):
-            trades = trades or measure_trades(plan, trials)
-            needed = sum(trade.saved_bytes for trade in chosen) + missing
-            if trades:
-                continue
-        if missing > 0 and plan.choices.wide != plain.choices.wide:
-            plan, needed = plain, 0
-        elif fitted:
-            return plan, converted
-        else:
-            fitted = dict(statistics.arguments)
-
-
-def _port(port: Port, grid: Grid | None) -> Port:
-    if grid is None:
-        return port
-    known = Quantization(np.array([grid.scale], np.float32), np.array([grid.zero_point]))
-    return replace(port, dtype=grid.dtype, quantization=known)
+def _model_of(original: Model, converted: Converted) -> Model:
+    outline = original.outline
+    inputs = tuple(map(port_on, outline.inputs, converted.input_grids))
+    outputs = tuple(map(port_on, outline.outputs, converted.output_grids))
+    return replace(original, graph=converted.graph, outline=replace(outline, inputs=inputs, outputs=outputs))
 
 
 def _warnings(samples: Samples, errors: Sequence[OutputError], scheme: Scheme) -> tuple[str, ...]:

@@ -146,7 +146,7 @@ class Plan:
         return bool(readers) and (is_shared or readers[0].kind is not Kind.AFFINE)
 
     def _spread_floats(self) -> None:
-        """Cheap steps beside a float one stay float too, as each border between the two costs a conversion."""
+        """Cheap steps beside a float one stay float too, as each border costs a conversion."""
         flow, floats = self.flow, self.floats
         cheap = [step for step in flow.steps if step.kind not in (*PRODUCTS, Kind.LOOP)]
         for step in cheap:
@@ -253,7 +253,7 @@ class Plan:
 
 
 def _may_be_left_blank(value: Value) -> bool:
-    """Whether a loop may end before it has written all of it. The rest is 0, which needs a zero point of 0."""
+    """Whether a loop may end before it has written all of it. The rest is 0, so its zero point must be."""
     if not (isinstance(value, Result) and isinstance(loop := value.source, Loop)):
         return False
     return value.position >= len(loop.carried) and not (

@@ -10,7 +10,7 @@ import numpy as np
 from graven_graph.errors import GraphError, require
 from graven_graph.graph import Graph
 from graven_graph.quantizer.stacks import Evaluator, chunk_length, spread_over
-from graven_graph.value import Array
+from graven_graph.value import Array, Value
 
 FEWEST_SAMPLES = 8
 ENOUGH_SAMPLES = 64
@@ -36,7 +36,7 @@ class Samples:
     def sequence_length(self, graph: Graph) -> int:
         return min(self.reset_every or self.count, self.count) if graph.states else 1
 
-    def checked_ranges(self, graph: Graph) -> list[tuple[float, float]]:
+    def checked_ranges(self, graph: Graph) -> list[tuple[float, float] | None]:
         """The least and the greatest value of each input. Refuses samples that nothing can be learnt from."""
         require(
             self.count >= FEWEST_SAMPLES,
@@ -58,7 +58,7 @@ class Samples:
                     low, high = ranges[position]
                     ranges[position] = min(low, float(stack.min())), max(high, float(stack.max()))
         require(differ, f"the {self.count} calibration samples are all alike; give a variety of real inputs")
-        return ranges
+        return [(low, high) if low <= high else None for low, high in ranges]
 
     def split(self, graph: Graph) -> tuple[list[Array], Array]:
         """The numbers of the samples to learn from and to set aside, with a row for each sequence."""
@@ -75,7 +75,7 @@ class Samples:
         return [np.delete(sequences, aside, 0), *rest], sequences[aside]
 
     def steps(self, graph: Graph, sequences: Array) -> Iterator[tuple[Array, list[Array]]]:
-        """Chunks of samples: their numbers, and the stacks of their inputs and of the states that they meet."""
+        """Chunks of samples: their numbers, and stacks of their inputs and of the states that they meet."""
         length = chunk_length(graph.values())
         for group in _chunks(sequences, length):
             states = initial_states(graph)
@@ -85,7 +85,7 @@ class Samples:
                 for step in range(len(block)):
                     met.append([spread_over(state, len(group)) for state in states])
                     if block[step, 0] != group[0, -1]:
-                        known = dict(
+                        known = dict[Value, Array](
                             zip(graph.leaves, [*(each[step] for each in inputs), *states], strict=True)
                         )
                         states = Evaluator().evaluate([state.next for state in graph.states], known)

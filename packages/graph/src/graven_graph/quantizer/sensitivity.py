@@ -151,9 +151,9 @@ class Trials:
                 else:
                     readers = [step for tensor in tensors for step in self._flow.readers[tensor]]
                     floats |= {step.root: "its input needs more than 16 bits" for step in readers}
-            if (wide, floats) == (choices.wide, choices.float_steps):
+            earlier, choices = choices, replace(choices, wide=frozenset(wide), float_steps=floats)
+            if choices == earlier:
                 return choices
-            choices = replace(choices, wide=frozenset(wide), float_steps=floats)
 
 
 def _inexact_functions(plan: Plan) -> dict[Value, str]:

@@ -119,11 +119,11 @@ def unknown_parts(roots: Sequence[Value], known: Mapping[Value, Stack]) -> list[
     return post_order(roots, lambda value: () if value in known else value.operands)
 
 
-def _together(value: Value, operands: Sequence[Array], count: int) -> Array | None:
+def _together(value: Value, operands: Sequence[Array], count: int) -> Stack | None:
     """One NumPy call for all the samples, for the primitives that networks are mostly made of."""
     first = operands[0]
     match value:
-        case Map():
+        case Map() | MatMul():
             return value.evaluate(*operands)
         case Reshape():
             return first.reshape(count, *value.shape)
@@ -140,8 +140,6 @@ def _together(value: Value, operands: Sequence[Array], count: int) -> Array | No
         case Reduce():
             axes = tuple(axis + 1 for axis in value.axes)
             return np.asarray(COMBINERS[value.op].reduce(first, axes, first.dtype, keepdims=True))
-        case MatMul():
-            return value.evaluate(*operands)
         case Sliding() if count_of(operands[1:]) == 1:
             images = first.reshape(-1, *value.source.shape[1:])
             return value.evaluate(images, *(each[0] for each in operands[1:])).reshape(count, *value.shape)

@@ -182,7 +182,9 @@ def _below_largest(value: Value) -> Step | None:
         return None
     if value.args[0].shape != value.shape or not _is_aligned(value.args[1], largest, value):
         return None
-    parts = post_order([value], lambda part: [each for each in part.operands if each is not source])
+    parts: list[Value] = post_order(
+        [value], lambda part: [each for each in part.operands if each is not source]
+    )
     return Step(Kind.BELOW_LARGEST, tuple(parts), (source,))
 
 

@@ -104,7 +104,7 @@ def _beyond_an_open_batch(
     if shapes:
         importing = replace(request.importing, shapes={**request.importing.shapes, **shapes})
         try:
-            results = replace(request, importing=importing).read().graph.results
+            results = replace(request, importing=importing).read_file().graph.results
         except BlockedModelError as still:
             # The same thing can be blocked in other words at that batch size.
             listed = {(each.subject, each.place) for each in blockers}

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from rich.table import Table
 
 from graven.cli.display import table
+from graven.costs import calibration
 from graven.costs.benchmark import Costs
 from graven.costs.tables import effort, effort_unit, figure_headings, layer_figures, missed_kernels, totals
+from graven_graph import Calibration
 
 _MOST_NAMED = 10
 
@@ -31,7 +35,30 @@ def missed_view(costs: Costs) -> list[str]:
     """Why layers missed faster kernels. Each reason is given once, with the layers that it holds for."""
     lines = []
     for kernel, reason, layers in missed_kernels(costs):
-        lines += [f"\nNot {kernel}, because {reason}:", *(f"  {name}" for name in layers[:_MOST_NAMED])]
-        if len(layers) > _MOST_NAMED:
-            lines.append(f"  and {len(layers) - _MOST_NAMED} cheaper layers, which --json names")
+        lines += [f"\nNot {kernel}, because {reason}:", *_listed(layers, "cheaper layers")]
+    return lines
+
+
+def calibration_view(found: Calibration | None) -> list[str]:
+    if found is None:
+        return []
+    lines = calibration.summary(found)
+    for heading, layers in calibration.exceptions(found).items():
+        lines += [f"{heading}:", *_listed(layers, "more")]
+    return [*lines, ""]
+
+
+def precision_view(found: Calibration | None) -> list[Table | str]:
+    """Each layer's bits, and then the summary."""
+    if found is None:
+        return []
+    headings = [f">{heading}" for heading in calibration.LAYER_HEADINGS]
+    rows = [(*calibration.layer_figures(layer), layer.name) for layer in found.layers]
+    return ["", table([*headings, "layer"], rows, shorten_last=True), "", *calibration_view(found)[:-1]]
+
+
+def _listed(layers: Sequence[str], others: str) -> list[str]:
+    lines = [f"  {name}" for name in layers[:_MOST_NAMED]]
+    if len(layers) > _MOST_NAMED:
+        lines.append(f"  and {len(layers) - _MOST_NAMED} {others}, which --json names")
     return lines

@@ -19,6 +19,7 @@ def add_compilation(parser: ArgumentParser, default_target: str) -> None:
     add_model(parser)
     add_library(parser, default_target)
     add_optimization(parser)
+    add_quantization(parser)
     add_datatypes(parser)
 
 
@@ -70,6 +71,24 @@ def add_optimization(parser: ArgumentParser) -> None:
     add("--optimize", metavar="speed|ram|size", help="what to favour (default speed)")
     add("--ram-budget", metavar="BYTES", help="take the fastest plan whose workspace fits, such as 24K")
     add("--flash-budget", metavar="BYTES", help="take the fastest kernels that fit in flash, such as 256K")
+
+
+def add_quantization(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("quantisation").add_argument
+    add("--quantize", metavar="w8a8|w4a8|w8a16|auto", help="make a float model integer, with so many bits")
+    add_calibration(add)
+    add("--io", metavar="model|integer", help="integer drops the conversions at the ends (default model)")
+    add(
+        "--feed",
+        action="append",
+        metavar="INPUT:SETTINGS",
+        help="what the caller has, such as image:uint8,channels-last,mean=127.5,std=127.5",
+    )
+
+
+def add_calibration(add: Callable[..., object]) -> None:
+    add("--calibrate", type=Path, metavar="SAMPLES", help="inputs to learn from, stacked along a first axis")
+    add("--reset-every", metavar="N", help="a stateful model's samples are sequences of this length")
 
 
 def add_datatypes(parser: ArgumentParser) -> None:

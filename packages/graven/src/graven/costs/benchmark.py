@@ -16,7 +16,7 @@ from graven.costs.layers import LayerCost, layer_costs
 from graven.options import Options
 from graven.running.ports import conform_step
 from graven.running.sample_inputs import sample_steps
-from graven_graph import Model
+from graven_graph import Calibration, Model
 from graven_target import TargetLike
 from graven_toolchain import BuildOptions
 
@@ -44,6 +44,8 @@ class Costs:
     static_bytes: int | None = None
     stack_bytes: int | None = None
     layers: list[LayerCost]
+    calibration: Calibration | None = None
+    """What `--quantize` cost in accuracy."""
 
 
 def bench(
@@ -77,6 +79,7 @@ def planned_costs(model: Model, artifact: Artifact) -> Costs:
         pool_bytes=pool_bytes,
         input_output_bytes=input_output_bytes,
         layers=layers,
+        calibration=model.calibration,
     )
 
 

@@ -6,7 +6,9 @@ import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO
 
@@ -39,18 +41,25 @@ def read_array(path: str | os.PathLike[str]) -> Array:
 
 
 def read_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
+    with numpy_file(path) as file:
+        loaded = np.load(file, allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else {n: np.asarray(a) for n, a in loaded.items()}
+
+
+@contextmanager
+def numpy_file(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
+    """Opens it, and turns whatever goes wrong in reading it into a refusal."""
     try:
         with Path(path).expanduser().open("rb") as file:
             if not file.peek().startswith((np.lib.format.MAGIC_PREFIX, b"PK")):
                 raise InputError(f"{path} is not a NumPy file; save inputs with np.save or np.savez")
-            loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else {n: np.asarray(a) for n, a in loaded.items()}
+            yield file
     except InputError:
         raise
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except NUMPY_DAMAGE as error:
-        if "allow_pickle" in str(error):
+        if "allow_pickle" in str(error) or "Python objects" in str(error):
             raise InputError(f"{path} holds pickled Python objects; save numeric arrays") from None
         raise InputError(f"{path} is cut off or damaged: {error}") from None
 

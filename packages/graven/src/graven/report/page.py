@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
+from graven.costs import calibration
 from graven.costs.benchmark import Costs
 from graven.costs.tables import effort, effort_unit, figure_headings, layer_figures, totals
 from graven.files.outputs import MARK, replacing
@@ -36,6 +37,7 @@ def write_report(path: Path, costs: Costs, manifest: Manifest) -> None:
         tag("div", *cards, class_="totals"),
         *_memories(costs, manifest),
         tag("div", _layers(costs), _flash(costs, manifest), class_="pair"),
+        *_precision(costs),
         *_missed(costs),
     )
     page = tostring(tag("html", head, body, lang="en"), "unicode", method="html")
@@ -81,6 +83,29 @@ def _layers(costs: Costs) -> Element:
         )
     headings = ["", "layer", "operator", "", unit, *figure_headings(unit)]
     return _section("Cost per layer", "A layer includes the operators fused into it.", _table(headings, rows))
+
+
+def _precision(costs: Costs) -> Iterator[Element]:
+    if costs.calibration is None:
+        return
+    layers = costs.calibration.layers
+    most = max((layer.snr_db or 0 for layer in layers), default=0)
+    rows = [
+        [
+            _name(layer.name, ""),
+            *(tag("td", figure) for figure in calibration.layer_figures(layer)),
+            _bar(max(layer.snr_db or 0, 0), most, "#7b8794"),
+            tag("td", layer.reason, class_="words"),
+        ]
+        for layer in layers
+    ]
+    caption = " ".join(
+        f"{line.strip()}{'' if line.endswith(':') else '.'}"
+        for line in calibration.summary(costs.calibration)
+    )
+    yield _section(
+        "Precision per layer", caption, _table(["layer", *calibration.LAYER_HEADINGS, "", "reason"], rows)
+    )
 
 
 def _missed(costs: Costs) -> Iterator[Element]:

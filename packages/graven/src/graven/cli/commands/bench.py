@@ -8,7 +8,7 @@ examples:
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from graven.cli.cost_views import layers_view, missed_view, totals_view
+from graven.cli.cost_views import layers_view, missed_view, precision_view, totals_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_build, add_compilation, add_inputs, add_report, build_of, request_of
 from graven.costs.benchmark import measured_costs
@@ -33,7 +33,13 @@ def run(arguments: Namespace) -> Outcome:
     artifact = request.compile(model)
     inputs = read_steps(arguments.input, artifact.inputs, stacked=False)[0] if arguments.input else None
     costs = measured_costs(model, artifact, inputs, build_of(arguments), cycles=not arguments.no_cycles)
-    view = [layers_view(costs), *missed_view(costs), f"\n{costs.name} for {costs.target}", totals_view(costs)]
+    view = [
+        layers_view(costs),
+        *missed_view(costs),
+        *precision_view(costs.calibration),
+        f"\n{costs.name} for {costs.target}",
+        totals_view(costs),
+    ]
     if costs.seconds is None and costs.instructions is None:
         view.append("This target runs under an emulator whose time says nothing of the real machine.")
     if arguments.report:

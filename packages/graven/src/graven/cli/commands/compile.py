@@ -8,11 +8,11 @@ examples:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from graven.cli.cost_views import totals_view
+from graven.cli.cost_views import calibration_view, totals_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_compilation, add_package, options_of, request_of
 from graven.costs.benchmark import planned_costs
-from graven.options import bound_files
+from graven.options import named_files
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,10 +34,11 @@ def run(arguments: Namespace) -> Outcome:
     build = f"Add the folder to your {form} project" if form else f"Build its .c files with {flags}"
     view = [
         f"wrote {name} for {artifact.target.name} to {arguments.output}",
+        *calibration_view(model.calibration),
         totals_view(planned_costs(model, artifact)),
         f"{build}, include {name}.h, and call {name}_run.",
     ]
-    sources = [request.path, *model.data_files, *bound_files(options_of(arguments))]
+    sources = [request.path, *model.data_files, *named_files(options_of(arguments))]
     return Outcome(
         {**artifact.manifest, "source_files": [path.absolute().as_posix() for path in sources]}, view
     )

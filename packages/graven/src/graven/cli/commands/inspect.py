@@ -11,7 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 from graven.analysis.inspection import Inspection, examine
-from graven.cli.cost_views import missed_view, totals_view
+from graven.cli.cost_views import missed_view, precision_view, totals_view
 from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_compilation, add_report, request_of
 from graven.files.outputs import check_replaceable
@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> Outcome:
     view = [f"{arguments.model} ({found.format})\n", *_contents(found)]
     if found.compiled and artifact:
         view += [f"\nNothing blocks it. Compiled for {found.compiled.target}:", totals_view(found.compiled)]
-        view += missed_view(found.compiled)
+        view += [*missed_view(found.compiled), *precision_view(found.compiled.calibration)]
         if arguments.report:
             write_report(arguments.report, found.compiled, artifact.manifest)
             view.append(f"\nwrote {arguments.report}")
