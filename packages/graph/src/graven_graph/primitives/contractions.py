@@ -124,7 +124,7 @@ class Conv(Sliding):
             for y, x, read in self.taps(source.astype(wide), self.fill):
                 total += read * weights[:, y, x, 0].astype(wide)
             return _narrowed(total, self.result)
-        grouped = weights.astype(wide).reshape(self.groups, -1, *weights.shape[1:])
+        grouped = weights.astype(wide).reshape(self.groups, shape[3] // self.groups, *weights.shape[1:])
         total = np.zeros((self.groups, math.prod(shape[:3]), grouped.shape[1]), wide)
         for y, x, read in self.taps(source, self.fill):
             pixels = read.astype(wide, "C").reshape(total.shape[1], self.groups, weights.shape[3])
