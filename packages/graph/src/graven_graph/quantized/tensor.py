@@ -118,6 +118,9 @@ class Quantized:
         if not (np.all((ratio > 2.0**-32) & (ratio < 2.0**10)) and is_offset_held):
             return None
         fraction = np.abs(self.zero_point - np.rint(self.zero_point))
+        is_affine = rounding is Rounding.ONCE and self.stored.dtype.bits <= 8 and not self.is_clipped
+        if is_affine and (fraction.any() or ratio.ndim) and np.all(np.abs(self.zero_point * ratio) < 2**14):
+            return self._remapped(ratio, zero_point, to)
         if fraction.any() and self.stored.dtype.bits <= 16:
             finer = self._finer().if_in_range()
             return None if finer is None else finer.requantized(scale, zero_point, to, rounding)
@@ -137,6 +140,16 @@ class Quantized:
             reach = np.minimum(2.0**29 / ratio, 2**30)
             total = ops.clip(total, -reach, reach)
         return saturate(rescale(total, ratio, rounding) + zero_point, to, low, high)
+
+    def _remapped(self, ratio: Array, zero_point: Array, to: DataType) -> Value:
+        """Bytes leave room in a word for a precise factor, so one product and a shift do."""
+        offset = zero_point + 0.5 - self.zero_point * ratio
+        shift = 30 - int(np.frexp(np.max(128 * ratio + np.abs(offset)))[1])
+        factors, offsets = (
+            ops.table(role, np.rint(each * 2.0**shift), ir.INT32)
+            for role, each in (("factor", ratio), ("offset", offset))
+        )
+        return saturate((ops.cast(self.stored, ir.INT32) * factors + offsets) >> shift, to)
 
     def _narrowed(self, ratio: Array) -> tuple[Value, Array]:
         """Centred int64 sums as int32, without the bits that lie far below a step; and their new ratio."""

@@ -27,10 +27,6 @@ from graven_graph.quantizer.steps import PRODUCTS, all_steps
 from graven_graph.value import Value
 from graven_node import post_order
 
-_TOO_MUCH = 10 ** (-24 / 10)
-"""The noise that one rounding alone may cause in a result, in any scheme: 24 dB below it."""
-_MUCH = 10 ** (-36 / 10)
-"""And with `auto`, before 8 bits become 16."""
 _LARGE_ERROR_DB = 12
 
 _log = logging.getLogger(__name__)
@@ -78,12 +74,12 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
         },
     )
     trials = Trials(flow, samples, statistics, learnt)
-    plan = Plan(flow, trials.refined(asked, _TOO_MUCH))
+    plan = Plan(flow, trials.without_ruin(asked))
     if recipe.scheme is Scheme.W4A8:
         plan = Plan(flow, replace(plan.choices, narrow_weights=large_layers(plan)))
     plans = [plan]
     if recipe.scheme is Scheme.AUTO:
-        wider = trials.refined(plan.choices, _MUCH, may_float=False)
+        wider = trials.widened(plan.choices)
         plans = plans if wider == plan.choices else [Plan(flow, wider), plan]
     if recipe.scheme is Scheme.AUTO and (excess := recipe.excess):
         plan, converted = within_budgets(

@@ -89,11 +89,17 @@ def measure_errors(
             ):
                 deviation.add(grid.reals(stack) if grid else stack, spread_over(wanted, len(numbers)))
     layers: dict[str, list[Step]] = defaultdict(list)
+    names: dict[Value, str] = {}
     for step in plan.flow.steps:
+        # An activation belongs to the layer that it is fused into.
+        is_fused = (
+            step.kind is Kind.AFFINE and step.root not in plan.floats and not plan.is_stored(step.tensors[0])
+        )
+        names[step.root] = names[step.tensors[0]] if is_fused else step.name
         if not isinstance(step.root, Input) and any(
             each.dtype.is_float for each in (step.root, *step.operands)
         ):
-            layers[step.name].append(step)
+            layers[names[step.root]].append(step)
     described = (_precision(plan, converted, steps, comparer) for steps in layers.values())
     return outputs, [layer for layer in described if layer]
 
