@@ -22,6 +22,8 @@ LIMITS = {
     "TFLite: height": "graven_tflite.limits.MAX_RESIZED_EXTENT",
     "elements of a range": "graven_graph.ops.positions.MAX_POSITIONS",
     "the product of a transposed": "graven_graph.ops.transposed_convolution.MAX_PHASES",
+    "the length of a Fourier": "graven_graph.ops.signal.MAX_FOURIER_LENGTH",
+    "TFLite: channels": "graven_tflite.limits.MAX_FILTER_BANK_WEIGHTS",
     "containers inside": "graven_node.kinds.MAX_CONTAINER_DEPTH",
     "characters of a target": "graven_target.parsing.MAX_TEXT_LENGTH",
     "steps that": "graven.verification.verifier.MAX_STEPS",

@@ -39,7 +39,7 @@ def test_transforms_of_any_length(target, seed):
 @pytest.mark.parametrize(("dtype", "most_width"), [("float32", 4), ("float32", 19), ("int8", 11)])
 def test_a_banded_matrix_is_stored_and_multiplied_as_its_bands(target, dtype, most_width):
     random = np.random.default_rng(most_width)
-    matrix, data = banded_matrix(random, 101, 13, most_width, dtype), random.integers(-9, 9, (3, 101))
+    matrix, data = banded_matrix(random, 101, 13, most_width, dtype), random.integers(-9, 9, (6, 101))
     x = ops.placeholder("x", data.shape, dtype)
     graph = Graph((x,), (x @ ops.constant(matrix) + 3,))
     np.testing.assert_array_equal(graph.evaluate([data])[0], data @ matrix + 3)

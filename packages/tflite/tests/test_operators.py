@@ -8,6 +8,7 @@ from testkit.agreement import assert_agree
 from testkit.tflite.builder import Builder
 from testkit.tflite.cases import CASES
 from testkit.tflite.references import RUNTIMES, varied_steps
+from testkit.tflite.signal_cases import SIGNAL_CASES, signal_model
 
 # What the tflite-micro package registers, apart from its custom operators.
 TFLM_BUILTINS = """
@@ -46,4 +47,5 @@ def test_every_builtin_of_tflm_is_tested_against_it():
 
 
 def test_every_supported_operator_has_a_case():
-    assert operators_in(CASES) == set(supported_operators())
+    codes = signal_model(*SIGNAL_CASES.values()).builder.model.operatorCodes
+    assert operators_in(CASES) | {code.customCode for code in codes} == set(supported_operators())

@@ -138,8 +138,16 @@ def _shift(call: Call) -> Form:
 @_scalar("clz")
 def _leading_zeros(call: Call) -> Form:
     bits = call.dtype.bits
-    count = f"$T count = {bits};\nfor (uint{bits}_t rest = (uint{bits}_t)$0; rest; rest >>= 1) --count;"
-    return Form("count", statements=count)
+    builtin, spare = ("__builtin_clzll", 0) if bits == 64 else ("__builtin_clz", 32 - bits)
+    lines = (
+        f"$T count = {bits};",
+        "#if defined(__GNUC__)",
+        f"if ($0) count = ($T)({builtin}((uint{bits}_t)$0) - {spare});",
+        "#else",
+        f"for (uint{bits}_t rest = (uint{bits}_t)$0; rest; rest >>= 1) --count;",
+        "#endif",
+    )
+    return Form("count", statements="\n".join(lines))
 
 
 @_scalar(*COMPARISONS)

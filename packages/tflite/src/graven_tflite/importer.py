@@ -148,11 +148,15 @@ def _argument(tensor: Declaration, port: Port, bound: ArrayLike | None) -> Value
     if bound is not None:
         return bound_constant(port, bound, name=tensor.name_in_file)
     extents = [extent if isinstance(extent, int) else 1 for extent in port.shape]
+    if tensor.is_complex:
+        return ops.placeholder(tensor.name, [*extents, 2], "float32")
     return ops.placeholder(tensor.name, extents, tensor.dtype or "int32")
 
 
 def _output_port(tensor: Declaration, value: Value) -> Port:
-    return Port(tensor.name_in_file, value.shape, tensor.dtype, tensor.quantization)
+    return Port(
+        tensor.name_in_file, value.shape[: value.rank - tensor.is_complex], tensor.dtype, tensor.quantization
+    )
 
 
 def _step(instruction: Instruction) -> Step:

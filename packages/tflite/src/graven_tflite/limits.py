@@ -8,3 +8,5 @@ MAX_NESTING = 16
 MAX_RESIZED_EXTENT = 1 << 16
 MAX_UNROLLED_TRIPS = 4096
 """Of a loop whose shapes depend on its counter."""
+MAX_FILTER_BANK_WEIGHTS = 1 << 24
+"""Its channels times the bins of its spectrum."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import tflite
+from flatbuffers import flexbuffers
 from flatbuffers.number_types import Uint8Flags
 
 from graven_graph import Array, ModelError
@@ -20,6 +21,7 @@ from graven_tflite.limits import MAX_OPERATORS, MAX_TENSORS
 from graven_tflite.structure import Declaration, Instruction, ModelFile, Signature, Subgraph
 
 _SCHEMA_VERSION = 3
+_MOST_CUSTOM_OPTIONS = 256
 
 
 def read_model(path: Path) -> ModelFile:
@@ -39,6 +41,17 @@ def read_model(path: Path) -> ModelFile:
     except (struct.error, IndexError, TypeError, ValueError, OverflowError):
         # These are how the flatbuffers package meets an offset that leads nowhere.
         raise ModelError("the file is cut off or damaged: it points past its own end") from None
+
+
+def _named_numbers(content: bytes) -> dict[str, Any]:
+    """The numbers and flags among custom options, if those are a FlexBuffer map, as converters write them."""
+    try:
+        entries = flexbuffers.GetRoot(content).AsMap
+        keys = entries.Keys
+        named = {keys[at].AsKey: entries[at] for at in range(min(len(keys), _MOST_CUSTOM_OPTIONS))}
+        return {name: each.Value for name, each in named.items() if each.IsNumeric or each.IsBool}
+    except (struct.error, LookupError, TypeError, ValueError, AssertionError):
+        return {}  # An operator may give the bytes any meaning.
 
 
 class _Reader:
@@ -84,6 +97,7 @@ class _Reader:
         offset, size = table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
         if offset > 1:
             custom = self._source.span(offset, size)
+        custom_options = self._source.numbers(custom).tobytes()
         return Instruction(
             *item(self._operators, table.OpcodeIndex(), "operator code"),
             tuple(None if index == schema.ABSENT else item(tensors, index, "tensor") for index in inputs),
@@ -92,8 +106,9 @@ class _Reader:
             self._options(schema.OPTION_TABLES.get(table.BuiltinOptionsType()), table.BuiltinOptions())
             | self._options(
                 schema.LATER_OPTION_TABLES.get(table.BuiltinOptions2Type()), table.BuiltinOptions2()
-            ),
-            self._source.numbers(custom).tobytes(),
+            )
+            | _named_numbers(custom_options),
+            custom_options,
         )
 
     def _options(self, kind: str | None, table: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
-from graven_graph import Value
+from graven_graph import Value, require
 from graven_graph.frontend import Definition, Registry, require_supported
 from graven_tflite.requantization import on_scale_of
 from graven_tflite.tensors import Tensor
@@ -33,6 +33,9 @@ class Operator(Definition):
 
     def apply(self, call: Call, inputs: Sequence[Tensor | None]) -> list[Value]:
         options = {name: value for name, value in call.options.items() if name in self.parameters.named}
+        for name, value in options.items():
+            is_fraction = isinstance(value, float) and self.parameters.named[name].types == (int,)
+            require(not is_fraction, f"its option {name!r} must be a whole number, not {value}")
         args, keywords = self.parameters.bind([call, *inputs], options)
         by_name = dict(zip((each.name for each in self.parameters.positional), args, strict=False))
         data = by_name.get("x", next(iter(inputs), None))

@@ -10,6 +10,17 @@ from typing import Any
 from graven_graph import Array, GraphError, Quantization, Shape
 from graven_runtime import DataType
 
+_WITH_OWN_STATE = frozenset(
+    {
+        "SignalDelay",
+        "SignalFilterBankSpectralSubtraction",
+        "SignalFramer",
+        "SignalOverlapAdd",
+        "SignalStacker",
+    }
+)
+"""Operators that keep a state which the file does not declare."""
+
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
@@ -32,6 +43,10 @@ class Declaration:
     palette: Palette | None = None
     why_unreadable: str | None = None
     """Set if it is stored or quantised in a way that is not supported."""
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type_name == "complex64"
 
     def element_type(self) -> DataType:
         if self.dtype is None:
@@ -77,11 +92,13 @@ class Instruction:
     @property
     def callees(self) -> dict[str, int]:
         """The subgraphs that it calls, by the option that names each."""
-        return {name: value for name, value in self.options.items() if name.endswith("subgraph_index")}
+        options = {} if self.is_custom else self.options
+        return {name: value for name, value in options.items() if name.endswith("subgraph_index")}
 
     @property
     def changes_state(self) -> bool:
-        return not self.outputs or any(each and each.is_variable for each in self.inputs)
+        has_variable = any(each and each.is_variable for each in self.inputs)
+        return not self.outputs or has_variable or self.operator in _WITH_OWN_STATE
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import graven_ir as ir
-from graven_graph import Blocker, GraphError, ModelError, Value, named, ops, require
+from graven_graph import Blocker, GraphError, ModelError, Shape, Value, named, ops, require
 from graven_graph.frontend import NotKnownError, Remedies, UnsupportedError, long_axes, require_supported
 from graven_runtime import DataType
 from graven_tflite.call_tree import CallTree
+from graven_tflite.complex_tensors import by_parts
 from graven_tflite.registry import supported_operators
 from graven_tflite.stored_data import stored_constant
 from graven_tflite.structure import Declaration, Instruction, Subgraph
@@ -32,7 +33,7 @@ class Call:
 
     @property
     def options(self) -> Mapping[str, Any]:
-        """The builtin options, under the schema's names."""
+        """The builtin options under the schema's names, or the numbers among custom ones."""
         return self.instruction.options
 
     @property
@@ -60,6 +61,16 @@ class Call:
         require(variable.declaration.is_variable, f"tensor {variable.name!r} must be a variable")
         require(variable.declaration in self.translation.variables, f"{variable.name!r} is also an input")
         self.translation.variables.write(variable.declaration, value)
+
+    def read_state(self, part: str, initial: Value) -> Value:
+        """A tensor that this use of the operator keeps between runs, and that the file does not declare."""
+        variables, key = self.translation.variables, (self.instruction, part)
+        if key not in variables:
+            variables.declare(key, f"{self.instruction.name}/{part}", initial)
+        return variables.read(key)
+
+    def write_state(self, part: str, value: Value) -> None:
+        self.translation.variables.write((self.instruction, part), value)
 
 
 class Translation:
@@ -147,7 +158,9 @@ class Translation:
                 place, reason = f'layer "{instruction.name}"', self._remedies.reason(error)
                 self.blockers[instruction] = Blocker(instruction.operator, place, reason)
         self._doubtful.update(instruction.outputs)
-        return [ops.placeholder(each.name, each.shape, _element_type(each)) for each in instruction.outputs]
+        return [
+            ops.placeholder(each.name, _held_shape(each), _element_type(each)) for each in instruction.outputs
+        ]
 
     def _is_consequence(self, error: Exception, instruction: Instruction) -> bool:
         """Whether the error may only follow from something else that blocks the model."""
@@ -165,7 +178,18 @@ class Translation:
             if each and each.why_unreadable:
                 raise UnsupportedError(f"it uses {each.why_unreadable}")
         inputs = [Tensor(each, self._value_of(each, values)) if each else None for each in instruction.inputs]
-        results = self._operators[instruction.operator].apply(Call(instruction, self), inputs)
+        operator = self._operators[instruction.operator]
+
+        def apply(own: Instruction, tensors: Sequence[Tensor | None]) -> list[Value]:
+            return operator.apply(Call(own, self), tensors)
+
+        has_complex = any(each and each.is_complex for each in instruction.inputs)
+        takes_complex = "complex64" in (operator.types or ()) or instruction.is_custom or instruction.callees
+        results = (
+            by_parts(apply, instruction, inputs)
+            if has_complex and not takes_complex
+            else apply(instruction, inputs)
+        )
         require(
             len(results) == len(instruction.outputs),
             f"it has {len(results)} output(s), not {len(instruction.outputs)}",
@@ -177,7 +201,7 @@ class Translation:
     def _require_as_declared(self, result: Value, declared: Declaration) -> None:
         # Converters write an empty shape where they do not know one, and disagree about axes of 1.
         is_open = self._is_resized or declared.open_axes or not declared.shape
-        fits = is_open or long_axes(result.shape) == long_axes(declared.shape)
+        fits = is_open or long_axes(result.shape) == long_axes(_held_shape(declared))
         require(
             result.dtype == _element_type(declared) and fits,
             f"it gives {result.type}, but tensor {declared.name!r} is "
@@ -186,8 +210,12 @@ class Translation:
 
 
 def _element_type(tensor: Declaration) -> DataType:
-    """A resource is held as its number."""
-    return tensor.dtype or ir.INT32
+    """A resource is held as its number, and a complex number as two floats."""
+    return tensor.dtype or (ir.FLOAT32 if tensor.is_complex else ir.INT32)
+
+
+def _held_shape(tensor: Declaration) -> Shape:
+    return (*tensor.shape, 2) if tensor.is_complex else tensor.shape
 
 
 def _cleared(variable: Declared) -> Value:

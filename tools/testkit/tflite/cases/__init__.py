@@ -4,7 +4,26 @@ A case adds its own inputs and operators to a builder, and gives its outputs. It
 in which TensorFlow Lite Micro runs it, and those in which LiteRT does.
 """
 
-from testkit.tflite.cases import control, elementwise, indexing, movement, products, recurrent, reductions
+from testkit.tflite.cases import (
+    control,
+    elementwise,
+    fourier,
+    indexing,
+    movement,
+    products,
+    recurrent,
+    reductions,
+)
 from testkit.tflite.cases.registry import CASES
 
-__all__ = ["CASES", "control", "elementwise", "indexing", "movement", "products", "recurrent", "reductions"]
+__all__ = [
+    "CASES",
+    "control",
+    "elementwise",
+    "fourier",
+    "indexing",
+    "movement",
+    "products",
+    "recurrent",
+    "reductions",
+]

@@ -19,44 +19,58 @@ from graven_compiler.kernels.lanes import (
     widest_within,
     widths_for,
 )
-from graven_compiler.kernels.loops import round_up
+from graven_compiler.kernels.loops import pieces, round_up
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch
 from graven_compiler.kernels.problem import Problem
-from graven_graph import BandedProduct, Constant, ops
+from graven_compiler.options import Optimize
+from graven_graph import BandedProduct, Constant, Index, ops
+
+_ROWS_TOGETHER = 4
+"""They share the bounds, the loop and the weights of each band."""
 
 
 class BandedPlan(Plan):
-    def __init__(self, problem: Problem, _: Goal, width: int = 1) -> None:
+    def __init__(self, problem: Problem, goal: Goal, width: int = 1) -> None:
         self._anchor = anchor = problem.layer.anchor_as(BandedProduct)
-        self._width = width
-        self.scratch = [Scratch("totals", anchor.dtype, anchor.shape[-1])]
+        rows = 1 if goal.optimize is Optimize.SIZE else problem.rows_per_call or anchor.shape[1]
+        self._width, self._rows = width, min(rows, _ROWS_TOGETHER)
+        self.scratch = [Scratch("totals", anchor.dtype, self._rows * anchor.shape[3])]
 
     def write(self, job: Job) -> None:
+        builder, totals = job.builder, job.reserve(self.scratch[0])
+        batches, rows, columns, outputs = job.call_shape(self._anchor.shape)
+        tables = _in_whole_vectors(self._anchor, self._width)
+        with builder.loops([batches, columns]) as (batch, column):
+            for first, count in pieces(builder, rows, self._rows, "row"):
+                top = job.first_row + first
+                self._multiply(job, [[batch, top + row, column] for row in range(count)], *tables)
+                with builder.loop(count, "below") as row:
+                    index = [batch, top + row, column, ir.as_index(0)]
+                    EpilogueWriter(job).from_memory(totals, row * outputs, index, outputs)
+
+    def _multiply(self, job: Job, pixels: Sequence[Index], bands: Constant, weights: Constant) -> None:
         anchor, builder, lanes = self._anchor, job.builder, open_lanes(job, self._width)
-        source, totals = job.tensor(anchor.source), job.reserve(self.scratch[0])
-        bands, weights = _in_whole_vectors(anchor, self._width)
-        longest, bounds = int(bands.data[:, 1].max()), job.tensor(bands)
-        with job.loops(anchor.shape[:-1]) as pixel:
-            factors = builder.pointer("factors", job.tensor(weights).buffer)
-            with builder.loop(anchor.shape[-1], "band") as band:
-                start, length = (bounds[band, part].cast(ir.INT32) for part in range(2))
-                inputs = builder.pointer("inputs", source.buffer, source.offset([*pixel, 0]) + start)
-                stop = ir.Var(ir.INT32, "length", (0, longest))
-                builder.emit(ir.Let(stop, length))
-                total = Totals(lanes, 1, "add", longest)
-                with total.sums.loop(stop, "k", step=lanes.width) as k:
-                    total.include(
-                        lambda lane: (
-                            inputs[k + lane].cast(anchor.dtype) * factors[k + lane].cast(anchor.dtype)
-                        )
-                    )
-                total.sums.finish()
-                builder.advance(factors, stop)
-                builder.store(totals, band, combine_lanes(operator.add, total.vectors[0]))
-            EpilogueWriter(job).from_memory(
-                totals, ir.as_index(0), [*pixel, ir.as_index(0)], anchor.shape[-1]
+        source, bounds, longest = job.tensor(anchor.source), job.tensor(bands), int(bands.data[:, 1].max())
+        vectors = [builder.pointer("inputs", source.buffer, source.offset([*pixel, 0])) for pixel in pixels]
+        factors = builder.pointer("factors", job.tensor(weights).buffer)
+        with builder.loop(anchor.shape[3], "band") as band:
+            start, length = (
+                builder.let("start", bounds[band, 0].cast(ir.INT32)),
+                ir.Var(ir.INT32, "length", (0, longest)),
             )
+            builder.emit(ir.Let(length, bounds[band, 1].cast(ir.INT32)))
+            totals = Totals(lanes, len(pixels), "add", longest)
+            with totals.sums.loop(length, "k", step=lanes.width) as k:
+                weight = builder.let("weight", lanes.vector(factors[k + lanes.lane].cast(anchor.dtype)))
+                for total, inputs in zip(totals.vectors, vectors, strict=True):
+                    term = lanes.vector(inputs[start + k + lanes.lane].cast(anchor.dtype))
+                    builder.assign(total, ir.multiply_add(term, weight, total))
+            totals.sums.finish()
+            builder.advance(factors, length)
+            for row, total in enumerate(totals.vectors):
+                position = row * anchor.shape[3] + band
+                builder.store(job.reserve(self.scratch[0]), position, combine_lanes(operator.add, total))
 
 
 def _in_whole_vectors(product: BandedProduct, width: int) -> tuple[Constant, Constant]:

@@ -3,6 +3,8 @@
 from graven_graph.compounds import UNBOUNDED
 from graven_graph.ops.contractions import (
     accumulator_of,
+    banded_product,
+    bands_of,
     conv,
     matmul,
     same_padding,
@@ -64,6 +66,8 @@ __all__ = [
     "as_value",
     "axes_of",
     "axis_of",
+    "banded_product",
+    "bands_of",
     "bitcast",
     "branch",
     "broadcast_to",

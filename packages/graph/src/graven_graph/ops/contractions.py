@@ -10,7 +10,7 @@ import numpy as np
 import graven_ir as ir
 from graven_graph.canonical import canonical
 from graven_graph.errors import GraphError, require
-from graven_graph.ops.elementwise import cast, constant
+from graven_graph.ops.elementwise import cast, constant, constant_value
 from graven_graph.ops.movement import (
     broadcast_to,
     move_axis,
@@ -18,7 +18,7 @@ from graven_graph.ops.movement import (
     reshape,
     slice_axis,
 )
-from graven_graph.primitives import Conv, MatMul, Sweep, Window
+from graven_graph.primitives import BandedProduct, Conv, MatMul, Sweep, Window
 from graven_graph.value import Array, Value
 from graven_runtime import DataType
 
@@ -132,3 +132,23 @@ def matmul(left: Value, right: Value, *, result: DataType | None = None) -> Valu
         product = canonical(MatMul(a, b, accumulator))
     product = reshape(product, (*batch, rows, columns))
     return cast(product, left.dtype) if result is None and not left.dtype.is_integer else product
+
+
+def bands_of(matrix: Array) -> tuple[Array, Array]:
+    """For each row, the start and the width of the run that holds all its elements that are not zero."""
+    is_used = matrix != 0
+    starts = is_used.argmax(1)
+    return starts, np.where(is_used.any(1), matrix.shape[1] - is_used[:, ::-1].argmax(1) - starts, 0)
+
+
+def banded_product(x: Value, weights: Value, result: DataType) -> Value:
+    """The last axis times the transpose of a constant matrix, of which only the bands are stored."""
+    matrix = constant_value(weights)
+    starts, widths = bands_of(matrix)
+    bands = [row[start : start + width] for row, start, width in zip(matrix, starts, widths, strict=True)]
+    stored = constant(np.concatenate(bands), weights.dtype, name=weights.name)
+    # An image keeps its rows, and anything else gets one for each vector. Streams advance along them.
+    is_image = x.rank == 4 and x.shape[0] == 1 < x.shape[1]
+    pixels = x if is_image else reshape(x, (1, math.prod(x.shape[:-1]), 1, x.shape[-1]))
+    product = BandedProduct(pixels, stored, tuple(starts.tolist()), tuple(widths.tolist()), result)
+    return reshape(canonical(product), (*x.shape[:-1], len(matrix)))

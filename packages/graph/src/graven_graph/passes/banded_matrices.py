@@ -8,7 +8,7 @@ import graven_ir as ir
 from graven_graph import ops
 from graven_graph.graph import Graph
 from graven_graph.passes.rewriting import Rule, graph_pass
-from graven_graph.primitives import BandedProduct, Conv
+from graven_graph.primitives import Conv
 from graven_graph.value import Value
 from graven_graph.weight_sharing import readers_of_shared_weights
 
@@ -41,18 +41,10 @@ def _as_bands(conv: Conv) -> Value | None:
     # One row shows that nearly any matrix is dense, without decoding or reading the others.
     if 2 * np.count_nonzero(ops.constant_value(weights[outputs // 2])) > inputs:
         return None
-    matrix = ops.constant_value(weights).reshape(outputs, inputs)
-    is_used = matrix != 0
-    starts = is_used.argmax(1)
-    widths = np.where(is_used.any(1), inputs - is_used[:, ::-1].argmax(1) - starts, 0)
+    matrix = ops.reshape(weights, (outputs, inputs))
+    _, widths = ops.bands_of(ops.constant_value(matrix))
     # A matrix whose outputs are mostly unused is pruned, not banded.
     is_pruned = 2 * np.count_nonzero(widths) < outputs
     if is_pruned or _LEAST_SAVING * (widths.sum() + _COST_OF_BAND * outputs) > matrix.size:
         return None
-    bands = np.concatenate(
-        [row[start:][:width] for row, start, width in zip(matrix, starts, widths, strict=True)]
-    )
-    stored = ops.constant(bands, weights.dtype, name=weights.name)
-    pixels = ops.reshape(conv.source, (1, -1, 1, inputs)) if 1 in conv.shape[1:3] else conv.source
-    product = BandedProduct(pixels, stored, tuple(starts.tolist()), tuple(widths.tolist()), conv.dtype)
-    return ops.reshape(product, conv.shape)
+    return ops.banded_product(conv.source, matrix, conv.dtype)

@@ -42,7 +42,8 @@ class BandedProduct(Value):
         return self.one_to_one(axis, position) if position == 0 and self.splits_along(axis) else None
 
     def infer(self) -> TensorType:
-        require(self.source.rank and len(self.starts) == len(self.widths), "each band needs a start")
+        require(self.source.rank == 4, f"a banded product takes an image, not {self.source.type}")
+        require(len(self.starts) == len(self.widths), "each band needs a start and a width")
         bands = zip(self.starts, self.widths, strict=True)
         are_inside = all(0 <= start <= start + width <= self.source.shape[-1] for start, width in bands)
         require(are_inside, f"a band reaches outside {self.source.type}")

@@ -13,7 +13,9 @@ from graven_graph.passes import (
     absorb_padding,
     choose_layouts,
     fold_channel_scales,
+    fuse_spectra,
     graph_pass,
+    multiply_by_bands,
     share_equal_values,
     turn_sequences,
 )
@@ -26,7 +28,9 @@ def prepare(graph: Graph) -> Graph:
     for each in (
         _assume_moderate_norms,
         _multiply_by_reciprocals,
+        multiply_by_bands,
         choose_layouts,
+        fuse_spectra,
         turn_sequences,
         share_equal_values,
         absorb_padding,

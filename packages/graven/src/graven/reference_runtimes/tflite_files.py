@@ -10,6 +10,7 @@ import tflite
 
 from graven.reference_runtimes.query import Form, Query, Results
 from graven.reference_runtimes.tflite_entry import entry_point
+from graven.reference_runtimes.tflite_signals import without_unwritten
 from graven_graph import Array
 
 _OUTPUTS_FIELD = 8
@@ -32,6 +33,8 @@ class _Program:
         self.inputs = [*(index[tensor] for tensor in entry.graph.inputs), *pinned]
         self.aliases = {index[tensor]: alias for alias, tensor in entry.aliases.items()}
         self.wanted = [index[tensor] for tensor in entry.wanted]
+        first_outputs = {each.outputs[0]: each for each in entry.graph.instructions if each.outputs}
+        self.writers = [first_outputs.get(tensor) for tensor in entry.wanted]
         bound = [
             query.bound([each.name, self.aliases.get(index[each], "")], each.shape, each.type_name.lower())
             for each in entry.graph.inputs
@@ -112,8 +115,12 @@ def run_tflm(query: Query) -> Results:
     arena_bytes = min(_SPARE_ARENA_BYTES + 8 * program.element_count, 2**31 - 1)
     interpreter = runtime.Interpreter.from_bytes(program.content, arena_size=arena_bytes)
     positions = {index: position for position, index in enumerate(program.outputs)}
-    for arrays in program.feeds():
+    for run, arrays in enumerate(program.feeds()):
         for position, array in enumerate(arrays.values()):
             interpreter.set_input(array, position)
         interpreter.invoke()
-        yield [interpreter.get_output(positions[index]) for index in program.wanted]
+        outputs = [interpreter.get_output(positions[index]) for index in program.wanted]
+        yield [
+            output if writer is None else without_unwritten(writer, output, run)
+            for writer, output in zip(program.writers, outputs, strict=True)
+        ]

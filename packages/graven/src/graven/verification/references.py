@@ -110,6 +110,8 @@ def candidates(file_format: Format, model: Model, rounding: str) -> list[Referen
         if not ONNXRUNTIME.is_installed:
             raise ONNXRUNTIME.missing()
         return [ONNXRUNTIME, ONNX]
+    if _only_tflm_runs(model):
+        return [TFLM]
     if _is_hybrid(model):
         return [LITERT, FLOAT_WEIGHTS]  # TFLM would read the integer weights as floats.
     if not _is_quantized(model):
@@ -121,6 +123,8 @@ def second_opinions(first: Reference, model: Model, *, same_runtime: bool) -> li
     """Those to ask, in this order, where the C and `first` differ."""
     if first.format is Format.ONNX:
         opinions = [FLOAT64, ONNX]
+    elif _only_tflm_runs(model):
+        opinions = []
     elif _is_quantized(model):
         opinions = [*([FLOAT_WEIGHTS] if _is_hybrid(model) else []), REAL_VALUED, TFLM, LITERT]
     else:
@@ -130,6 +134,13 @@ def second_opinions(first: Reference, model: Model, *, same_runtime: bool) -> li
     if same_runtime:
         return [each for each in opinions if each is FLOAT_WEIGHTS and first is LITERT]
     return [each for each in opinions if each is not first and each.is_installed]
+
+
+def _only_tflm_runs(model: Model) -> bool:
+    """Whether it uses TFLM's signal library, which LiteRT lacks."""
+    return any(
+        step.operator.startswith("Signal") for step in (*model.outline.steps, *model.outline.inner_steps)
+    )
 
 
 def _is_quantized(model: Model) -> bool:
