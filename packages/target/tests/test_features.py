@@ -31,6 +31,9 @@ def test_portable_assumes_nothing():
         ("aarch64", "aarch64", 64, "little"),
         ("ppc32", "powerpc", 32, "big"),
         ("riscv32", "riscv32", 32, "little"),
+        ("riscv32-vector", "riscv32", 32, "little"),
+        ("riscv64-vector", "riscv64", 64, "little"),
+        ("armv7-neon", "arm", 32, "little"),
         ("cortex-m0plus", "arm", 32, "little"),
     ],
 )
@@ -93,6 +96,43 @@ def test_vector_sets_bring_what_they_require_and_take_what_requires_them():
     assert features("c -mcpu=cortex-a76").vector_sets == {"neon", "dotprod"}
 
 
+@pytest.mark.parametrize(
+    ("isa", "vector_sets", "bits"),
+    [
+        ("rv32imac", set(), None),
+        ("rv32imac_zve32x", set(), None),
+        ("rv32imac_zve64x_zvl64b", set(), None),
+        ("rv32imafc_zve32f_zvl256b", {"zve32x"}, 256),
+        ("rv64gcv", {"zve32x", "v"}, 128),
+        ("rv64gcv_zba_zvl512b", {"zve32x", "v"}, 512),
+    ],
+)
+def test_riscv_vectors_count_from_128_bits(isa, vector_sets, bits):
+    found = features(f"c -march={isa}")
+    assert (found.vector_sets, found.vector_bits) == (vector_sets, bits)
+
+
+@pytest.mark.parametrize(
+    ("target", "cflags"),
+    [
+        ("armv7-neon", "-march=armv7-a -mfpu=neon -mfloat-abi=hard"),
+        ("Cortex-A7", "-mcpu=cortex-a7 -mfpu=neon -mfloat-abi=hard"),
+        ("cortex-a9 -mfloat-abi=softfp", "-mcpu=cortex-a9 -mfpu=neon -mfloat-abi=softfp"),
+        ("c -mcpu=cortex-a5+noneon", "-mcpu=cortex-a5 -mfpu=vfpv3-d16 -mfloat-abi=hard"),
+        (
+            "c -mcpu=cortex-a76 -mtriple=armv7l-linux-gnueabihf",
+            "-mcpu=cortex-a76 -mfpu=neon -mfloat-abi=hard",
+        ),
+        ("c -mtriple=armv7l -mattr=+neon", "-march=armv7-a -mfpu=neon"),
+        ("c -mtriple=armv6l", ""),
+    ],
+)
+def test_cortex_a_in_32_bits(target, cflags):
+    found = features(target)
+    assert (" ".join(found.cflags), found.pointer_bits, found.bare_metal) == (cflags, 32, False)
+    assert found.vector_sets == ({"neon"} if "-mfpu=neon" in cflags else set())
+
+
 def test_native_is_a_concrete_description_of_this_machine():
     native = Target.parse("native")
     assert native.features.pointer_bits == 8 * struct.calcsize("P")
@@ -140,7 +180,7 @@ def test_alignment_options_only_raise_the_alignment():
         ("cortex-m55 -mattr=+nomev", "did you mean 'nomve'"),
         ("x86-64-v3 -mattr=+avx512", "did you mean 'avx512f'"),
         ("ppc32 -mattr=+altivec", "no extensions"),
-        ("aarch64 -mfloat-abi=soft", "Arm microcontrollers"),
+        ("aarch64 -mfloat-abi=soft", "32-bit Arm"),
         ("c -mattr=+avx2", "needs a machine"),
         ("native -mtriple=aarch64", "remove -mtriple"),
     ],

@@ -32,6 +32,9 @@ OTHER_TARGETS = [
     "c -mcpu=cortex-a76",
     "ppc32",
     "riscv32",
+    "riscv32-vector",
+    "riscv64-vector",
+    "armv7-neon",
 ]
 
 
@@ -83,6 +86,7 @@ def test_a_guard_fails_on_another_machine_or_a_smaller_one(tmp_path):
             ["cortex-m55", "cortex-m55 -mattr=-mve.fp", "cortex-m4", "cortex-m3", "cortex-m0plus"]
         ),
         ("x86-64-v3", "c -march=x86-64"),
+        *itertools.pairwise(["c -march=rv32gcv", "riscv32-vector", "riscv32"]),
         ("aarch64 -mattr=+dotprod", "aarch64"),
     ]
     for written_for, built_for in pairs:

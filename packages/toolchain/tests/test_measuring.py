@@ -5,7 +5,8 @@ import io
 import numpy as np
 import pytest
 
-from graven_toolchain import Argument, Hooks, ToolchainError, tracing
+from graven_target import Target
+from graven_toolchain import Argument, BuildOptions, Hooks, ToolchainError, runs_on_host, tracing
 
 BOARDS = ["cortex-m0plus", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55"]
 HOOKS = Hooks("HOOKED", "before", "after")
@@ -38,6 +39,67 @@ def test_instruction_counts_are_exact_and_agree_with_the_trace(target, spinner):
     profile = harness.profile([np.uint32(1000)])
     assert profile.total.instructions == once + 2 * 999
     assert profile.functions["spin"].instructions == 2001
+
+
+def plain_function(name, *instructions):
+    lines = [".text", f".globl {name}", f".type {name}, %function", f"{name}:", *instructions]
+    return '__asm__("' + "\\n".join(lines) + f'");\nint32_t {name}(uint32_t);'
+
+
+RISCV_SPIN = ("1: addi a0, a0, -1", "bnez a0, 1b", "ret")
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler", "spin"),
+    [
+        ("riscv32", None, RISCV_SPIN),
+        ("aarch64", None, ("1: subs w0, w0, #1", "b.ne 1b", "ret")),
+        ("armv7-neon", "arm-linux-gnueabihf-gcc", (".syntax unified", "1: subs r0, #1", "bne 1b", "bx lr")),
+    ],
+)
+def test_counts_from_a_trace_are_exact(target, compiler, spin, library):
+    if runs_on_host(Target.parse(target)):
+        pytest.skip("this machine times that target")
+    settings = {"preamble": plain_function("spin", *spin), "options": BuildOptions(compiler=compiler)}
+    harness = library("return spin(*(uint32_t *)in)", target, arguments=COUNT_ARGUMENTS, **settings)
+    once, many = (harness.measure([np.uint32(count)]) for count in (1, 30_001))
+    assert 3 < once.instructions < 20
+    assert (many.instructions, many.weighted_instructions) == (once.instructions + 60_000, None)
+
+    body = "before(2); spin(500); for (int i = 0; i < 3; ++i) { before(0); spin(100); after(0); } after(2)"
+    sections = library(body, target, hooks=HOOKS, **settings).measure_sections([bytes(4)])
+    assert sections[0].instructions == pytest.approx(3 * 201, abs=3 * 4)
+    assert sections[2].instructions == pytest.approx(1001 + 3 * 201, abs=4 * 10)
+
+
+def test_a_vector_instruction_weighs_the_registers_of_its_largest_group(library):
+    weights = {
+        "vsetivli zero, 1, e16, m2, ta, ma": 1,
+        "vadd.vv v8, v8, v8": 2,
+        "vwmacc.vx v8, a0, v4": 4,
+        "vnclip.wi v4, v8, 0": 4,
+        "vle8.v v4, (sp)": 1,
+        "vle32.v v4, (sp)": 4,
+        "vmv.x.s a1, v8": 1,
+        "vmand.mm v1, v2, v3": 1,
+        "vmv8r.v v8, v16": 8,
+        "vsetivli zero, 1, e8, mf2, ta, ma": 1,
+        "vsub.vv v8, v8, v8": 1,
+        "vmv.v.i v2, 0": 1,
+        "vsetivli zero, 1, e32, m4, ta, ma": 1,
+        "vluxei8.v v8, (sp), v2": 4,
+        "vfadd.vv v8, v8, v8": 4,
+        "vfwcvt.f.f.v v16, v8": 8,
+        "flw ft0, (sp)": 1,
+    }
+    # The second call begins with another vector type than the first, and its first instruction shows it.
+    preamble = plain_function("timed", "vmv.v.i v24, 0", *weights, "ret")
+    preamble += plain_function("start", "vsetivli zero, 1, e8, m1, ta, ma", "ret")
+    measured = library("start(0); timed(0); return timed(0)", "c -march=rv32gcv", preamble=preamble).measure(
+        [bytes(4)]
+    )
+    extra = sum(weights.values()) - len(weights)
+    assert measured.weighted_instructions - measured.instructions == 2 * extra + 3
 
 
 def test_the_count_survives_the_wrapping_of_the_counter(library):

@@ -34,6 +34,6 @@ def _widen_half(call: Call, features: Features) -> Form | None:
     lanes, sets = call.dtype.lanes, features.vector_sets
     if "f16c" in sets:
         return _AVX512 if lanes == 16 and "avx512f" in sets else _F16C.get(lanes)
-    if "neon" in sets and lanes == 4:
+    if "neon" in sets and features.architecture == "aarch64" and lanes == 4:
         return _NEON
     return _VFP if features.arm_architecture and features.has_fpu and lanes == 1 else None

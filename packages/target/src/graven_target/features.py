@@ -41,6 +41,8 @@ class Features:
     has_mve_float: bool = False
     has_fpu: bool = False
     vector_sets: frozenset[str] = frozenset()
+    vector_bits: int | None = None
+    """With RISC-V's vectors, the least length that the processor's registers are said to have."""
     cflags: tuple[str, ...] = ()
     """All that gcc or clang needs beyond `-O2`, one argument per item."""
     guard: str | None = None

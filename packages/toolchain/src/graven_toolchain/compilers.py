@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from graven_target import Architecture, Target
+from graven_target import Architecture, Features, Target
 
 from .errors import MissingTool, ToolchainError
 from .options import BuildOptions
@@ -76,9 +76,10 @@ def _zig(target: Target) -> Compiler:
     # What `python -m ziglang` starts, without starting Python for every file.
     home = Path(package.origin).parent
     zig = (str(home / "zig"), "cc")
-    command = (*zig, "-target", linux_system(target).zig_triple)
-    # Unlike other compilers, zig turns on debug information, UBSan at -O0, and NDEBUG above it.
-    ordinary = ("-g0", "-fno-sanitize=undefined", "-UNDEBUG")
+    system = linux_system(target)
+    command = (*zig, "-target", system.zig_triple, *system.library_flags)
+    # Unlike other compilers, zig turns on debug information, frame pointers, UBSan at -O0, and NDEBUG above.
+    ordinary = ("-g0", "-fomit-frame-pointer", "-fno-sanitize=undefined", "-UNDEBUG")
     # Zig builds its C library anew, in about a minute, for each processor, mode and path to its own
     # sources. Linking with fixed flags, from its own folder, makes that once per architecture.
     return Compiler((*command, *ordinary, *_zig_flags(target)), (*command, "-O2"), _identity(zig), home)
@@ -89,10 +90,22 @@ def _zig_flags(target: Target) -> tuple[str, ...]:
     features = target.features
     if "dotprod" in features.vector_sets:
         return ("-mcpu=generic+dotprod",)
+    if features.architecture is Architecture.ARM:
+        return ("-mcpu=baseline+neon",) if features.vector_sets else ()
     if features.architecture in (Architecture.RISCV32, Architecture.RISCV64):
-        # The C library fixes the ABI, and with it the extensions: those of rv32gc or rv64gc.
-        return ()
+        return _zig_riscv_flags(features)
     return features.cflags
+
+
+def _zig_riscv_flags(features: Features) -> tuple[str, ...]:
+    """The C library's extensions and ABI, with the target's floats and vectors."""
+    extensions = ["m", "a", "c", *sorted(features.vector_sets)]
+    if features.has_fpu or features.pointer_bits == 64:
+        extensions += ["f", "d"]
+    if features.vector_bits:
+        extensions.append(f"zvl{features.vector_bits}b")
+    abi = "lp64d" if features.pointer_bits == 64 else "ilp32"
+    return f"-mcpu=generic_rv{features.pointer_bits}+{'+'.join(extensions)}", f"-mabi={abi}"
 
 
 def _command(text: str, remedy: str) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from graven_target import TargetLike
 from .arguments import Argument, Data, Role
 from .boards import board_for
 from .building import Toolchain
+from .counting import CLOCK_FUNCTION, InstructionClock
 from .elf import read_elf
 from .errors import RunError, ToolchainError
 from .measurements import Footprint, Measurement, SectionCost
@@ -21,6 +23,8 @@ from .options import BuildOptions
 from .profiling import Profile, profile_call
 from .programs import DEFAULT_TIMEOUT, Program
 from .protocol import CallResult, DriverRun, Mode, Placement
+from .systems import is_counted_by_trace
+from .tracing import follow
 
 DEFAULT_FILL = 0xA5
 
@@ -38,6 +42,7 @@ class _Outcome(NamedTuple):
     steps: list[CallResult]
     measures: list[int]
     emulated: bool
+    weighted_cost: int | None = None
 
 
 class Harness:
@@ -109,6 +114,7 @@ class Harness:
             step=outcome.steps[0],
             seconds=time,
             instructions=instructions,
+            weighted_instructions=outcome.weighted_cost,
             stack_bytes=stack if self.target.features.bare_metal else None,
             flash_bytes=footprint.flash_bytes if footprint else None,
             static_bytes=footprint.static_bytes if footprint else None,
@@ -159,6 +165,8 @@ class Harness:
         macros = [f"-DGRAVEN_HARNESS_{macro}={value}" for macro, value in names.items() if value is not None]
         binding_flags = [*library_flags, *macros, "-include", f"./{self.header}"]
         driver_flags = board_for(self.target).defines if self.target.features.bare_metal else []
+        if is_counted_by_trace(self.target):
+            driver_flags = ["-DCOUNTED_BY_TRACE"]
 
         toolchain = self.toolchain
         library = toolchain.objects(self.folder, flags=library_flags)
@@ -184,10 +192,25 @@ class Harness:
 
     def _measure(self, inputs: Sequence[Data], seconds: float, *, hooked: bool) -> _Outcome:
         job = self._job([inputs])
+        if is_counted_by_trace(self.target):
+            return self._count(self.program(hooked=hooked), job, weigh=not hooked)
         budget_ns = 0 if self.target.features.bare_metal else max(1, round(seconds * 1e9))
         outcome = self._execute(self.program(hooked=hooked), job, Mode.MEASURE, budget_ns=budget_ns)
         self._require_success(outcome)
         return outcome
+
+    def _count(self, program: Program, job: DriverRun, *, weigh: bool) -> _Outcome:
+        clock = InstructionClock(read_elf(program.path).symbol(CLOCK_FUNCTION).address, self.target)
+
+        def run_traced(descriptor: int) -> None:
+            self._require_success(self._execute(program, job, Mode.MEASURE, trace_to=descriptor))
+
+        follow(clock.read, run_traced)
+        outcome = self._execute(program, job, Mode.MEASURE, readings=clock.readings)
+        if not (weigh and clock.weighted_readings):
+            return outcome
+        weighted = self._execute(program, job, Mode.MEASURE, readings=clock.weighted_readings)
+        return outcome._replace(weighted_cost=weighted.measures[0])
 
     def _require_success(self, outcome: _Outcome) -> None:
         if status := outcome.steps[0].status:
@@ -195,7 +218,7 @@ class Harness:
 
     def _in_units(self, cost: int, outcome: _Outcome) -> tuple[float | None, int | None]:
         """Seconds or instructions. Time under an emulator says nothing of the machine it emulates."""
-        if self.target.features.bare_metal:
+        if self.target.features.bare_metal or is_counted_by_trace(self.target):
             return None, max(cost, 0)
         return None if outcome.emulated else max(cost, 1) / 1e9, None
 
@@ -208,11 +231,13 @@ class Harness:
         fill: int = DEFAULT_FILL,
         budget_ns: int = 0,
         trace_to: int | None = None,
+        readings: Sequence[int] = (),
     ) -> _Outcome:
         with tempfile.TemporaryDirectory(prefix="graven-") as name:
             folder = Path(name)
             with (folder / "job.bin").open("wb") as request:
                 job.write(request, mode, fill, budget_ns)
+            (folder / "clock.bin").write_bytes(struct.pack(f"<{len(readings)}Q", *readings))
             completed = program.run(cwd=folder, timeout=self.timeout, trace_to=trace_to)
             with (folder / "result.bin").open("rb") as result:
                 return _Outcome(job.read_steps(result), job.read_measures(result), completed.emulated)

@@ -22,7 +22,9 @@ class Measurement:
     seconds: float | None
     """The least of many runs, on this machine's own processor."""
     instructions: int | None
-    """On an emulated board."""
+    """On an emulated board, and for Arm and RISC-V under qemu-user."""
+    weighted_instructions: int | None = None
+    """With RISC-V's vectors: the same, with each counted once for every register of its largest group."""
     stack_bytes: int | None
     """On an emulated board: the deepest write below the caller's frame."""
     flash_bytes: int | None

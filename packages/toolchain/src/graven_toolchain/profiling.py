@@ -1,9 +1,7 @@
 """Where the instructions of one call go, and an estimate of what they cost on a Cortex-M4."""
 
-import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from .cycles import PIPELINE_REFILL, instruction_cycles
@@ -11,7 +9,7 @@ from .disassembly import Instruction, disassemble
 from .elf import read_elf
 from .errors import ToolchainError
 from .programs import Program
-from .tracing import BlockTrace
+from .tracing import BlockTrace, follow
 
 _CALLER = "main"
 
@@ -72,20 +70,7 @@ def profile_call(program: Program, function: str, marker: str, run: Callable[[in
     """
     elf = read_elf(program.path)
     trace = BlockTrace(elf.symbol(function).address, elf.symbol(marker).address)
-    reading, writing = os.pipe()
-
-    def read_log() -> None:
-        with os.fdopen(reading, "rb") as log:
-            trace.read(log)
-
-    with ThreadPoolExecutor(1) as pool:
-        reader = pool.submit(read_log)
-        try:
-            run(writing)
-        finally:
-            os.close(writing)
-            reader.result()
-
+    follow(trace.read, run)
     has_helium = program.target.features.has_mve
     counts, cycles = _count(trace, disassemble(program.path, helium=has_helium))
     in_order = sorted(counts, key=lambda instruction: instruction.address)

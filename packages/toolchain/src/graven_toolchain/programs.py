@@ -18,6 +18,8 @@ from .systems import host_features, linux_system, runs_on_host
 DEFAULT_TIMEOUT = 300.0
 
 _EMULATED_X86_SETS = {"avx2", "fma", "f16c"}
+# Lanes that an instruction may leave undefined are set to ones, so that code which relies on them fails.
+_RISCV_VECTORS = "v=true,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"
 _UBSAN_IS_FATAL = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
 
 
@@ -47,7 +49,7 @@ class Program:
     ) -> Completed:
         """Runs to the end. With `check`, a crash or a nonzero status raises `RunError` with its cause.
 
-        `trace_to` is a file descriptor that gets a board's log of the blocks it translates and executes.
+        `trace_to` is a file descriptor that gets an emulator's log of the blocks it translates and executes.
         """
         passed = () if trace_to is None else (trace_to,)
 
@@ -67,7 +69,7 @@ class Program:
                     if error.errno != errno.ENOEXEC or runs_on_host(self.target):
                         raise
             completed = completed or start(
-                [*self._user_emulator(), str(self.path), *arguments], emulated=True
+                [*self._user_emulator(), *_tracing(trace_to), str(self.path), *arguments], emulated=True
             )
         except subprocess.TimeoutExpired:
             raise self._failure(f"did not finish within {timeout:g} s") from None
@@ -93,20 +95,27 @@ class Program:
             lacking = ", ".join(sorted(features.vector_sets - _EMULATED_X86_SETS))
             raise self._failure(f"needs {lacking}: this processor lacks some of them, and QEMU emulates none")
         emulator = find_program(name, "install QEMU's user mode (Debian and Ubuntu: apt install qemu-user)")
+        if features.vector_bits:
+            return [
+                emulator,
+                "-cpu",
+                f"rv{features.pointer_bits},{_RISCV_VECTORS},vlen={features.vector_bits}",
+            ]
         return [emulator, "-cpu", "max"] if features.vector_sets else [emulator]
 
     def _board_command(self, arguments: Sequence[str], trace_to: int | None) -> list[str]:
         if arguments:
             raise ToolchainError("a program on a board takes no arguments; let it read a file instead")
         remedy = "install QEMU (Debian and Ubuntu: apt install qemu-system-arm)"
-        if trace_to is None:
-            observation = ["-icount", f"shift={INSTRUCTION_SHIFT},align=off,sleep=off"]
-        else:
-            # Counting would cut blocks short whenever a time slice ends.
-            observation = ["-d", "in_asm,exec,nochain", "-D", f"/dev/fd/{trace_to}"]
+        # In a trace, counting would cut blocks short whenever a time slice ends.
+        observation = _tracing(trace_to) or ["-icount", f"shift={INSTRUCTION_SHIFT},align=off,sleep=off"]
         return [
             find_program("qemu-system-arm", remedy),
             *("-M", board_for(self.target).name, "-display", "none", "-monitor", "none", "-serial", "none"),
             *("-semihosting-config", "enable=on,target=native", *observation),
             *("-kernel", str(self.path)),
         ]
+
+
+def _tracing(descriptor: int | None) -> list[str]:
+    return [] if descriptor is None else ["-d", "in_asm,exec,nochain", "-D", f"/dev/fd/{descriptor}"]

@@ -11,17 +11,23 @@ from .errors import ToolchainError
 class LinuxSystem(NamedTuple):
     zig_triple: str
     emulator: str
+    is_counted: bool = False
+    """Whether `counting` can read the emulator's trace."""
+    library_flags: tuple[str, ...] = ()
+    """The processor that the C library is built for, where that is not zig's own."""
 
 
 _SYSTEMS = {
     Architecture.X86_64: LinuxSystem("x86_64-linux-musl", "qemu-x86_64"),
     Architecture.X86: LinuxSystem("x86-linux-musl", "qemu-i386"),
-    Architecture.ARM: LinuxSystem("arm-linux-musleabihf", "qemu-arm"),
-    Architecture.AARCH64: LinuxSystem("aarch64-linux-musl", "qemu-aarch64"),
+    Architecture.ARM: LinuxSystem("arm-linux-musleabihf", "qemu-arm", is_counted=True),
+    Architecture.AARCH64: LinuxSystem("aarch64-linux-musl", "qemu-aarch64", is_counted=True),
     Architecture.POWERPC: LinuxSystem("powerpc-linux-musleabihf", "qemu-ppc"),
     Architecture.POWERPC64LE: LinuxSystem("powerpc64le-linux-musl", "qemu-ppc64le"),
-    Architecture.RISCV32: LinuxSystem("riscv32-linux-musl", "qemu-riscv32"),
-    Architecture.RISCV64: LinuxSystem("riscv64-linux-musl", "qemu-riscv64"),
+    Architecture.RISCV32: LinuxSystem(
+        "riscv32-linux-musl", "qemu-riscv32", True, ("-mcpu=generic_rv32+m+a+c",)
+    ),
+    Architecture.RISCV64: LinuxSystem("riscv64-linux-musl", "qemu-riscv64", is_counted=True),
     Architecture.S390X: LinuxSystem("s390x-linux-musl", "qemu-s390x"),
 }
 
@@ -43,6 +49,12 @@ def builds_for_host(target: Target) -> bool:
 def runs_on_host(target: Target) -> bool:
     """Whether this process could load and call code for `target`."""
     return builds_for_host(target) and target.features.vector_sets <= host_features().vector_sets
+
+
+def is_counted_by_trace(target: Target) -> bool:
+    """Whether `target` runs under qemu-user, and its instructions can be counted there."""
+    system = _SYSTEMS.get(target.features.architecture)
+    return bool(system and system.is_counted) and not (target.features.bare_metal or runs_on_host(target))
 
 
 def linux_system(target: Target) -> LinuxSystem:

@@ -1,7 +1,10 @@
 """Reads QEMU's log of translated and executed blocks as it is written, keeping only counts."""
 
+import os
 import re
 from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from typing import BinaryIO
 
@@ -11,6 +14,38 @@ _CHUNK_BYTES = 2**22
 _EXECUTED = re.compile(rb"Trace [^/]*/0*([0-9a-f]+)/[^\n]*\n(?!Stopped)")
 _TRANSLATED = re.compile(rb"IN:[^\n]*\n((?:0x[^\n]*\n)+)")
 _LISTED = re.compile(rb"0x([0-9a-f]+): +((?:[0-9a-f]{2,8} )+)")
+
+
+def follow(read: Callable[[BinaryIO], None], run: Callable[[int], object]) -> None:
+    """Calls `run` with a file descriptor for the emulator's log, which `read` gets as it is written."""
+    reading, writing = os.pipe()
+
+    def read_log() -> None:
+        with os.fdopen(reading, "rb") as log:
+            read(log)
+
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(read_log)
+        try:
+            run(writing)
+        finally:
+            os.close(writing)
+            reader.result()
+
+
+def whole_entries(log: BinaryIO) -> Iterator[bytes]:
+    """The log in pieces, cut before an execution: no listing is split, and no "Stopped" loses its block."""
+    pending = b""
+    while chunk := log.read(_CHUNK_BYTES):
+        complete, separator, rest = (pending + chunk).rpartition(b"Trace ")
+        yield complete
+        pending = separator + rest
+    yield pending
+
+
+def listings(text: bytes) -> Iterator[list[tuple[bytes, bytes]]]:
+    """For each block that was translated, the address and the encoding of each instruction."""
+    return map(_LISTED.findall, _TRANSLATED.findall(text))
 
 
 class BlockTrace:
@@ -31,19 +66,13 @@ class BlockTrace:
         }
 
     def read(self, log: BinaryIO) -> None:
-        pending = b""
-        while chunk := log.read(_CHUNK_BYTES):
-            # Cut before the last execution, so that no listing is split and no "Stopped" loses its block.
-            complete, separator, rest = (pending + chunk).rpartition(b"Trace ")
-            self._add(complete)
-            pending = separator + rest
-        self._add(pending)
+        for text in whole_entries(log):
+            self._add(text)
 
     def _add(self, text: bytes) -> None:
         if self._finished:
             return
-        for listing in _TRANSLATED.findall(text):
-            lines = _LISTED.findall(listing)
+        for lines in listings(text):
             last_address, encoding = lines[-1]
             end = int(last_address, 16) + len(encoding.replace(b" ", b"")) // 2
             self.block_ends[int(lines[0][0], 16)] = end

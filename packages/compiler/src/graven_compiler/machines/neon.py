@@ -14,7 +14,7 @@ from graven_target import Features
 
 @machine("neon")
 def describe(features: Features) -> Machine | None:
-    if "neon" not in features.vector_sets:
+    if "neon" not in features.vector_sets or features.architecture != "aarch64":
         return None
     halves = DotProduct(dot_halves, ir.INT16, ir.INT16, temporaries=1)
     has_sdot = "dotprod" in features.vector_sets

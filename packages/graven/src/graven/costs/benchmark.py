@@ -31,6 +31,8 @@ class Costs:
     target: str
     seconds: float | None = None
     instructions: int | None = None
+    weighted_instructions: int | None = None
+    """With RISC-V's vectors: each instruction counted once for every register of its largest group."""
     estimated_cycles: int | None = None
     """On a Cortex-M4 with no wait states, from the instructions that ran and Arm's published timings."""
     macs: int
@@ -106,6 +108,7 @@ def measured_costs(
         planned_costs(model, artifact),
         seconds=total.seconds,
         instructions=total.instructions,
+        weighted_instructions=total.weighted_instructions,
         estimated_cycles=estimated_cycles,
         flash_bytes=total.flash_bytes,
         ram_bytes=total.ram_bytes,

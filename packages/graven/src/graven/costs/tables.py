@@ -30,6 +30,9 @@ def totals(costs: Costs) -> list[Total]:
     if costs.instructions is not None:
         per_mac = f"{costs.instructions / costs.macs:.2f} per MAC, " if costs.macs else ""
         rows.append(Total("instructions", f"{costs.instructions:,}", f"{per_mac}counted under QEMU"))
+    if costs.weighted_instructions is not None:
+        method = "each counted once for every register of its largest group"
+        rows.append(Total("weighted instructions", f"{costs.weighted_instructions:,}", method))
     if costs.estimated_cycles is not None:
         method = "an estimate for a Cortex-M4 with no wait states"
         rows.append(Total("estimated cycles", f"{costs.estimated_cycles:,}", method))

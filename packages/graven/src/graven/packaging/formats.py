@@ -161,9 +161,11 @@ def zephyr(library: Library, target: Target) -> dict[str, str]:
 
 
 def esp_idf(library: Library, target: Target) -> dict[str, str]:
-    if target.features.architecture not in (Architecture.NONE, Architecture.RISCV32):
+    features = target.features
+    if features.architecture not in (Architecture.NONE, Architecture.RISCV32) or features.vector_sets:
         raise OptionError(
-            f"ESP-IDF builds for Xtensa and 32-bit RISC-V, not for {target.name!r}; use portable or riscv32"
+            f"ESP-IDF builds for Xtensa and 32-bit RISC-V without vectors, not for {target.name!r}; "
+            "use portable or riscv32"
         )
     example = "examples/run_once"
     return {

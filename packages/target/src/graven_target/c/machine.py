@@ -8,7 +8,8 @@ from ..errors import TargetError, unknown_name
 from ..features import Architecture, Features
 from .boards import board_modifiers
 from .microcontrollers import CORES, FLOAT_ABIS, PROFILES, UNITS, microcontroller_features
-from .processors import PROCESSORS, RISCV_ISA, processor_features
+from .processors import PROCESSORS, processor_features
+from .riscv import RISCV_ISA
 from .triples import TRIPLES
 
 _ALIGNMENTS = (1, 2, 4, 8, 16, 32, 64)
@@ -43,10 +44,10 @@ def _instruction_set(options: Mapping[str, Any]) -> Features:
 
     if is_microcontroller:
         return microcontroller_features(name, modifiers, float_abi)
-    if float_abi is not None:
-        raise TargetError("-mfloat-abi applies to Arm microcontrollers only; name one with -mcpu")
+    if float_abi is not None and architecture is not Architecture.ARM:
+        raise TargetError("-mfloat-abi applies to 32-bit Arm only; name a core with -mcpu")
     if architecture is not None:
-        return processor_features(architecture, name or None, modifiers)
+        return processor_features(architecture, name or None, modifiers, float_abi)
     if modifiers:
         raise TargetError("-mattr needs a machine to apply to; name one with -mcpu, -march or -mtriple")
     return Features()
@@ -62,6 +63,12 @@ def _architecture(options: Mapping[str, Any]) -> Architecture | None:
         for option, lookup in (("mcpu", _of_name), ("march", _of_name), ("mtriple", _of_triple))
         if option in options
     }
+    is_32_bit_system = options.get("mtriple", "").startswith("arm") and (
+        _of_triple(options["mtriple"]) is Architecture.ARM
+    )
+    if is_32_bit_system and set(named.values()) == {Architecture.ARM, Architecture.AARCH64}:
+        # A 64-bit core in its 32-bit mode, as in a Raspberry Pi 3 or 4.
+        return Architecture.ARM
     if len(set(named.values())) > 1:
         sides = " but ".join(f"{option} is {architecture}" for option, architecture in named.items())
         raise TargetError(f"the options describe different machines: {sides}")

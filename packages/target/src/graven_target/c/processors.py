@@ -1,11 +1,11 @@
 """Features of the processors that are not Arm microcontrollers."""
 
-import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ..errors import TargetError, unknown_name
 from ..features import Architecture, Features, guard_condition
+from .riscv import RISCV_ISA, with_riscv_extensions
 
 
 class Family(NamedTuple):
@@ -51,6 +51,7 @@ _X86_SETS = {
 }
 VECTOR_SETS = {
     Architecture.X86_64: _X86_SETS,
+    Architecture.ARM: {"neon": VectorSet("__ARM_NEON")},
     Architecture.AARCH64: {
         "neon": VectorSet("__ARM_NEON"),
         "dotprod": VectorSet("__ARM_FEATURE_DOTPROD", ("neon",)),
@@ -69,6 +70,9 @@ def _processors(
     return dict.fromkeys(names, Processor(architecture, vector_sets))
 
 
+CORTEX_A_32 = tuple(f"cortex-a{number}" for number in (5, 7, 8, 9, 12, 15, 17, 32))
+"""The Cortex-A cores that have no 64-bit mode."""
+
 PROCESSORS = {
     **_processors(Architecture.X86, (), "i686", "pentium4"),
     **_processors(Architecture.X86_64, (), "x86-64", "x86-64-v2"),
@@ -78,6 +82,7 @@ PROCESSORS = {
     **_processors(Architecture.X86_64, _V4, "x86-64-v4", "skylake-avx512"),
     **_processors(Architecture.X86_64, (*_V4, "avx512vnni"), "cascadelake", "icelake-server", "znver4"),
     **_processors(Architecture.X86_64, (*_V4, "avx512vnni", "avxvnni"), "sapphirerapids", "znver5"),
+    **_processors(Architecture.ARM, ("neon",), "armv7-a", "armv7ve", *CORTEX_A_32),
     **_processors(Architecture.AARCH64, ("neon",), "armv8-a", "armv8.1-a", "armv8.2-a", "armv8.3-a"),
     **_processors(Architecture.AARCH64, ("neon",), "cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73"),
     **_processors(Architecture.AARCH64, ("neon", "dotprod"), "armv8.4-a", "armv8.5-a", "armv9-a", "apple-m1"),
@@ -85,53 +90,54 @@ PROCESSORS = {
     **_processors(Architecture.AARCH64, ("neon", "dotprod"), "neoverse-n1", "neoverse-n2", "neoverse-v1"),
 }
 
-_RISCV_ABI_SUFFIXES = {"e": "e", "g": "d", "d": "d", "f": "f"}
-"""The first of these extensions that a processor has decides which registers carry arguments."""
 
-RISCV_ISA = re.compile(r"rv(32|64)([ieg][a-z]*)(_[a-z0-9]+)*")
-
-
-def processor_features(architecture: Architecture, name: str | None, modifiers: Sequence[str]) -> Features:
+def processor_features(
+    architecture: Architecture, name: str | None, modifiers: Sequence[str], float_abi: str | None = None
+) -> Features:
     """Features of a family, or of one of its processors, after modifiers such as `avx2` or `noavx512f`."""
     family = FAMILIES[architecture]
     known = VECTOR_SETS.get(architecture, {})
     if name in PROCESSORS:
-        present = PROCESSORS[name].vector_sets
+        present = tuple(each for each in PROCESSORS[name].vector_sets if each in known)
     else:
         present = ("neon",) if architecture is Architecture.AARCH64 else ()
-    vector_sets = _apply(modifiers, architecture, present)
+    vector_sets = set() if float_abi == "soft" else _apply(modifiers, architecture, present)
     # AVX-512 has the same instructions, and older compilers know them only by that name.
     used = vector_sets - {"avxvnni"} if vector_sets >= {"avx512vnni", "avx512vl"} else vector_sets
 
-    cflags, has_fpu = family.cflags, family.has_fpu
+    cflags = family.cflags
     if architecture is Architecture.X86_64:
         # Sets rather than a processor name, which a compiler older than the processor would refuse.
         cflags += tuple(f"-m{vector_set}" for vector_set in known if vector_set in used)
     elif "dotprod" in vector_sets:
         cflags += ("-march=armv8.2-a+dotprod",)
-    elif name and (isa := RISCV_ISA.fullmatch(name)):
-        cflags += (f"-march={name}", f"-mabi={_riscv_abi(name)}")
-        has_fpu = not set(isa[2]).isdisjoint("fg")
+    elif architecture is Architecture.ARM:
+        cflags += _arm_flags(name, "neon" in vector_sets, float_abi)
 
     macros = [f"defined({known[vector_set].macro})" for vector_set in known if vector_set in used]
-    return Features(
+    features = Features(
         architecture=architecture,
         pointer_bits=family.pointer_bits,
         byte_order=family.byte_order,
         alignment=_alignment(family, vector_sets),
         unaligned_access=family.unaligned_access,
-        has_fpu=has_fpu,
+        has_fpu=family.has_fpu and float_abi != "soft",
         vector_sets=frozenset(vector_sets),
         cflags=cflags,
         guard=guard_condition(family.byte_order, family.condition, *macros),
     )
+    return with_riscv_extensions(features, name) if name and RISCV_ISA.fullmatch(name) else features
 
 
-def _riscv_abi(isa: str) -> str:
-    """The ABI that suits a RISC-V instruction set string, which gcc does not derive by itself."""
-    letters = set(isa[4:].partition("_")[0])
-    registers = next((suffix for letter, suffix in _RISCV_ABI_SUFFIXES.items() if letter in letters), "")
-    return ("ilp32" if isa.startswith("rv32") else "lp64") + registers
+def _arm_flags(name: str | None, has_neon: bool, float_abi: str | None) -> tuple[str, ...]:
+    """Without a processor's name, as in `native`, the float ABI stays the compiler's own."""
+    flags = []
+    if name or has_neon:
+        flags.append(f"-mcpu={name}" if name and name.startswith("cortex") else "-march=armv7-a")
+        flags.append("-mfpu=neon" if has_neon else "-mfpu=vfpv3-d16")
+    if name or float_abi:
+        flags.append(f"-mfloat-abi={float_abi or 'hard'}")
+    return tuple(flags)
 
 
 def _apply(modifiers: Sequence[str], architecture: Architecture, present: Sequence[str]) -> set[str]:
@@ -155,4 +161,4 @@ def _alignment(family: Family, vector_sets: set[str]) -> int:
         return 64
     if "avx2" in vector_sets:
         return 32
-    return 16 if family.pointer_bits == 64 else 8
+    return 16 if family.pointer_bits == 64 or vector_sets else 8

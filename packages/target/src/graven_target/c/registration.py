@@ -9,6 +9,7 @@ from ..kind import register_kind
 from ..tags import register_tag
 from .machine import ALIGNMENT_OPTIONS, machine_features
 from .native import native_options
+from .processors import CORTEX_A_32
 
 _MACHINE_NAMES = ("mcpu", "march", "mtriple", "mfloat-abi")
 
@@ -45,7 +46,10 @@ def register_c() -> None:
     register_tag("aarch64", {"kind": "c", "mtriple": "aarch64"})
     register_tag("ppc32", {"kind": "c", "mtriple": "powerpc"})
     register_tag("riscv32", {"kind": "c", "mtriple": "riscv32"})
-    for core in _CORTEX_M_TAGS:
+    register_tag("riscv32-vector", {"kind": "c", "march": "rv32imac_zve32x_zvl128b"})
+    register_tag("riscv64-vector", {"kind": "c", "march": "rv64gcv"})
+    register_tag("armv7-neon", {"kind": "c", "march": "armv7-a"})
+    for core in (*CORTEX_A_32, *_CORTEX_M_TAGS):
         register_tag(core, {"kind": "c", "mcpu": core})
 
 

@@ -1,4 +1,4 @@
-"""Measure a model: time on this machine or instructions on an emulated board, flash, RAM, and each layer.
+"""Measure a model: time on this machine or instructions under an emulator, flash, RAM, and each layer.
 
 examples:
   graven bench kws.tflite

@@ -9,6 +9,8 @@
 #include "binding.h"
 #ifdef BOARD_COUNTER
 #include "on_board.h"
+#elif defined(COUNTED_BY_TRACE)
+#include "on_trace.h"
 #else
 #include "on_host.h"
 #endif
