@@ -56,17 +56,20 @@ def test_state_is_updated_in_place():
     assert workspace(Graph((x,), (), states=(state,))) == 400
 
 
-def test_a_shifted_state_is_written_back_before_the_next_one_is_computed():
+@pytest.mark.parametrize(
+    ("parts", "copies"), [(lambda old, new: [new, old[:-1]], 1), (lambda old, new: [old[1:], new], 0)]
+)
+def test_a_shifted_state_moves_in_place_or_is_written_back_before_the_next_one_is_computed(parts, copies):
     x = latest = ops.placeholder("x", (1,), "int32")
     states = []
     for _ in range(5):
         window = ops.placeholder("window", (100,), "int32")
         states.append(
-            State(window, ops.constant(np.zeros(100, np.int32)), ops.concat([window[1:], latest], 0))
+            State(window, ops.constant(np.zeros(100, np.int32)), ops.concat(parts(window, latest), 0))
         )
         # A reduction would read a ring, which needs no copy at all.
         latest = ops.take(states[-1].next, latest & 63, checked=False)
-    assert workspace(Graph((x,), (latest,), states=tuple(states))) == (5 + 1) * 400 + 4
+    assert workspace(Graph((x,), (latest,), states=tuple(states))) == (5 + copies) * 400 + 4
 
 
 def test_a_kernel_of_a_higher_level_outranks_the_generic_one():

@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 import graven_ir as ir
 from graven_codegen import Argument, EntryPoints, Pool, ResetBuilder, RunBuilder
 from graven_compiler.kernels.machine import Goal
-from graven_compiler.manifest import describe_buffers, describe_layers
+from graven_compiler.manifest import describe_buffers, describe_hops, describe_layers
 from graven_compiler.memory.allocations import Allocation, Memory
 from graven_compiler.options import CompileError, CompileOptions, FlashBudgetError
+from graven_compiler.schedule.hops import choose_plan
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.run_function import Addresses, write_reset, write_run
 from graven_compiler.schedule.search import choose_program
 from graven_datatype import lower_datatypes
 from graven_graph import Constant, Graph, Outline, Port, Value
-from graven_graph.passes import PIPELINE, Pass, decode_weights_once, project_step_by_step, tie_weights
+from graven_graph.hops import HopPlan, Windows, incremental_graph, plans
+from graven_graph.passes import (
+    PIPELINE,
+    Pass,
+    decode_weights_once,
+    project_step_by_step,
+    skip_dead_positions,
+    splice_padded_signals,
+    tie_weights,
+)
 from graven_linker import Library, assemble
 from graven_target import Target, TargetLike
+
+Passes: TypeAlias = dict[str, Pass]
+"""In order, by name."""
 
 
 def compile_graph(
@@ -35,11 +50,7 @@ def compile_graph(
     outputs = _arguments(graph.outputs, outline.outputs if outline else None, "output")
 
     options.observe("import", graph)
-    for stage, graph_pass in _passes(graph, target, options).items():
-        graph = graph_pass(graph)
-        options.observe(stage, graph)
-
-    program = choose_program(graph, name, target, options, outline.operators if outline else {})
+    program, hops = _schedule(graph, name, target, options, outline.operators if outline else {})
     plan, linked = program.plan, program.linked
     entry = EntryPoints(
         name=name,
@@ -59,15 +70,15 @@ def compile_graph(
     options.observe("lower_datatypes", functions[0])
     # The allowance for code counts the body of each loop once.
     library = assemble(entry, functions, linked, keep_loops=options.flash_budget is not None)
-    return library.with_manifest(layers=describe_layers(program), buffers=describe_buffers(program))
+    library = library.with_manifest(layers=describe_layers(program), buffers=describe_buffers(program))
+    names = [argument.name for argument in inputs]
+    return library.with_manifest(streaming=describe_hops(hops, names)) if hops else library
 
 
 def flash_excess(graph: Graph, target: Target, options: CompileOptions) -> float:
     """By how many bytes the smallest library passes the flash budget. Infinite if none fits the RAM."""
-    for graph_pass in _passes(graph, target, options).values():
-        graph = graph_pass(graph)
     try:
-        choose_program(graph, "model", target, options)
+        _schedule(graph, "model", target, replace(options, observe=lambda *_: None), {})
     except FlashBudgetError as error:
         return error.least_bytes - (options.flash_budget or 0)
     except CompileError:
@@ -75,14 +86,54 @@ def flash_excess(graph: Graph, target: Target, options: CompileOptions) -> float
     return 0
 
 
-def _passes(graph: Graph, target: Target, options: CompileOptions) -> dict[str, Pass]:
-    """In order, by name."""
+def _first_passes(graph: Graph, options: CompileOptions) -> Passes:
     first = () if options.spends_ram_on_speed else (project_step_by_step,)
-    passes = {each.__name__: each for each in (*first, *PIPELINE)} | options.datatypes.passes(graph)
+    return {each.__name__: each for each in (*first, *PIPELINE)} | options.datatypes.passes(graph)
+
+
+def _last_passes(target: Target, options: CompileOptions) -> Passes:
+    passes: Passes = {}
     room = Goal(target, options.optimize).machine.decoded_weight_bytes
     if options.spends_ram_on_speed and room:
         passes["decode_weights_once"] = partial(decode_weights_once, most_bytes=room)
     return passes | {"tie_weights": tie_weights}
+
+
+def _passed(graph: Graph, passes: Passes, observe: Callable[[str, Graph], None]) -> Graph:
+    for stage, graph_pass in passes.items():
+        graph = graph_pass(graph)
+        observe(stage, graph)
+    return graph
+
+
+def _schedule(
+    graph: Graph, name: str, target: Target, options: CompileOptions, operators: Mapping[str, str]
+) -> tuple[Program, HopPlan | None]:
+    """Runs the passes and chooses the program. A streamed graph also gets a plan for its hops."""
+    first, last = _first_passes(graph, options), _last_passes(target, options)
+    schedule = partial(choose_program, name=name, target=target, options=options, operators=operators)
+    windows = Windows.of(graph)
+    if windows is None:
+        return schedule(_passed(graph, first | last, options.observe)), None
+    # Most passes see whole windows, so that rings start with the response of the layers that run. These two
+    # wait: a position that no output reads now may be read in a later run, and a hop has few frames.
+    last = {
+        each.__name__: first.pop(each.__name__) for each in (skip_dead_positions, splice_padded_signals)
+    } | last
+    whole = _passed(
+        windows.opened(graph), first, lambda stage, each: options.observe(stage, windows.closed(each))
+    )
+
+    def build(plan: HopPlan) -> tuple[dict[str, Graph], Program]:
+        stages = {"compute_incrementally": incremental_graph(plan)}
+        return stages, schedule(_passed(stages["compute_incrementally"], last, stages.__setitem__))
+
+    plan, (stages, program) = choose_plan(
+        plans(whole, windows), options, build, lambda built: built[1].plan.bytes
+    )
+    for stage, each in stages.items():
+        options.observe(stage, each)
+    return program, plan
 
 
 def _check_address_space(entry: EntryPoints, parameter_bytes: int, target: Target) -> None:

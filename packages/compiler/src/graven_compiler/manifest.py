@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import graven_ir as ir
 from graven_compiler.memory.allocations import Allocation, Role
@@ -11,7 +11,8 @@ from graven_compiler.memory.packing import live_bytes
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.steps import Choose, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_graph import Constant, Fusion, Layer
-from graven_linker import BufferEntry, LayerEntry
+from graven_graph.hops import HopPlan, better_hop, layer_statuses
+from graven_linker import BufferEntry, LayerEntry, StreamingEntry
 
 
 def describe_layers(program: Program) -> list[LayerEntry]:
@@ -93,3 +94,33 @@ def _kind_of(allocation: Allocation) -> str:
     if allocation.role is Role.STATE:
         return "state"
     return "ring" if allocation.held_rows else "tensor"
+
+
+def describe_hops(plan: HopPlan, input_names: Sequence[str]) -> StreamingEntry:
+    shifts = plan.network.windows.shifts
+    return {
+        "inputs": [
+            {
+                "name": input_names[position],
+                "position": position,
+                "axis": shifts[window].axis,
+                "hop": shifts[window].hop,
+                "window": window.shape[shifts[window].axis],
+                "kept_bytes": plan.histories[window].state_bytes if window in plan.histories else 0,
+                "better_hop": better_hop(plan, window),
+            }
+            for position, window in enumerate(plan.network.whole.inputs)
+            if window in shifts
+        ],
+        "layers": [
+            {
+                "name": each.name,
+                "incremental": each.is_incremental,
+                "computed": each.computed,
+                "positions": each.positions,
+                "kept_bytes": each.kept_bytes,
+                "reason": each.reason,
+            }
+            for each in layer_statuses(plan)
+        ],
+    }

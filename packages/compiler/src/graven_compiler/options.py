@@ -22,6 +22,14 @@ class FlashBudgetError(CompileError):
         self.least_bytes = least_bytes
 
 
+class RamBudgetError(CompileError):
+    """The workspace exceeds its budget or a memory scope. It takes `least_bytes` bytes at least."""
+
+    def __init__(self, message: str, least_bytes: int = 0) -> None:
+        super().__init__(message)
+        self.least_bytes = least_bytes
+
+
 class Optimize(StrEnum):
     SPEED = "speed"
     RAM = "ram"

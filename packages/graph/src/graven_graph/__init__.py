@@ -18,6 +18,7 @@ from graven_graph.frontend.blockers import BlockedModelError, Blocker, importing
 from graven_graph.frontend.calibration import Calibration, LayerPrecision, OutputError
 from graven_graph.frontend.inputs import can_bind
 from graven_graph.frontend.model import ImportOptions, Model, ModelError, Outline, Port, Step
+from graven_graph.frontend.states import likely_states, pair_states
 from graven_graph.fusion import Layer, fuse, storage_of
 from graven_graph.graph import Graph, State, count_uses, evaluate
 from graven_graph.primitives import (
@@ -42,6 +43,7 @@ from graven_graph.primitives import (
     Reshape,
     Scan,
     Scatter,
+    Shift,
     Slice,
     Sliding,
     Sort,
@@ -136,6 +138,7 @@ __all__ = [
     "Scan",
     "Scatter",
     "Shape",
+    "Shift",
     "Slice",
     "Sliding",
     "Sort",
@@ -166,10 +169,12 @@ __all__ = [
     "identity_of",
     "importing",
     "integer_conv",
+    "likely_states",
     "limited_folding",
     "named",
     "number_of",
     "ops",
+    "pair_states",
     "passes",
     "print_graph",
     "quantized",

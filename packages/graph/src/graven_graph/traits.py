@@ -68,6 +68,14 @@ class Traits:
         """The window of an operand's axis that each step along its own reads. None stands for any part."""
         return None
 
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        """By position, the operands' axes of which index `n` of its own axis needs only index `n`.
+
+        The other operands are read whole. On some indices of those axes, the same primitive must give the
+        same indices of its own. None if that is not so.
+        """
+        return None
+
     # Layouts and channels.
 
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value | None:

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from graven_graph import Concat, Graph, State, ops
-from graven_graph.passes import keep_states_in_rings
+from graven_graph import Concat, Graph, Scatter, Shift, State, fuse, ops
+from graven_graph.passes import keep_states_in_rings, update_states_in_place
 from testkit.graphs.rewrites import constant
 
 
@@ -22,12 +22,29 @@ def weighted_sum(window, _):
 @pytest.mark.parametrize(("shape", "axis", "hop"), [((3, 5), 1, 1), ((5, 3), 0, 2), ((2, 4, 3), 1, 3)])
 def test_a_shifted_state_becomes_a_ring(shape, axis, hop):
     shifted = filter_over_time(weighted_sum, shape, axis, hop)
-    in_ring = keep_states_in_rings(shifted)
-    assert not any(isinstance(value, Concat) for value in in_ring.values())
+    assert_becomes_a_ring(shifted)
+
+
+@pytest.mark.parametrize("hop", [1, 3])
+def test_attention_reads_a_ring_as_it_lies(hop):
+    def attended(window, _):
+        scores = constant(2, 1, 8, of="int32") @ ops.transpose(window, (0, 2, 1))
+        return ((scores + constant(7, of="int32")) % 11 @ window,)
+
+    in_ring = assert_becomes_a_ring(filter_over_time(attended, (2, 7, 8), 1, hop))
+    assert (
+        max(layer.root.size for layer in fuse(in_ring.results) if not isinstance(layer.root, Scatter)) <= 16
+    )
+
+
+def assert_becomes_a_ring(shifted):
+    in_ring = keep_states_in_rings(update_states_in_place(shifted))
+    assert not any(isinstance(value, Concat | Shift) for value in in_ring.values())
     random, memories = np.random.default_rng(0), ({}, {})
     for _ in range(12):
         inputs = [random.integers(-99, 99, shifted.inputs[0].shape)]
         np.testing.assert_array_equal(*map(Graph.evaluate, (in_ring, shifted), [inputs] * 2, memories))
+    return in_ring
 
 
 @pytest.mark.parametrize(
@@ -40,5 +57,5 @@ def test_a_shifted_state_becomes_a_ring(shape, axis, hop):
     ],
 )
 def test_a_state_that_is_needed_in_order_is_left_alone(read):
-    graph = filter_over_time(read)
+    graph = update_states_in_place(filter_over_time(read))
     assert keep_states_in_rings(graph) is graph

@@ -8,14 +8,16 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from graven.running.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
-from graven.running.ports import Array, LibraryPort, conform_step
+from graven.running.ports import Array, LibraryPort, conform_step, in_order
+from graven.running.signals import hops_of, in_steps, is_signal
 from graven_linker import Library, Manifest
 from graven_target import Target
 from graven_toolchain import Argument, BuildOptions, Harness, Hooks, runs_on_host
@@ -39,7 +41,10 @@ class Artifact:
 
     @cached_property
     def inputs(self) -> tuple[LibraryPort, ...]:
-        return tuple(map(LibraryPort.read, self.manifest["inputs"]))
+        ports = list(map(LibraryPort.read, self.manifest["inputs"]))
+        for each in self.manifest["streaming"]["inputs"] if "streaming" in self.manifest else ():
+            ports[each["position"]] = replace(ports[each["position"]], streamed_axis=each["axis"])
+        return tuple(ports)
 
     @cached_property
     def outputs(self) -> tuple[LibraryPort, ...]:
@@ -58,6 +63,15 @@ class Artifact:
         if runs_on_host(self.target) and not harness.toolchain.options.checks_addresses:
             return NativeModel(self.manifest, harness)
         return EmulatedModel(self.manifest, harness)
+
+    def hops(self, *signals: ArrayLike) -> list[list[Array]]:
+        """The inputs of each call, from a long signal for each streamed input and one array for any other."""
+        arrays = zip(self.inputs, in_order(self.inputs, signals, ()), strict=True)
+        columns = [
+            hops_of(port, np.asarray(each)) if is_signal(port, np.asarray(each)) else [port.conform(each)]
+            for port, each in arrays
+        ]
+        return in_steps(self.inputs, columns)
 
     def run_steps(
         self, steps: Iterable[Sequence[ArrayLike]], build: BuildOptions | None = None

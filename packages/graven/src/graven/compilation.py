@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +15,21 @@ from graven.errors import OptionError
 from graven.files.dumps import Dumper
 from graven.files.models import model_format, read_model
 from graven.files.sources import SourceFile
-from graven.options import Options, check_names, compile_options, dumped_passes, import_options
+from graven.options import (
+    Options,
+    check_names,
+    compile_options,
+    dumped_passes,
+    import_options,
+    paired_states,
+    streams,
+)
 from graven.packaging import PackageFormat, package
 from graven.quantizing.settings import Quantizing
 from graven_codegen import check_library_name, library_name
 from graven_compiler import CompileOptions, compile_graph, flash_excess
-from graven_graph import ImportOptions, Model
+from graven_graph import ImportOptions, Model, pair_states
+from graven_graph.hops import Stream, stream_inputs
 from graven_target import Target, TargetLike
 
 _log = logging.getLogger(__name__)
@@ -45,6 +55,8 @@ class Request:
     dumped_passes: frozenset[str]
     package_format: PackageFormat | None
     quantizing: Quantizing = field(default_factory=Quantizing, kw_only=True)
+    states: Mapping[str, str] = field(default_factory=dict)
+    streams: tuple[Stream, ...] = ()
 
     @classmethod
     def parse(cls, path: str | os.PathLike[str], target: TargetLike, given: Options) -> Request:
@@ -60,6 +72,8 @@ class Request:
             *settings,
             PackageFormat.parse(options.get("package")),
             quantizing=Quantizing.parse(options),
+            states=paired_states(options),
+            streams=streams(options),
         )
 
     @cached_property
@@ -75,14 +89,16 @@ class Request:
     def read_whole(self) -> Model:
         """The model as the options change it, while it still takes whole windows."""
         has_budget = self.compiling.flash_budget is not None or self.compiling.ram_budget is not None
-        return self.quantizing.applied(self.read_file(), self._excess if has_budget else None)
+        return self.quantizing.applied(
+            pair_states(self.read_file(), self.states), self._excess if has_budget else None
+        )
 
     def _excess(self, whole: Model) -> float:
-        return flash_excess(whole.graph, self.target, self.compiling)
+        return flash_excess(stream_inputs(whole, self.streams).graph, self.target, self.compiling)
 
     def read(self) -> Model:
         """The model that is compiled."""
-        return self.read_whole()
+        return stream_inputs(self.read_whole(), self.streams)
 
     def compile(self, model: Model) -> Artifact:
         _log.info("compiling %s for %s", self.name, self.target.name)

@@ -19,6 +19,7 @@ from graven.files.arrays import read_array
 from graven.quantizing.samples import SampleSource
 from graven_compiler import CompileOptions, Optimize
 from graven_graph import ImportOptions
+from graven_graph.hops import Stream
 from graven_graph.passes import Datatypes
 from graven_linker import LinkOptions, Pin
 from graven_runtime import DataTypeLike, GravenError, suggest
@@ -41,6 +42,8 @@ class Options(TypedDict, total=False):
     rounding: str
     signature: str
     outputs: Sequence[str]
+    state: Assignments[str]
+    stream: Assignments[int]
     optimize: str
     ram_budget: int | str
     flash_budget: int | str
@@ -71,14 +74,33 @@ def check_names(options: Options) -> Options:
 
 def import_options(options: Options) -> ImportOptions:
     outputs = options.get("outputs")
+    if outputs is not None:
+        outputs = [outputs] if isinstance(outputs, str) else outputs
+        outputs = [*outputs, *(name for name in paired_states(options) if name not in outputs)]
     return ImportOptions(
         shapes=_assignments("shape", options.get("shape", ()), _shape, "INPUT=1,3,32,32"),
         dims=_assignments("dim", options.get("dim", ()), _extent, "batch=1"),
         bindings=_assignments("bind", options.get("bind", ()), _constant, "INPUT=8, =[1,2] or =FILE.npy"),
         rounding=choice("rounding", options.get("rounding", "tflm"), ("tflm", "litert")),
         signature=options.get("signature"),
-        outputs=[outputs] if isinstance(outputs, str) else outputs,
+        outputs=outputs,
     )
+
+
+def paired_states(options: Options) -> dict[str, str]:
+    return _assignments("state", options.get("state", ()), _name, "OUTPUT=INPUT")
+
+
+def streams(options: Options) -> tuple[Stream, ...]:
+    form, found = "INPUT:AXIS=HOP", []
+    for key, hop in _assignments("stream", options.get("stream", ()), _extent, form).items():
+        name, colon, axis = str(key).rpartition(":")
+        if not (colon and re.fullmatch(r"\s*-?[0-9]{1,9}\s*", axis)):
+            raise OptionError(f"--stream {f'{key}={hop}'!r} must have the form {form}")
+        found.append(Stream(name.strip(), int(axis), hop))
+    if found and paired_states(options):
+        raise OptionError("--stream does not go with --state: a model that has state streams already")
+    return tuple(found)
 
 
 def compile_options(options: Options) -> CompileOptions:
@@ -163,6 +185,12 @@ def _extent(value: str | int) -> int:
     if extent < 0:
         raise ValueError
     return extent
+
+
+def _name(value: object) -> str:
+    if not (isinstance(value, str) and value):
+        raise TypeError
+    return value
 
 
 def _names_a_file(value: object) -> bool:

@@ -19,6 +19,7 @@ from graven_linker.manifest_types import (
     PoolEntry,
     PortEntry,
     QuantizationEntry,
+    StreamingEntry,
     TensorEntry,
 )
 from graven_linker.options import Interface, LinkOptions, Pin, Storage
@@ -48,6 +49,7 @@ __all__ = [
     "PortEntry",
     "QuantizationEntry",
     "Storage",
+    "StreamingEntry",
     "TensorEntry",
     "align_up",
     "assemble",

@@ -82,12 +82,37 @@ class BufferEntry(TypedDict):
     last_layer: int
 
 
+class StreamedInputEntry(TypedDict):
+    name: str
+    position: int
+    axis: int
+    hop: int
+    window: int
+    kept_bytes: int
+    better_hop: int | None
+
+
+class StreamedLayerEntry(TypedDict):
+    name: str
+    incremental: bool
+    computed: int
+    positions: int
+    kept_bytes: int
+    reason: str | None
+
+
+class StreamingEntry(TypedDict):
+    inputs: list[StreamedInputEntry]
+    layers: list[StreamedLayerEntry]
+
+
 class ManifestAdditions(TypedDict, total=False):
     """The keys that the layers above the linker add, and the one that saving adds."""
 
     layers: list[LayerEntry]
     buffers: list[BufferEntry]
     calibration: dict[str, Any]
+    streaming: StreamingEntry
     external_data_sha256: dict[str, str]
     package: str
     files: dict[str, str]

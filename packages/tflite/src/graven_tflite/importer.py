@@ -72,9 +72,12 @@ def _import(path: Path, options: ImportOptions) -> Model:
         is_open=bool(blockers),
     )
     values = translation.run(subgraph, list(args.values()))
+    aliases = {tensor: alias for alias, tensor in signature.aliases.items()}
     outline = Outline(
-        tuple(replace(ports[each], name=each.name_in_file) for each in inputs),
-        tuple(_output_port(each, values[each]) for each in subgraph.outputs),
+        tuple(replace(ports[each], name=each.name_in_file, alias=aliases.get(each)) for each in inputs),
+        tuple(
+            replace(_output_port(each, values[each]), alias=aliases.get(each)) for each in subgraph.outputs
+        ),
         tuple(map(_step, subgraph.instructions)),
         sum(each.data.size for part in file.subgraphs for each in part.tensors if each.data is not None),
         tuple(_step(each) for callee in translation.called for each in callee.instructions),

@@ -22,7 +22,7 @@ from graven_compiler.kernels.problem.boxes import Box, boxes, sources_and_corner
 from graven_compiler.kernels.problem.epilogue import operation_count, parts_of
 from graven_compiler.kernels.transposes import fill_in_squares, square_for
 from graven_compiler.options import Optimize
-from graven_graph import Concat, Fusion, Pad
+from graven_graph import Concat, Fusion, Pad, Shift
 from graven_node import post_order
 
 _FEWEST_UNROLLED = {1: 0, 2: 4096, 4: 20000}
@@ -34,7 +34,7 @@ _STEPS_PER_GATHER = 3
 
 
 def is_map(problem: Problem, _: Goal) -> bool:
-    return problem.anchor.fusion is Fusion.INLINE or isinstance(problem.anchor, Concat | Pad)
+    return problem.anchor.fusion is Fusion.INLINE or isinstance(problem.anchor, Concat | Pad | Shift)
 
 
 class MapPlan(Plan):

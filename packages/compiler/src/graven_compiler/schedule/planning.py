@@ -11,6 +11,7 @@ from graven_compiler.kernels.selection import Choice, choose_kernel, kernels_for
 from graven_compiler.options import Optimize
 from graven_compiler.schedule.ordering import order_layers
 from graven_compiler.schedule.streaming import StreamChooser
+from graven_compiler.schedule.updates import with_updates_last
 from graven_graph import Conv, Graph, Layer, Value, fuse, named, shared_weights
 
 
@@ -39,7 +40,7 @@ class LayerPlanner:
         """The layers that store the results of a graph or a nested graph, and the ways to stream them."""
         if results not in self._bodies:
             external = set(results)
-            layers = order_layers(fuse(results), external)
+            layers = with_updates_last(order_layers(fuse(results), external), self._graph.states)
             self._bodies[results] = layers, StreamChooser(layers, external, self.goal.machine, self.choose)
         return self._bodies[results]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -15,6 +16,8 @@ from graven_graph import Constant
 
 Addresses: TypeAlias = Callable[[Memory], ir.Expr]
 _STRING_H = ir.Support("", ("string.h",))
+_MOST_ROWS = 8
+"""In one period of an initial state."""
 
 
 def write_run(
@@ -32,14 +35,33 @@ def write_reset(
     reset: ResetBuilder, initial: Mapping[Allocation, Constant], address: Addresses
 ) -> ir.Function:
     for state, constant in initial.items():
-        if not is_filled(constant):
-            _call_library(reset, "memcpy", address(state), address(constant), state.bytes)
-            continue
         word = ir.UINT8 if state.dtype.is_bool else word_type(state.dtype)
+        if not is_filled(constant):
+            _call_library(
+                reset, "memcpy", address(state), address(constant), constant.size * state.dtype.bytes
+            )
+            if constant.size < state.count:
+                elements = _bound(reset, ir.Buffer("state", word), address(state))
+                with reset.loop(state.count - constant.size) as index:
+                    reset.store(elements, index + constant.size, elements[index])
+            continue
         elements = _bound(reset, ir.Buffer("state", word), address(state))
         with reset.loop(state.count) as index:
             reset.store(elements, index, constant.data.view(word.numpy).flat[0].item() if state.count else 0)
     return reset.finish()
+
+
+def first_period(initial: Constant) -> Constant:
+    """The first rows of an initial state, if the others repeat them, as those of a ring do."""
+    if is_filled(initial):
+        return initial
+    flat = initial.data.ravel()
+    bits = flat.view(f"u{flat.itemsize}")
+    rows = {math.prod(initial.shape[axis:]) for axis in range(1, initial.rank)}
+    for period in sorted({row * count for row in rows for count in range(1, _MOST_ROWS + 1)}):
+        if 2 * period <= len(flat) and np.array_equal(bits[period:], bits[:-period]):
+            return Constant(flat[:period], initial.dtype, name=initial.name)
+    return initial
 
 
 def is_filled(initial: Constant) -> bool:

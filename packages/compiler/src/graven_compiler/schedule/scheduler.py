@@ -15,6 +15,7 @@ from graven_compiler.schedule.layer_function import function_builder, write_laye
 from graven_compiler.schedule.planning import LayerPlanner
 from graven_compiler.schedule.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_compiler.schedule.streaming import Stage, StreamChooser, Timing
+from graven_compiler.schedule.updates import may_fail
 from graven_graph import (
     Branch,
     Compound,
@@ -72,7 +73,7 @@ class _Body:
         self._occupants = {place: value for value, place in inputs.items()}
         self._results: dict[Value, list[Allocation]] = {}
         self._layers, self._chooser = scheduler.planner.body(tuple(value for value, _ in self._deliveries))
-        failing = [index for index, layer in enumerate(self._layers) if layer.root.can_fail]
+        failing = [index for index, layer in enumerate(self._layers) if may_fail(layer.root)]
         self._last_failure = max(failing, default=-1)
 
     def steps(self) -> list[Step]:

@@ -10,11 +10,12 @@ from graven_compiler.kernels.machine import Goal
 from graven_compiler.memory.allocations import Memory, Role
 from graven_compiler.memory.lifetimes import Lifetimes
 from graven_compiler.memory.scopes import Placer, describe_overflow
-from graven_compiler.options import CompileError, CompileOptions, Optimize
+from graven_compiler.options import CompileError, CompileOptions, Optimize, RamBudgetError
 from graven_compiler.schedule.code_allowance import CodeAllowance
 from graven_compiler.schedule.flash_budget import FlashBudget, OwnGoals
 from graven_compiler.schedule.planning import LayerPlanner
 from graven_compiler.schedule.program import Program
+from graven_compiler.schedule.run_function import first_period
 from graven_compiler.schedule.scheduler import Scheduler, Staging
 from graven_compiler.schedule.streaming import StreamChooser
 from graven_graph import MAX_TENSOR_BYTES, Graph, Value
@@ -110,9 +111,10 @@ def _fastest_within(fast: _Programs, budget: int) -> Program:
     if _fits(least, budget):
         return least
     if not least.plan.fits:
-        raise CompileError(describe_overflow(least.plan, least.lifetimes, least.linked))
-    raise CompileError(
-        f"the workspace does not fit in {budget} bytes; the least possible is {least.plan.bytes}"
+        raise RamBudgetError(describe_overflow(least.plan, least.lifetimes, least.linked), least.plan.bytes)
+    raise RamBudgetError(
+        f"the workspace does not fit in {budget} bytes; the least possible is {least.plan.bytes}",
+        least.plan.bytes,
     )
 
 
@@ -171,7 +173,7 @@ class _Programs:
         inputs = [scheduler.allocate(value.name, value.type, Role.INPUT) for value in graph.inputs]
         outputs = [scheduler.allocate(value.name, value.type, Role.OUTPUT) for value in graph.outputs]
         states = {
-            scheduler.allocate(each.current.name, each.current.type, Role.STATE): each.initial
+            scheduler.allocate(each.current.name, each.current.type, Role.STATE): first_period(each.initial)
             for each in graph.states
         }
         leaves = [*graph.inputs, *(state.current for state in graph.states)]

@@ -45,6 +45,8 @@ class Port:
     quantization: Quantization | None = None
     seen_range: tuple[float, float] | None = None
     """Of an input's real values, in the samples that the model was calibrated on."""
+    alias: str | None = None
+    """Its name in a TFLite signature."""
 
 
 @dataclass(frozen=True)

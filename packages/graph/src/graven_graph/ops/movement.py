@@ -22,6 +22,7 @@ from graven_graph.primitives import (
     Scatter,
     Slice,
     Transpose,
+    UncheckedScatter,
     with_extent,
 )
 from graven_graph.value import Array, Operand, Value
@@ -175,3 +176,14 @@ def lookup(table: Value, x: Value) -> Value:
 def scatter(x: Value, indices: Value, updates: Value, op: str | None = None) -> Value:
     """Replaces the rows `indices` of the first axis, or combines them by `add`, `mul`, `min` or `max`."""
     return x if indices.size == 0 else canonical(Scatter(x, indices, updates, op))
+
+
+def overwrite(x: Value, places: Value, updates: Value, axis: int = 0) -> Value:
+    """Replaces some positions of an axis, whose places must all lie inside it."""
+    lines, length, rest = math.prod(x.shape[:axis]), x.shape[axis], x.shape[axis + 1 :]
+    if lines > 1:
+        places = reshape(
+            constant(np.arange(lines)[:, None] * length, ir.INT32) + cast(places, ir.INT32), (-1,)
+        )
+    rows, new_rows = reshape(x, (lines * length, *rest)), reshape(updates, (places.size, *rest))
+    return reshape(canonical(UncheckedScatter(rows, places, new_rows, None)), x.shape)

@@ -5,6 +5,8 @@ from graven_graph.passes.compute_type import compute_in
 from graven_graph.passes.constant_channels import fold_constant_channels
 from graven_graph.passes.datatypes import Datatypes
 from graven_graph.passes.dead_channels import prune_dead_channels
+from graven_graph.passes.dead_positions import skip_dead_positions
+from graven_graph.passes.in_place import update_states_in_place
 from graven_graph.passes.layouts import choose_layouts
 from graven_graph.passes.narrow_sums import narrow_sums
 from graven_graph.passes.padding import absorb_padding
@@ -23,6 +25,7 @@ from graven_graph.passes.weight_encoding import INTEGER_WEIGHT_TYPES
 from graven_graph.passes.weight_type import store_weights_in
 
 PIPELINE: tuple[Pass, ...] = (
+    update_states_in_place,
     keep_states_in_rings,
     multiply_by_bands,
     choose_layouts,
@@ -36,6 +39,7 @@ PIPELINE: tuple[Pass, ...] = (
     prune_dead_channels,
     fuse_requantizations,
     narrow_sums,
+    skip_dead_positions,
     splice_padded_signals,
 )
 
@@ -60,9 +64,11 @@ __all__ = [
     "project_step_by_step",
     "prune_dead_channels",
     "share_equal_values",
+    "skip_dead_positions",
     "splice_padded_signals",
     "store_weights_in",
     "tabulate_functions",
     "tie_weights",
     "turn_sequences",
+    "update_states_in_place",
 ]

@@ -8,7 +8,7 @@ from graven_graph.canonical import canonical
 from graven_graph.compounds import Loop
 from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.layouts import choose_layouts
-from graven_graph.passes.rewriting import Rule, graph_pass
+from graven_graph.passes.rewriting import Rule, graph_pass, substituted
 from graven_graph.passes.tying import as_matrix_product
 from graven_graph.primitives import Conv, Gather, Input, Map, Reshape, with_extent
 from graven_graph.value import Value, named
@@ -69,7 +69,7 @@ def _with_projection(loop: Loop, position: int) -> Loop:
                 rows[part] = canonical(replace(part, args=tuple(args)))
             else:
                 rows[part] = rows[part.operands[0]]
-    outputs = _substituted(body, {reader: ops.reshape(rows[whole], reader.shape) for reader in readers})
+    outputs = substituted(body, {each: ops.reshape(rows[whole], each.shape) for each in readers}).outputs
     # The source takes the place of the projection, so that the positions of the others still hold.
     (_, own), *others = stand_ins.items()
     inputs = [own if each is stand_in else each for each in body.inputs] + [each for _, each in others]
@@ -140,13 +140,3 @@ def _decodes_for_few_pixels(conv: Conv) -> bool:
     is_narrow = isinstance(conv.weights, Map) and conv.weights.is_constant
     are_floats = conv.dtype == conv.source.dtype == conv.weights.dtype == ir.FLOAT32
     return is_narrow and are_floats and conv.is_pointwise and 0 < conv.size <= _MOST_PIXELS * conv.shape[3]
-
-
-def _substituted(graph: Graph, replacements: dict[Value, Value]) -> tuple[Value, ...]:
-    """The outputs, computed from the replacements."""
-
-    @graph_pass
-    def substitute(_: Graph) -> Rule:
-        return lambda _, old: replacements.get(old)
-
-    return substitute(graph).outputs

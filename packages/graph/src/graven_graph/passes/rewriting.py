@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import TypeAlias
 
@@ -35,3 +35,13 @@ def graph_pass(make_rule: Callable[[Graph], Rule]) -> Pass:
         return replace(graph, outputs=tuple(done[output] for output in graph.outputs), states=states)
 
     return run
+
+
+def substituted(graph: Graph, replacements: Mapping[Value, Value]) -> Graph:
+    """The graph with its results computed from the replacements."""
+
+    @graph_pass
+    def substitute(_: Graph) -> Rule:
+        return lambda _, old: replacements.get(old)
+
+    return substitute(graph)

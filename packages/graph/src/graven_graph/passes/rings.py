@@ -4,14 +4,16 @@ For a window of four rows and a hop of one, `d` takes the place of the row that 
 
     shifted   | a b c d |        ring   | c d a b |   order 2 3 0 1
 
-The readers gather the rows in their order. The place of the oldest row is a small state of its own.
+A reduction gathers the rows in their order as it reads them. Attention takes them as they lie, and puts its
+scores in order instead. Any other reader would need a copy, so its state stays as it is.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,26 +22,36 @@ from graven_graph import ops
 from graven_graph.fusion import storage_of
 from graven_graph.graph import Graph, State
 from graven_graph.passes.rewriting import Rule, graph_pass
-from graven_graph.primitives import Concat, Map, Reduce, Reshape, Slice, Transpose, UncheckedScatter
-from graven_graph.value import Value, named
+from graven_graph.positions import Dependence, dependence_of
+from graven_graph.primitives import Map, MatMul, Reduce, Reshape, Shift, Transpose
+from graven_graph.value import Value
 from graven_node import replace
+from graven_runtime import DataType
 
-_LONGEST = 1 << 15
+Readers: TypeAlias = Mapping[Value, list[Value | None]]
+"""None stands for an output or a state."""
+
+_SUMMED_AXES = (2, 1)
+"""Of the operands of a matrix product."""
+_SHRINKAGE = 4
+"""A tensor that is this many times smaller than the ring is put in order."""
 
 
-class _Shift(NamedTuple):
-    """`window` is the kept rows of a state and then the new ones. The state's next value is the window."""
+def place_type(length: int) -> DataType:
+    return ir.UINT16 if length <= 1 << 16 else ir.INT32
 
-    state: State
-    window: Concat
 
-    @property
-    def length(self) -> int:
-        return self.window.shape[self.window.axis]
+def turning_places(length: int, hop: int, positions: Sequence[int]) -> State:
+    """A state whose next value has the places of some positions in a ring that gains `hop` in each run."""
+    of = place_type(length)
+    places = ops.placeholder("ring_places", (len(positions),), of)
+    # The bounds keep every access inside the ring, even in a workspace that was never reset.
+    moved = ops.clip(ops.cast(places, ir.INT32), None if of == ir.UINT16 else 0, length - 1) + hop
+    return State(places, ops.constant(np.asarray(positions), of), _wrapped(moved, length))
 
-    @property
-    def hop(self) -> int:
-        return self.window.parts[1].shape[self.window.axis]
+
+def _wrapped(places: Value, length: int) -> Value:
+    return ops.cast(ops.where(places < length, places, places - length), place_type(length))
 
 
 def keep_states_in_rings(graph: Graph) -> Graph:
@@ -49,79 +61,122 @@ def keep_states_in_rings(graph: Graph) -> Graph:
             readers[operand].append(value)
     for result in graph.results:
         readers[result].append(None)
-    shifts: dict[Value, _Shift] = {
-        shift.window: shift for state in graph.states if (shift := _shift_of(state, readers))
-    }
-    if not shifts:
+    rings = _Rings()
+    for state in graph.states:
+        rings.consider(state, readers)
+    if not rings.shifted:
         return graph
-    orders: dict[tuple[int, int], tuple[State, Value]] = {}
-    rings: list[State] = []
-
-    def rule(value: Value, old: Value) -> Value | None:
-        if old not in shifts:
-            return None
-        shift, axis = shifts[old], shifts[old].window.axis
-        with named(old.name):
-            if (shift.length, shift.hop) not in orders:
-                orders[shift.length, shift.hop] = _order(shift.length, shift.hop)
-            _, order = orders[shift.length, shift.hop]
-            rings.append(_ring(shift, ops.move_axis(value.operands[1], axis, 0), order))
-            return ops.move_axis(ops.take(rings[-1].next, order, checked=False), 0, axis)
 
     @graph_pass
     def read_from_rings(_: Graph) -> Rule:
-        return rule
+        return rings.rewritten
 
-    others = tuple(state for state in graph.states if storage_of(state.next) not in shifts)
+    others = tuple(state for state in graph.states if storage_of(state.next) not in rings.shifted)
     graph = read_from_rings(replace(graph, states=others))
-    return replace(graph, states=(*graph.states, *rings, *(place for place, _ in orders.values())))
+    return replace(graph, states=(*graph.states, *rings.states))
 
 
-def _shift_of(state: State, readers: Mapping[Value, list[Value | None]]) -> _Shift | None:
-    """None unless one reduction reads the window. It gathers the rows for free, where others need a copy.
+class _Rings:
+    def __init__(self) -> None:
+        self.shifted: dict[Value, State] = {}
+        self.states: list[State] = []
+        self._routes: dict[Value, tuple[Shift, Dependence[Value] | None]] = {}
+        """The values that read a ring's rows as they lie: along an axis of their own, or to sum them."""
+        self._as_they_lie: dict[Value, Value] = {}
+        self._order = cache(self._new_order)
 
-    Among the readers, None stands for an output or a state.
-    """
-    window = storage_of(state.next)
-    if not (isinstance(window, Concat) and len(window.parts) == 2):
-        return None
-    shift, kept = _Shift(state, window), window.parts[0]
-    if not (isinstance(kept, Slice) and storage_of(kept.source) is state.current):
-        return None
-    ranges = [range(shift.hop * (axis == window.axis), stop) for axis, stop in enumerate(window.shape)]
-    if kept.source.shape != window.shape or kept.ranges != ranges or shift.length > _LONGEST:
-        return None
-    if any(
-        len(readers[each]) > 1
-        for each in (state.current, kept.source, kept, state.next)
-        if each is not window
-    ):
-        return None
-    others = list(readers[window])
-    others.remove(None if state.next is window else state.next)
-    while len(others) == 1 and isinstance(others[0], Map | Transpose | Reshape):
-        others = readers[others[0]]
-    return shift if len(others) == 1 and isinstance(others[0], Reduce) else None
+    def consider(self, state: State, readers: Readers) -> None:
+        window = storage_of(state.next)
+        if not (isinstance(window, Shift) and storage_of(window.source) is state.current):
+            return
+        if any(
+            len(readers[each]) > 1
+            for each in (state.current, window.source, state.next)
+            if each is not window
+        ):
+            return
+        own = list(readers[window])
+        own.remove(None if state.next is window else state.next)
+        routes = {} if _is_only_reduced(own, readers) else _routes(window, own, readers)
+        if routes is not None and routes.keys().isdisjoint(self._routes):
+            self.shifted[window] = state
+            self._routes |= {value: (window, route) for value, route in routes.items()}
+
+    def rewritten(self, value: Value, old: Value) -> Value | None:
+        if old in self.shifted and isinstance(value, Shift):
+            return self._ring(value, old)
+        if old not in self._routes:
+            return None
+        window, dependence = self._routes[old]
+        length = window.shape[window.axis]
+        operands = [self._as_they_lie.get(*pair) for pair in zip(old.operands, value.operands, strict=True)]
+        if dependence is None:
+            other = int(old.operands[0] in self._as_they_lie)
+            rows = self._order(length, length - window.hop)
+            operands[other] = ops.take(operands[other], rows, _SUMMED_AXES[other], checked=False)
+            return replace(value, left=operands[0], right=operands[1])
+        turned = dependence.part(range(length), lambda position, _: operands[position], operands.__getitem__)
+        self._as_they_lie[old] = turned
+        return ops.take(turned, self._order(length, window.hop), dependence.axis, checked=False)
+
+    def _ring(self, window: Shift, old: Value) -> Value:
+        """For a reduction, each position's elements lie together. Products keep the model's layout."""
+        state, axis, length = self.shifted[old], window.axis, window.shape[window.axis]
+        place = axis if any(own is old for own, _ in self._routes.values()) else 0
+        first = np.moveaxis(state.initial.data.reshape(window.shape), axis, place)
+        ring, order = (
+            ops.placeholder(state.current.name, first.shape, window.dtype),
+            self._order(length, window.hop),
+        )
+        written = ops.overwrite(
+            ring, order[length - window.hop :], ops.move_axis(window.newest, axis, place), place
+        )
+        self.states.append(State(ring, replace(state.initial, data=np.ascontiguousarray(first)), written))
+        if place == axis:
+            self._as_they_lie[old] = written
+        return ops.move_axis(ops.take(written, order, place, checked=False), place, axis)
+
+    def _new_order(self, length: int, hop: int) -> Value:
+        """The place of each position or, given the length less the hop, the position at each place."""
+        first = turning_places(length, hop, [0])
+        self.states.append(first)
+        positions = ops.constant(np.arange(length), place_type(length))
+        return _wrapped(ops.cast(first.next, ir.INT32) + ops.cast(positions, ir.INT32), length)
 
 
-def _order(length: int, hop: int) -> tuple[State, Value]:
-    """The state that holds the place of the oldest row, and this run's places of all the rows."""
-
-    def wrapped(place: Value) -> Value:
-        return ops.where(place < length, place, place - length)
-
-    oldest = ops.placeholder("ring_position", (1,), ir.UINT16)
-    # The bound keeps every access inside the ring, even in a workspace that was never reset.
-    moved = wrapped(ops.minimum(ops.cast(oldest, ir.INT32), length - 1) + hop)
-    order = ops.cast(
-        wrapped(moved + ops.cast(ops.constant(np.arange(length), ir.UINT16), ir.INT32)), ir.UINT16
-    )
-    return State(oldest, ops.constant([0], ir.UINT16), order[:1]), order
+def _is_only_reduced(own: list[Value | None], readers: Readers) -> bool:
+    while len(own) == 1 and isinstance(own[0], Map | Transpose | Reshape):
+        own = readers[own[0]]
+    return len(own) == 1 and isinstance(own[0], Reduce)
 
 
-def _ring(shift: _Shift, new_rows: Value, order: Value) -> State:
-    state, axis = shift.state, shift.window.axis
-    first = np.moveaxis(state.initial.data.reshape(shift.window.shape), axis, 0)
-    ring = ops.placeholder(state.current.name, first.shape, state.current.dtype)
-    written = UncheckedScatter(ring, order[shift.length - shift.hop :], new_rows, None)
-    return State(ring, replace(state.initial, data=np.ascontiguousarray(first)), written)
+def _routes(
+    window: Shift, own: list[Value | None], readers: Readers
+) -> dict[Value, Dependence[Value] | None] | None:
+    """The ways from a ring to small tensors, or to products that sum over it. None if one is missing."""
+    routes: dict[Value, Dependence[Value] | None] = {}
+    pending: list[tuple[Value, int, Value | None]] = [(window, window.axis, reader) for reader in own]
+    while pending:
+        source, axis, reader = pending.pop()
+        if reader is None or reader in routes or reader.operands.count(source) > 1:
+            return None
+        position = reader.operands.index(source)
+        if isinstance(reader, MatMul) and axis == _SUMMED_AXES[position]:
+            routes[reader] = None
+            continue
+        dependence = routes[reader] = _in_step(reader, position, axis)
+        if dependence is None:
+            return None
+        if reader.size * _SHRINKAGE > window.size:
+            pending += [(reader, dependence.axis, each) for each in readers[reader]]
+    return routes or None
+
+
+def _in_step(reader: Value, position: int, axis: int) -> Dependence[Value] | None:
+    """Of the reader's axis that follows this operand's index by index, and no other operand."""
+    length = reader.operands[position].shape[axis]
+    for own in (each for each, extent in enumerate(reader.shape) if extent == length):
+        dependence = dependence_of(reader, own)
+        if dependence and dependence.axes == {position: axis} and dependence.moves_nothing:
+            return dependence
+    return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
 
@@ -34,6 +35,9 @@ class BandedProduct(Value):
 
     def access(self, position: int) -> Access:
         return Access.STORED if position == 0 else Access.REPEATED
+
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        return {0: axis} if self.splits_along(axis) else None
 
     def splits_along(self, axis: int) -> bool:
         return axis < self.rank - 1

@@ -36,6 +36,9 @@ class Sliding(Value):
     def sweep_along(self, axis: int, position: int) -> Sweep | None:
         return {1: self.rows, 2: self.columns}.get(axis) if position == 0 else None
 
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        return {0: 0} if axis == 0 else None
+
     def swept_shape(self, channels: int | None = None) -> Shape:
         require(self.source.rank == 4, f"a window slides over 4 axes, not over {self.source.type}")
         batch, height, width, depth = self.source.shape
@@ -176,6 +179,9 @@ class MatMul(Value):
 
     def access(self, position: int) -> Access:
         return Access.REPEATED
+
+    def axes_in_step(self, axis: int) -> Mapping[int, int]:
+        return ({0: 0, 1: 0}, {0: 1}, {1: 2})[axis]
 
     def infer(self) -> TensorType:
         left, right = self.left.shape, self.right.shape

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from graven_datatype import evaluate_operation
 from graven_graph.errors import GraphError, require
 from graven_graph.sweep import Sweep
@@ -30,6 +32,9 @@ class Map(Value):
 
     def sweep_along(self, axis: int, position: int) -> Sweep | None:
         return self.one_to_one(axis, position)
+
+    def axes_in_step(self, axis: int) -> Mapping[int, int]:
+        return {position: axis for position, arg in enumerate(self.args) if arg.shape[axis] != 1}
 
     def keeps_channels(self, position: int) -> bool:
         return self.rank > 0 and self.args[position].shape[-1] == self.shape[-1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -41,6 +42,9 @@ class Fourier(Value):
 
     def access(self, position: int) -> Access:
         return Access.ONCE
+
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        return {0: axis} if self.splits_along(axis) else None
 
     def splits_along(self, axis: int) -> bool:
         return axis < self.rank - 2

@@ -10,7 +10,7 @@ import numpy as np
 
 from graven_datatype import evaluate_operation
 from graven_graph.errors import GraphError, IndexOutOfRangeError, require
-from graven_graph.primitives.views import permuted
+from graven_graph.primitives.views import Slice, permuted
 from graven_graph.sweep import Sweep
 from graven_graph.traits import Access, Fusion
 from graven_graph.value import CALL_WORK, Array, Shape, TensorType, Value
@@ -44,6 +44,9 @@ class Concat(Value):
     def sweep_along(self, axis: int, position: int) -> Sweep | None:
         return self.one_to_one(axis, position)
 
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        return None if axis == self.axis else dict.fromkeys(range(len(self.parts)), axis)
+
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
         return Concat(tuple(map(convert, self.parts)), axes[self.axis])
 
@@ -68,6 +71,45 @@ class Splice(Concat):
     """A concatenation that is never stored: its reader selects each element from among the parts."""
 
     fusion = Fusion.INLINE
+
+
+@node("graph.Shift")
+class Shift(Value):
+    """The source without its first positions along the axis, and with as many `newest` ones after it.
+
+    An element only moves towards the start, so the result may overwrite the source as a map's may.
+    """
+
+    source: Value
+    newest: Value
+    axis: int
+
+    moves_data = True
+
+    def access(self, position: int) -> Access:
+        return Access.IN_STEP if position == 0 else Access.ONCE
+
+    def infer(self) -> TensorType:
+        are_alike = len({(with_extent(each.shape, self.axis), each.dtype) for each in self.operands}) == 1
+        require(
+            are_alike and self.hop <= self.source.shape[self.axis],
+            f"cannot shift {self.newest.type} into {self.source.type} along axis {self.axis}",
+        )
+        return self.source.type
+
+    @property
+    def hop(self) -> int:
+        return self.newest.shape[self.axis]
+
+    @property
+    def kept(self) -> Slice:
+        """The part of the source that stays."""
+        starts = with_extent((0,) * self.rank, self.axis, self.hop)
+        counts = with_extent(self.shape, self.axis, self.shape[self.axis] - self.hop)
+        return Slice(self.source, starts, (1,) * self.rank, counts)
+
+    def evaluate(self, source: Array, newest: Array) -> Array:
+        return np.concatenate([self.kept.evaluate(source), newest], self.axis)
 
 
 @node("graph.Pad")
@@ -135,6 +177,12 @@ class Gather(Value):
     def sweep_along(self, axis: int, position: int) -> Sweep | None:
         is_followed = position == 1 if self.is_lookup else position == 0 and self.axis > axis
         return self.one_to_one(axis, position) if is_followed else None
+
+    def axes_in_step(self, axis: int) -> Mapping[int, int]:
+        if axis < self.axis:
+            return {0: axis}
+        rank = self.indices.rank
+        return {1: axis - self.axis} if axis < self.axis + rank else {0: axis - rank + 1}
 
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value | None:
         if self.indices.rank != 1 or self.source.rank != len(axes):

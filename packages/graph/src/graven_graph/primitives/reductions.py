@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -50,6 +50,9 @@ class Reduce(Value):
     def sweep_along(self, axis: int, position: int) -> Sweep | None:
         return self.one_to_one(axis, position)
 
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        return None if axis in self.axes else {0: axis}
+
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
         return Reduce(self.op, convert(self.source), tuple(axes[axis] for axis in self.axes))
 
@@ -83,6 +86,9 @@ class ArgReduce(Value):
     def access(self, position: int) -> Access:
         return Access.ONCE
 
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        return None if axis == self.axis else {0: axis}
+
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
         return ArgReduce(self.op, convert(self.source), axes[self.axis])
 
@@ -114,6 +120,9 @@ class Scan(Value):
     def access(self, position: int) -> Access:
         return Access.ONCE
 
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        return None if axis == self.axis else {0: axis}
+
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
         return Scan(self.op, convert(self.source), axes[self.axis])
 
@@ -133,6 +142,9 @@ class Sort(Value):
     source: Value
     axis: int
     descending: bool
+
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        return None if axis == self.axis else {0: axis}
 
     def infer(self) -> TensorType:
         with_extent(self.source.shape, self.axis)

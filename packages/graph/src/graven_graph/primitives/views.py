@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -94,6 +94,9 @@ class Transpose(View):
         require(is_permutation, f"{list(self.axes)} is no permutation of the axes of {self.source.type}")
         return TensorType(tuple(self.source.shape[axis] for axis in self.axes), self.source.dtype)
 
+    def axes_in_step(self, axis: int) -> Mapping[int, int]:
+        return {0: self.axes[axis]}
+
     @property
     def inverse(self) -> tuple[int, ...]:
         return tuple(self.axes.index(axis) for axis in range(len(self.axes)))
@@ -158,6 +161,11 @@ class Frames(View):
         if axis < self.axis:
             return self.one_to_one(axis, position)
         return self.sweep if axis == self.axis else None
+
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        if axis in (self.axis, self.axis + 1):
+            return None
+        return {0: axis if axis < self.axis else axis - 1}
 
     def infer(self) -> TensorType:
         shape, sweep = self.source.shape, self.sweep

@@ -24,6 +24,7 @@ from graven_graph import (
     Outline,
     Port,
     Value,
+    likely_states,
     topological_order,
 )
 from graven_runtime import GravenError
@@ -45,6 +46,8 @@ class Inspection:
     inputs: list[dict[str, Any]]
     outputs: list[dict[str, Any]]
     state_bytes: int
+    likely_states: dict[str, str]
+    """By an output's name, an input of the same type that `--state` could pair it with."""
     operators: list[OperatorUse]
     macs: int
     parameter_bytes: int
@@ -74,6 +77,8 @@ def examine(request: Request) -> tuple[Inspection, Artifact | None]:
         try:
             artifact = request.compile(model)
             costs = planned_costs(model, artifact)
+            if costs.streaming:
+                state_bytes = artifact.manifest["state_bytes"]
         except GravenError as error:
             blockers = [Blocker("compilation", f"for {request.target.name}", str(error))]
     macs = _macs_by_layer(results)
@@ -82,6 +87,7 @@ def examine(request: Request) -> tuple[Inspection, Artifact | None]:
         inputs=list(map(_describe, outline.inputs)),
         outputs=list(map(_describe, outline.outputs)),
         state_bytes=state_bytes,
+        likely_states={} if request.streams else likely_states(outline),
         operators=_operator_uses(outline, macs),
         macs=macs.total(),
         parameter_bytes=outline.parameter_bytes,

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 def add_compilation(parser: ArgumentParser, default_target: str) -> None:
     """Everything that `graven.compile` takes."""
     add_model(parser)
+    add_time(parser)
     add_library(parser, default_target)
     add_optimization(parser)
     add_quantization(parser)
@@ -32,6 +33,17 @@ def add_model(parser: ArgumentParser) -> None:
     add("--rounding", metavar="tflm|litert", help="whose integer rounding a TFLite model gets (default tflm)")
     add("--signature", metavar="NAME", help="the entry point of a TFLite model that has several")
     add("--outputs", action="append", metavar="TENSOR", help="return this tensor, not the model's outputs")
+
+
+def add_time(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("models that run over time").add_argument
+    add(
+        "--stream",
+        action="append",
+        metavar="INPUT:AXIS=HOP",
+        help="take only the next HOP positions of a window",
+    )
+    add("--state", action="append", metavar="OUTPUT=INPUT", help="make an output that input of the next run")
 
 
 def add_target(parser: ArgumentParser, default: str) -> None:

@@ -17,6 +17,7 @@ from graven.options import Options
 from graven.running.ports import conform_step
 from graven.running.sample_inputs import sample_steps
 from graven_graph import Calibration, Model
+from graven_linker import StreamingEntry
 from graven_target import TargetLike
 from graven_toolchain import BuildOptions
 
@@ -48,6 +49,8 @@ class Costs:
     layers: list[LayerCost]
     calibration: Calibration | None = None
     """What `--quantize` cost in accuracy."""
+    streaming: StreamingEntry | None = None
+    """With `--stream`, which layers are incremental."""
 
 
 def bench(
@@ -82,6 +85,7 @@ def planned_costs(model: Model, artifact: Artifact) -> Costs:
         input_output_bytes=input_output_bytes,
         layers=layers,
         calibration=model.calibration,
+        streaming=manifest.get("streaming"),
     )
 
 

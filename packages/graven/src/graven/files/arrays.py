@@ -17,6 +17,7 @@ import numpy as np
 from graven.errors import InputError
 from graven.files.outputs import MARK
 from graven.running.ports import Array, LibraryPort, in_order
+from graven.running.signals import hops_of, in_steps, is_signal
 
 NUMPY_DAMAGE = (
     ValueError,
@@ -83,9 +84,10 @@ def read_steps(files: Sequence[str], inputs: Sequence[LibraryPort], *, stacked: 
     except InputError as error:
         raise InputError(f"{', '.join(files) or '--input'}: {error}") from None
     columns = [_entries(each, *source, stacked) for each, source in zip(inputs, sources, strict=True)]
-    if len(counts := {len(column) for column in columns}) > 1:
-        raise InputError(f"{', '.join(files)}: the inputs have different numbers of steps, {sorted(counts)}")
-    return list(map(list, zip(*columns, strict=True))) or [[]]
+    try:
+        return in_steps(inputs, columns)
+    except InputError as error:
+        raise InputError(f"{', '.join(files)}: {error}") from None
 
 
 def _split(text: str) -> tuple[str | None, Path]:
@@ -96,6 +98,8 @@ def _split(text: str) -> tuple[str | None, Path]:
 def _entries(port: LibraryPort, path: Path, array: Array, stacked: bool) -> list[Array]:
     is_series = port.holds_series(array) and len(array) > 0
     try:
+        if not stacked and is_signal(port, array):
+            return hops_of(port, array)
         if stacked and not is_series:
             shape = ", ".join(["steps", *map(str, port.shape)])
             raise InputError(f"with --stacked, {port.name!r} takes [{shape}], not {list(array.shape)}")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 from pkgutil import resolve_name
@@ -13,6 +13,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from graven.reference_runtimes.feedback import Feedback
 from graven_graph import Array, ImportOptions
 
 Results: TypeAlias = Iterator[list[Array]]
@@ -39,8 +40,8 @@ class Form(Enum):
 class Query:
     path: Path
     options: ImportOptions
-    steps: Sequence[Sequence[Array]]
-    """Each has an array for every input that is not bound."""
+    steps: Iterable[Sequence[Array]]
+    """Each has an array for every input that is neither bound nor fed back."""
     pinned: Mapping[str, Sequence[Array]]
     """The values, in each step, that the readers of these inner tensors get in place of the runtime's own.
 
@@ -48,11 +49,32 @@ class Query:
     """
     form: Form
     has_data_files: bool
+    feedback: Sequence[Feedback] = ()
+    """In the order of their inputs."""
 
     def answer(self, runner: str) -> list[list[Array]]:
         """The wanted tensors after each step, from the function `MODULE:FUNCTION` of this package."""
         run = resolve_name(f"{__package__}.{runner}")
-        return [list(map(np.array, tensors)) for tensors in run(self)]
+        if not self.feedback:
+            return [list(map(np.array, tensors)) for tensors in run(self)]
+        wanted = list(self.options.outputs or ())
+        names = list(dict.fromkeys([*wanted, *(each.output for each in self.feedback)]))
+        results: list[dict[str, Array]] = []
+        # A runner asks for a step only after it has given the results of the one before.
+        steps = (self._with_states(step, results) for step in self.steps)
+        for tensors in run(replace(self, options=replace(self.options, outputs=names), steps=steps)):
+            results.append(dict(zip(names, map(np.array, tensors), strict=True)))
+        return [[each[name] for name in wanted] for each in results]
+
+    def _with_states(self, step: Sequence[Array], earlier: Sequence[Mapping[str, Array]]) -> list[Array]:
+        arrays = list(step)
+        for each in self.feedback:
+            state = each.initial
+            if earlier:
+                pinned = self.pinned.get(each.output)
+                state = each.next_input(pinned[len(earlier) - 1] if pinned else earlier[-1][each.output])
+            arrays.insert(each.position, state)
+        return arrays
 
     def bound(self, names: Sequence[str], shape: Sequence[int], element: DTypeLike) -> Array | None:
         """The value, if any, of the input that goes by these names. An open extent is negative."""

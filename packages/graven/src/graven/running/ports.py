@@ -29,6 +29,8 @@ class LibraryPort:
     quantization: QuantizationEntry | None
     holds_words: bool = False
     """Its type is one that NumPy lacks, such as bfloat16, so its arrays hold the bits as unsigned words."""
+    streamed_axis: int | None = None
+    """Of an input that takes the next hop of a signal."""
 
     @classmethod
     def read(cls, entry: PortEntry) -> LibraryPort:

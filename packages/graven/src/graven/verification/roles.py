@@ -46,7 +46,7 @@ class Roles:
 
     def __init__(self, wiring: Wiring, model: Model, file_format: Format, share: float | None) -> None:
         self._values, self._is_onnx, self._share = model.tensors, file_format is Format.ONNX, share
-        self.outputs = wiring.outputs
+        self.outputs, self._fed_back = wiring.outputs, wiring.fed_back
         self.writers: dict[str, Operator] = {}
         """Of the tensors that the C can return, in the model's order."""
         self.ties: dict[str, Choice | Rounding] = {}
@@ -82,9 +82,9 @@ class Roles:
         return of_8_bits if self._values[name].dtype.bits <= 8 else of_16_bits
 
     def pinnable_before(self, names: Sequence[str]) -> list[str]:
-        """Those that are written no later than the last of these."""
+        """Those that are written no later than the last of these, or than a state for the next step."""
         order = {name: position for position, name in enumerate(self.writers)}
-        last = max(order.get(name, -1) for name in names)
+        last = max(order.get(name, -1) for name in (*names, *self._fed_back))
         return [name for name in self.pinnable if order[name] <= last]
 
     def _classify(self, name: str, operator: Operator, position: int) -> None:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from graven.artifact import Artifact
 from graven.compilation import Request
+from graven.reference_runtimes.feedback import Feedback
 from graven.reference_runtimes.query import Query
 from graven.running.ports import Array
 from graven.verification.differences import as_rows, check_shapes
@@ -29,6 +30,7 @@ class Trial:
     steps: Sequence[Sequence[Array]]
     reference: Reference
     second_opinions: Sequence[Reference]
+    feedback: Sequence[Feedback] = ()
 
     def narrowed(self, wanted: Sequence[int]) -> tuple[Trial, list[int]]:
         """With the fewest steps that give the results of the wanted ones, and the numbers of those steps."""
@@ -45,7 +47,7 @@ class Trial:
         """In a build of its own, which returns these tensors."""
         if not names:
             return {}
-        importing = replace(self.request.importing, outputs=list(names))
+        importing = replace(self.request.importing, outputs=[*names, *self.request.states])
         request = replace(self.request, importing=importing, dumped_passes=frozenset())
         return dict(zip(names, self.outputs_of(request.compile(request.read())), strict=True))
 
@@ -55,7 +57,13 @@ class Trial:
         shaped = {name: list(rows.reshape(len(rows), *tensors[name].shape)) for name, rows in pinned.items()}
         importing = replace(self.request.importing, outputs=names)
         query = Query(
-            self.request.path, importing, self.steps, shaped, reference.form, bool(self.model.data_files)
+            self.request.path,
+            importing,
+            self.steps,
+            shaped,
+            reference.form,
+            bool(self.model.data_files),
+            self.feedback,
         )
         steps = reference.run(query)
         values = {}

@@ -23,8 +23,12 @@ from graven.verification.references import LITERT, REFERENCES, TFLM, candidates,
 from graven.verification.roles import Roles
 from graven.verification.self_test import with_self_test
 from graven.verification.shared_mistakes import shared_mistakes
+from graven.verification.states import split_outputs
 from graven.verification.trial import Trial, Values
+from graven.verification.windows import Hopping
 from graven.verification.wiring import read_wiring
+from graven_compiler import CompileOptions
+from graven_graph.hops import stream_inputs
 from graven_node import structural_equal
 from graven_runtime import GravenError
 from graven_target import TargetLike
@@ -36,6 +40,8 @@ Steps: TypeAlias = int | Sequence[Sequence[ArrayLike]] | None
 MAX_STEPS = 100_000
 _STEPS = 14
 _STATEFUL_STEPS = 42
+_WINDOWS = 3
+_MOST_HOPS = 1000
 _SELF_TEST_BYTES = 64 * 1024
 
 
@@ -82,15 +88,23 @@ class Verifier:
         file_format = model_format(request.path)
         if file_format is Format.DUMP:
             raise VerificationError(f"{request.path} is a dump, which no other runtime reads; give the model")
-        self._request, self._build, self._model = request, build, request.read()
+        self._request, self._build, self._model = request, build, request.read_whole()
         self._chooses_reference = reference is None
         if reference is None:
             self._references = candidates(file_format, self._model, request.importing.rounding)
         else:
             names = [each.name for each in REFERENCES.values() if each.format is file_format]
             self._references = [REFERENCES[choice("reference", reference, names)]]
-        self.artifact = request.compile(self._model)
+        streamed = stream_inputs(self._model, request.streams)
+        self.artifact, self._hopping = request.compile(streamed), Hopping(self._model, streamed)
+        if request.streams:
+            # Builds that look inside take whole windows, for which the limits on memory were not meant.
+            self._request = replace(
+                request, streams=(), compiling=CompileOptions(datatypes=request.compiling.datatypes)
+            )
         wiring = read_wiring(request.path, file_format, request.importing)
+        outputs, self._feedback = split_outputs(request, wiring.outputs)
+        wiring = replace(wiring, outputs=outputs, fed_back=tuple(each.output for each in self._feedback))
         self._roles = Roles(wiring, self._model, file_format, tolerance)
 
     def verify(
@@ -106,8 +120,8 @@ class Verifier:
             name=artifact.name, target=artifact.target.name, reference="", steps=len(inputs), notes=[]
         )
         try:
-            trial, expected = self._run_a_reference(inputs, result)
-            found = dict(zip(names, trial.outputs_of(artifact), strict=True))
+            trial, expected = self._run_a_reference(self._hopping.windows(inputs), result)
+            found = dict(zip(names, self._outputs_of_c(trial, inputs), strict=True))
         except (RunError, ShapeMismatch) as error:
             result.notes.append(f"The C failed where the reference did not: {error}")
             return result
@@ -126,27 +140,49 @@ class Verifier:
             )
             fitting = min(max(_SELF_TEST_BYTES // step_bytes, 1), len(inputs))
             result.self_test_steps = fitting if steps is None else len(inputs)
-            comparisons = [judgement.comparisons[name] for name in names]
+            comparisons = [
+                self._hopping.cut(at, judgement.comparisons[name]) for at, name in enumerate(names)
+            ]
             with_self_test(artifact, inputs[: result.self_test_steps], comparisons).save(self_test)
         return result
+
+    def _outputs_of_c(self, trial: Trial, inputs: list[list[Array]]) -> list[Array]:
+        """Those of the whole model. An unstreamed build supplies the positions that the library omits."""
+        given = replace(trial, steps=inputs).outputs_of(self.artifact)
+        if not self._hopping.cuts_outputs:
+            return given
+        return self._hopping.spliced(trial.outputs_of(self._request.compile(self._model)), given)
 
     def _inputs(self, steps: Steps, input_range: Range | None) -> list[list[Array]]:
         if steps is None:
             steps = _STATEFUL_STEPS if self._model.graph.states else _STEPS
+            if hops := self._hopping.hops_per_window:
+                steps = min(max(_WINDOWS * hops, _STATEFUL_STEPS), _MOST_HOPS)
         if not isinstance(steps, int):
             if not len(steps):
                 raise InputError("there must be at least one step")
             return [conform_step(self.artifact.inputs, step) for step in steps]
         if not 1 <= steps <= MAX_STEPS:
             raise OptionError(f"--steps must lie between 1 and {MAX_STEPS}, not {steps}")
-        return sample_steps(self._model.graph, steps, [input_range] if input_range else FLOAT_RANGES)
+        return self._hopping.hops(
+            sample_steps(self._model.graph, steps, [input_range] if input_range else FLOAT_RANGES)
+        )
 
     def _run_a_reference(self, inputs: list[list[Array]], result: Verification) -> tuple[Trial, Values]:
         """The first that can run the model, and its outputs. The notes say why those before it could not."""
         failures: list[GravenError] = []
         for reference in self._references:
             others = second_opinions(reference, self._model, same_runtime=not self._chooses_reference)
-            trial = Trial(self._request, self._model, self._roles, self._build, inputs, reference, others)
+            trial = Trial(
+                self._request,
+                self._model,
+                self._roles,
+                self._build,
+                inputs,
+                reference,
+                others,
+                self._feedback,
+            )
             result.reference, result.notes = reference.name, list(map(str, failures))
             try:
                 return trial, trial.ask(reference, self._roles.outputs, {})
@@ -163,8 +199,8 @@ class Verifier:
     def _report(self, result: Verification, judgement: Judgement) -> None:
         # The manifest has the file's names, which tensors may share.
         result.outputs = [
-            replace(judgement.comparisons[name].difference(), name=port.name)
-            for name, port in zip(self._roles.outputs, self.artifact.outputs, strict=True)
+            replace(self._hopping.cut(at, judgement.comparisons[name]).difference(), name=port.name)
+            for at, (name, port) in enumerate(zip(self._roles.outputs, self.artifact.outputs, strict=True))
         ]
         result.second_opinions = judgement.opinions
         result.notes += judgement.notes
@@ -224,5 +260,5 @@ class Verifier:
 
     def _rounds_unlike_litert(self) -> bool:
         importing = replace(self._request.importing, rounding="litert")
-        other = replace(self._request, importing=importing).read()
+        other = replace(self._request, importing=importing).read_whole()
         return not structural_equal(other.graph, self._model.graph)

@@ -35,6 +35,8 @@ class Wiring:
     """Those that the options ask for, by names that tell them apart."""
     quantized: frozenset[str] = field(default_factory=frozenset)
     """The tensors that declare a scale, as only TFLite's do."""
+    fed_back: tuple[str, ...] = ()
+    """The tensors that become inputs of the next step."""
 
 
 def read_wiring(path: Path, file_format: Format, options: ImportOptions) -> Wiring:

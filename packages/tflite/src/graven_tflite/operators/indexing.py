@@ -87,13 +87,21 @@ def dynamic_update_slice(call: Call, x: Tensor, update: Tensor, starts: Tensor) 
     original, spread = (on_scale_of(call.output, each) for each in (x, update))
     if not spread.size:
         return original
+    # The operator's definition moves each start so that the update fits.
+    firsts = {
+        axis: ops.cast(ops.clip(start.value, 0, x.shape[axis] - update.shape[axis]), ir.INT32)
+        for axis, start in enumerate(_elements(starts))
+        if update.shape[axis] < x.shape[axis]
+    }
+    if len(firsts) == 1:
+        ((axis, first),) = firsts.items()
+        return ops.overwrite(original, ops.arange(update.shape[axis]) + first, spread, axis)
     is_inside: Value = ops.constant(True)
-    for axis, (start, count, extent) in enumerate(zip(_elements(starts), update.shape, x.shape, strict=True)):
-        if count < extent:
-            # The operator's definition moves the start so that the update fits.
-            index = ops.arange(extent) - ops.cast(ops.clip(start.value, 0, extent - count), ir.INT32)
-            spread = ops.take(spread, ops.clip(index, 0, count - 1), axis, checked=False)
-            is_inside &= ops.reshape((index >= 0) & (index < count), (extent, *[1] * (x.rank - 1 - axis)))
+    for axis, first in firsts.items():
+        count, extent = update.shape[axis], x.shape[axis]
+        index = ops.arange(extent) - first
+        spread = ops.take(spread, ops.clip(index, 0, count - 1), axis, checked=False)
+        is_inside &= ops.reshape((index >= 0) & (index < count), (extent, *[1] * (x.rank - 1 - axis)))
     return ops.where(is_inside, spread, original)
 
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import graven_ir as ir
-from graven_graph import Broadcast, Concat, Pad, Reshape, Shape, Value, unflatten, with_extent
+from graven_graph import Broadcast, Concat, Pad, Reshape, Shape, Shift, Value, unflatten, with_extent
 from graven_node import post_order
 
 if TYPE_CHECKING:
@@ -67,6 +67,9 @@ def sources_and_corners(root: Value) -> list[tuple[Value, Shape]]:
     if isinstance(root, Concat):
         origins = (with_extent(corner, root.axis, start) for start in root.starts)
         return list(zip(root.parts, origins, strict=True))
+    if isinstance(root, Shift):
+        kept = root.kept
+        return [(kept, corner), (root.newest, with_extent(corner, root.axis, kept.shape[root.axis]))]
     if not isinstance(root, Pad):
         return [(root, corner)]
     fill, inside = Reshape(root.fill, (1,) * root.rank), root.source.shape

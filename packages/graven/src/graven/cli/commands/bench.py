@@ -11,6 +11,7 @@ from dataclasses import asdict
 from graven.cli.cost_views import layers_view, missed_view, precision_view, totals_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_build, add_compilation, add_inputs, add_report, build_of, request_of
+from graven.cli.stream_views import streaming_view
 from graven.costs.benchmark import measured_costs
 from graven.files.arrays import read_steps
 from graven.files.outputs import check_replaceable
@@ -36,6 +37,7 @@ def run(arguments: Namespace) -> Outcome:
     view = [
         layers_view(costs),
         *missed_view(costs),
+        *streaming_view(costs.streaming),
         *precision_view(costs.calibration),
         f"\n{costs.name} for {costs.target}",
         totals_view(costs),

@@ -14,6 +14,7 @@ from graven.analysis.inspection import Inspection, examine
 from graven.cli.cost_views import missed_view, precision_view, totals_view
 from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_compilation, add_report, request_of
+from graven.cli.stream_views import likely_states_view, streaming_view
 from graven.files.outputs import check_replaceable
 from graven.report import write_report
 from graven_graph.frontend import blocker_lines
@@ -28,10 +29,15 @@ def run(arguments: Namespace) -> Outcome:
     if arguments.report:
         check_replaceable(arguments.report)
     found, artifact = examine(request_of(arguments))
-    view = [f"{arguments.model} ({found.format})\n", *_contents(found)]
+    view = [
+        f"{arguments.model} ({found.format})\n",
+        *_contents(found),
+        *likely_states_view(found.likely_states),
+    ]
     if found.compiled and artifact:
         view += [f"\nNothing blocks it. Compiled for {found.compiled.target}:", totals_view(found.compiled)]
         view += [*missed_view(found.compiled), *precision_view(found.compiled.calibration)]
+        view += streaming_view(found.compiled.streaming)
         if arguments.report:
             write_report(arguments.report, found.compiled, artifact.manifest)
             view.append(f"\nwrote {arguments.report}")

@@ -37,7 +37,7 @@ def run(arguments: Namespace) -> Outcome:
     artifact = request.compile(request.read())
     steps = read_steps(arguments.input, artifact.inputs, stacked=arguments.stacked)
     results = artifact.run_steps(steps, build_of(arguments))
-    columns = map(np.stack, zip(*results, strict=True)) if arguments.stacked else results[0]
+    columns = map(np.stack, zip(*results, strict=True)) if arguments.stacked or len(steps) > 1 else results[0]
     arrays = dict(zip(_distinct_names(artifact.outputs), columns, strict=True))
 
     view = [
