@@ -9,8 +9,9 @@ from testkit.public_models import model_path, public_models
 from testkit.tflite.references import RUNTIMES, is_hybrid, varied_steps, with_inner_outputs
 
 MODELS = [model for model in public_models() if model.file.endswith(".tflite")]
-# LiteRT refuses the axis that the first gives its biases, and crashes on the second's 8-bit SVDF state.
-TFLM_ONLY = ("person_detect_int8.tflite", "keyword_svdf_int8.tflite")
+# LiteRT refuses the axis that the first gives its biases, crashes on the second's 8-bit SVDF state, and lacks
+# the third's operators.
+TFLM_ONLY = ("person_detect_int8.tflite", "keyword_svdf_int8.tflite", "tflm_audio_preprocessor_int8.tflite")
 RUNS = [(model, model.reference) for model in MODELS] + [
     (model, "litert") for model in MODELS if model.reference == "tflm" and model.file not in TFLM_ONLY
 ]

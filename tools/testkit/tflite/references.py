@@ -58,15 +58,19 @@ def with_inner_outputs(model: bytes, most: int) -> bytes:
 
     def expose(tables):
         graph = tables.subgraphs[0]
-        computed = set(graph.inputs)
+        computed, partly_unwritten = set(graph.inputs), set()
         for operator in graph.operators:
             if not len(operator.inputs) or not computed.isdisjoint(operator.inputs):
                 computed.update(operator.outputs)
+            code = tables.operatorCodes[operator.opcodeIndex]
+            is_cast = code.builtinCode == schema.BuiltinOperator.CAST
+            if code.customCode == b"SignalEnergy" or (is_cast and operator.inputs[0] in partly_unwritten):
+                partly_unwritten.update(operator.outputs)
         inner = [
             index
             for operator in reversed(graph.operators)
             for index in operator.outputs
-            if index in computed - set(graph.outputs)
+            if index in computed - set(graph.outputs) - partly_unwritten
             and graph.tensors[index].type != schema.TensorType.RESOURCE
         ]
         graph.outputs = [*graph.outputs, *inner[:: max(-(-len(inner) // most), 1)]]
