@@ -3,7 +3,7 @@
 from graven_graph.passes.banded_matrices import multiply_by_bands
 from graven_graph.passes.compute_type import compute_in
 from graven_graph.passes.constant_channels import fold_constant_channels
-from graven_graph.passes.datatypes import Datatypes
+from graven_graph.passes.datatypes import Datatypes, is_quantized
 from graven_graph.passes.dead_channels import prune_dead_channels
 from graven_graph.passes.dead_positions import skip_dead_positions
 from graven_graph.passes.in_place import update_states_in_place
@@ -58,6 +58,7 @@ __all__ = [
     "fuse_requantizations",
     "fuse_spectra",
     "graph_pass",
+    "is_quantized",
     "keep_states_in_rings",
     "multiply_by_bands",
     "narrow_sums",

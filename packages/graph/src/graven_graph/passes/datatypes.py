@@ -44,9 +44,8 @@ class Datatypes:
         if not (self.weights or self.compute):
             return {}
         values = [part for part in post_order(imported) if isinstance(part, Value)]
-        products = [value for value in values if value.macs]
         require(
-            not products or not all(value.dtype.is_integer for value in products),
+            not is_quantized(imported),
             "--weights and --compute change float layers, and this model is quantised to integers already",
         )
         keep = matching_layers(values, self.keep_float)
@@ -59,6 +58,12 @@ class Datatypes:
         if self.weights:
             passes["store_weights_in"] = partial(store_weights_in, of=resolve_type(self.weights), keep=keep)
         return passes
+
+
+def is_quantized(graph: Graph) -> bool:
+    """Whether it has sums of products, and all of them are integer."""
+    products = [part for part in post_order(graph) if isinstance(part, Value) and part.macs]
+    return bool(products) and all(value.dtype.is_integer for value in products)
 
 
 def matching_layers(values: Sequence[Value], patterns: Sequence[str]) -> set[str]:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeAlias
 
-import graven_ir as ir
 from graven_graph.errors import require
 from graven_graph.frontend.calibration import Calibration, OutputError, SeenRange
 from graven_graph.frontend.model import Model
 from graven_graph.graph import Graph
-from graven_graph.passes.datatypes import matching_layers
+from graven_graph.passes.datatypes import is_quantized, matching_layers
 from graven_graph.quantizer.allocation import large_layers, within_budgets
 from graven_graph.quantizer.conversion import Converted, convert
 from graven_graph.quantizer.ends import port_on
@@ -58,7 +57,7 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
     """The same model and samples give the same result."""
     graph = prepare(model.graph)
     values = [part for part in post_order(model.graph) if isinstance(part, Value)]
-    _require_float_layers(graph, values)
+    _require_float_layers(graph)
     kept = matching_layers(values, recipe.keep_float)
     ranges = samples.checked_ranges(graph)
     learnt, aside = samples.split(graph)
@@ -105,16 +104,15 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
     return replace(model, outline=replace(model.outline, inputs=inputs), calibration=calibration)
 
 
-def _require_float_layers(graph: Graph, values: Sequence[Value]) -> None:
-    if any(step.kind in PRODUCTS for step, _ in all_steps(graph)):
-        return
-    types = {value.operands[0].dtype for value in values if value.macs}
-    require(types, "--quantize finds no convolution, dense layer or matrix product in this model")
+def _require_float_layers(graph: Graph) -> None:
     require(
-        any(not ir.is_integral(each) for each in types),
+        not is_quantized(graph),
         "--quantize turns a float model into an integer one, and this model is quantised already",
     )
-    require(False, "--quantize takes float32 layers outside of branches, and this model has none")
+    require(
+        any(step.kind in PRODUCTS for step, _ in all_steps(graph)),
+        "--quantize finds no float32 convolution, dense layer or matrix product outside this model's branches",
+    )
 
 
 def _model_of(original: Model, converted: Converted) -> Model:

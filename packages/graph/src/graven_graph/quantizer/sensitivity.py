@@ -219,8 +219,10 @@ class _Rounding(Evaluator):
     def __init__(self, sites: Sequence[Site]) -> None:
         self._sites: dict[Value, list[Site]] = defaultdict(list)
         for site in sites:
+            members = set(site.values)
             for value in site.values:
-                self._sites[value].append(site)
+                if not (isinstance(value, View) and value.source in members):
+                    self._sites[value].append(site)
 
     def run(self, graph: Graph, leaves: Sequence[Array]) -> list[Array]:
         return super().run(graph, list(map(self._result, graph.leaves, leaves)))
@@ -232,7 +234,7 @@ class _Rounding(Evaluator):
         return self._result(value, super().compute(value, operands))
 
     def _result(self, value: Value, stack: Stack) -> Stack:
-        for site in self._sites.get(value, ()) if not isinstance(value, View) else ():
+        for site in self._sites.get(value, ()):
             if site.position is None:
                 stack = site.rounded(stack)
         return stack

@@ -1,4 +1,4 @@
-"""What each number format costs a float model, and how far it moves the model's outputs."""
+"""What each number format or quantisation costs a model, and how far it moves the model's outputs."""
 
 from __future__ import annotations
 
@@ -6,34 +6,47 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Unpack
+from pathlib import Path
+from typing import Literal, TypeAlias, Unpack, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from graven.artifact import Artifact
-from graven.compilation import compile
+from graven.compilation import Request, compile
 from graven.errors import InputError, OptionError
 from graven.options import Options
+from graven.quantizing.settings import sequence_length
 from graven.running.loaded import run_failure
 from graven.running.ports import Array, LibraryPort, in_order
+from graven_compiler import CompileError
 from graven_datatype import list_formats
 from graven_graph import FormatRangeError
-from graven_graph.passes import INTEGER_WEIGHT_TYPES
+from graven_graph.passes import INTEGER_WEIGHT_TYPES, is_quantized
 from graven_target import TargetLike
 from graven_toolchain import Measurement, RunError
 
+Use: TypeAlias = Literal["reference", "weights", "compute", "quantize", "model"]
+
 _TIMING_SECONDS = 0.05
+_ONLY_FOR: dict[str, tuple[Use, ...]] = {
+    "accumulate": ("compute",),
+    "keep_float": ("weights", "compute", "quantize"),
+    "calibrate": ("quantize",),
+    "reset_every": ("quantize",),
+    "io": ("quantize",),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class FormatResult:
-    """One build beside the float32 build. A figure that the target or the model cannot give is None."""
+    """One build beside the reference. A figure that the target or the model cannot give is None."""
 
     dtype: str
-    use: Literal["reference", "weights", "compute"]
+    """The format, the scheme of `--quantize`, or the name of another model's file."""
+    use: Use
     refusal: str | None = None
-    """Why the model does not fit the format, in which case there are no figures."""
+    """Why the model does not fit the format or a budget, in which case there are no figures."""
     flash_bytes: int | None = None
     parameter_bytes: int | None = None
     ram_bytes: int | None = None
@@ -56,33 +69,48 @@ def compare_formats(
     *,
     weight_formats: Iterable[str] | None = None,
     compute_formats: Iterable[str] = (),
+    schemes: Iterable[str] = (),
+    other_models: Iterable[str | os.PathLike[str]] = (),
     labels: ArrayLike | None = None,
     **options: Unpack[Options],
 ) -> list[FormatResult]:
-    """Builds and runs the model as it is, then with its weights, or its arithmetic, in each format.
+    """Builds and runs the model as it is, then in each format or quantised by each scheme, then the others.
 
-    Samples are stacked along a new first axis, or along a batch axis of 1; several inputs go by name.
-    With no format named, the weights are tried in all. `options` are those of `graven.compile`.
+    Samples are stacked along a new first axis, or along a batch axis of 1; several inputs go by name. Floats
+    are quantised for a model that takes integers. With nothing named, a float model's weights are tried in
+    all formats. `options` are those of `graven.compile`.
     """
-    if "weights" in options or "compute" in options:
-        raise OptionError("name the formats to compare in weight_formats and compute_formats")
-    compute = _names(compute_formats)
-    weights = _names(weight_formats or ()) if weight_formats is not None or compute else weight_format_names()
-    if "accumulate" in options and not compute:
+    if options.keys() & {"weights", "compute", "quantize"}:
+        raise OptionError("name what to compare in weight_formats, compute_formats and schemes")
+    named: dict[Use, list[str]] = {
+        "weights": _names(weight_formats or ()),
+        "compute": _names(compute_formats),
+        "quantize": _names(schemes),
+    }
+    others = [other_models] if isinstance(other_models, str | os.PathLike) else list(other_models)
+    if "accumulate" in options and not named["compute"]:
         raise OptionError("--accumulate needs --compute")
-    for_weights, for_reference = options.copy(), options.copy()
-    for_weights.pop("accumulate", None)
-    for_reference.pop("accumulate", None)
-    for_reference.pop("keep_float", None)
-    variants: list[tuple[Literal["weights", "compute"], str, Options]] = []
-    variants += [("weights", name, {**for_weights, "weights": name}) for name in weights]
-    variants += [("compute", name, {**options, "compute": name}) for name in compute]
-
-    reference = compile(path, target, **for_reference)
-    trial = _Trial(reference, samples, labels)
+    if "calibrate" in options and not named["quantize"]:
+        raise OptionError("--calibrate needs --quantize")
+    # A float model is the reference even where it is too large for the board.
+    unbounded = ("ram_budget", "flash_budget") if named["quantize"] or others else ()
+    request = Request.parse(path, target, _without(options, *_ONLY_FOR, *unbounded))
+    model = request.read()
+    is_integer = is_quantized(model.graph)
+    if weight_formats is None and not (any(named.values()) or others or is_integer):
+        named["weights"] = weight_format_names()
+    reference = request.compile(model)
+    trial = _Trial(reference, samples, labels, sequence_length(options.get("reset_every")))
     # Everything is compiled before anything is run, so that a bad option is refused quickly.
-    builds = [(use, name, _compiled(path, target, chosen)) for use, name, chosen in variants]
-    results = [trial.result("reference", "float32", reference)]
+    builds = [
+        (use, name, _compiled(path, target, _variant(options, use, name)))
+        for use, names in named.items()
+        for name in names
+    ]
+    builds += [
+        ("model", Path(each).name, _compiled(each, target, _without(options, *_ONLY_FOR))) for each in others
+    ]
+    results = [trial.result("reference", "integer" if is_integer else "float32", reference)]
     for use, name, build in builds:
         results.append(
             FormatResult(dtype=name, use=use, refusal=build)
@@ -90,6 +118,15 @@ def compare_formats(
             else trial.result(use, name, build)
         )
     return results
+
+
+def _variant(options: Options, use: Use, name: str) -> Options:
+    unused = (option for option, uses in _ONLY_FOR.items() if use not in uses)
+    return cast(Options, {**_without(options, *unused), use: name})
+
+
+def _without(options: Options, *names: str) -> Options:
+    return cast(Options, {name: value for name, value in options.items() if name not in names})
 
 
 def weight_format_names() -> list[str]:
@@ -103,7 +140,7 @@ def _names(formats: Iterable[str]) -> list[str]:
 def _compiled(path: str | os.PathLike[str], target: TargetLike, options: Options) -> Artifact | str:
     try:
         return compile(path, target, **options)
-    except FormatRangeError as error:
+    except (FormatRangeError, CompileError) as error:
         return str(error)
 
 
@@ -111,9 +148,14 @@ class _Trial:
     """Runs builds on the same samples. The first build that it runs is the reference for the rest."""
 
     def __init__(
-        self, reference: Artifact, samples: ArrayLike | Mapping[str, ArrayLike], labels: ArrayLike | None
+        self,
+        reference: Artifact,
+        samples: ArrayLike | Mapping[str, ArrayLike],
+        labels: ArrayLike | None,
+        reset_every: int | None,
     ) -> None:
         self._steps = _steps(reference.inputs, samples)
+        self._reference, self._reset_every = reference, reset_every
         self._expected: list[Array] = []
         self._labels = None if labels is None else np.ravel(labels)
         shape = reference.manifest["outputs"][0]["shape"]
@@ -127,9 +169,7 @@ class _Trial:
                 f"{shape}, not {len(self._labels)} of {self._labels.dtype}"
             )
 
-    def result(
-        self, use: Literal["reference", "weights", "compute"], name: str, build: Artifact
-    ) -> FormatResult:
+    def result(self, use: Use, name: str, build: Artifact) -> FormatResult:
         outputs, cost = self._run(build)
         self._expected = self._expected or outputs
         errors = np.concatenate(
@@ -152,14 +192,32 @@ class _Trial:
         )
 
     def _run(self, build: Artifact) -> tuple[list[Array], Measurement]:
-        harness = build.harness()
-        harness.timeout *= len(self._steps)
-        steps = harness.run(self._steps)
+        """The outputs as real numbers, each stacked over the samples."""
+        reference, harness = self._reference, build.harness()
+        for ours, theirs in (build.inputs, reference.inputs), (build.outputs, reference.outputs):
+            if [port.shape for port in ours] != [port.shape for port in theirs]:
+                ports = (", ".join(map(str, each)) for each in (ours, theirs))
+                raise InputError(f"{build.name} has {next(ports)}, where {reference.name} has {next(ports)}")
+        inputs = [list(map(_fitted, step, reference.inputs, build.inputs)) for step in self._steps]
+        length = self._reset_every if self._reset_every and build.manifest["state_bytes"] else len(inputs)
+        harness.timeout *= length
+        steps = [
+            step
+            for start in range(0, len(inputs), length)
+            for step in harness.run(inputs[start : start + length])
+        ]
         for number, step in enumerate(steps):
             if step.status:
                 raise RunError(f"the model fails on sample {number}: {run_failure(build.name, step.status)}")
-        stacked = [np.array(each, np.float64) for each in zip(*(step.outputs for step in steps), strict=True)]
-        return stacked, harness.measure(self._steps[0], seconds=_TIMING_SECONDS)
+        columns = zip(build.outputs, zip(*(step.outputs for step in steps), strict=True), strict=True)
+        stacked = [port.reals(np.array(column)).astype(np.float64) for port, column in columns]
+        return stacked, harness.measure(inputs[0], seconds=_TIMING_SECONDS)
+
+
+def _fitted(sample: Array, source: LibraryPort, port: LibraryPort) -> Array:
+    """A sample for one model's input, as another model takes it."""
+    is_alike = (source.dtype, source.quantization) == (port.dtype, port.quantization)
+    return sample if is_alike else port.conform(port.nearest(source.reals(sample)))
 
 
 def _steps(inputs: Sequence[LibraryPort], samples: ArrayLike | Mapping[str, ArrayLike]) -> list[list[Array]]:
@@ -168,7 +226,9 @@ def _steps(inputs: Sequence[LibraryPort], samples: ArrayLike | Mapping[str, Arra
         if isinstance(samples, Mapping)
         else in_order(inputs, [samples], ())
     )
-    columns = [_unstacked(each, np.asarray(stack)) for each, stack in zip(inputs, given, strict=True)]
+    columns = [
+        _unstacked(each, each.nearest(np.asarray(stack))) for each, stack in zip(inputs, given, strict=True)
+    ]
     counts = {each.name: len(column) for each, column in zip(inputs, columns, strict=True)}
     if len(set(counts.values())) != 1 or 0 in counts.values():
         raise InputError(f"every input needs the same number of samples, at least one; they have {counts}")

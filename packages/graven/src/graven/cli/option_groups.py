@@ -89,6 +89,10 @@ def add_quantization(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("quantisation").add_argument
     add("--quantize", metavar="w8a8|w4a8|w8a16|auto", help="make a float model integer, with so many bits")
     add_calibration(add)
+    add_ends(add)
+
+
+def add_ends(add: Callable[..., object]) -> None:
     add("--io", metavar="model|integer", help="integer drops the conversions at the ends (default model)")
     add(
         "--feed",

@@ -65,6 +65,28 @@ class LibraryPort:
     def unstack(self, series: Array) -> list[Array]:
         return [self.conform(entry) for entry in series.reshape(len(series), *self.shape)]
 
+    def reals(self, stored: Array) -> Array:
+        """What arrays of this port stand for, if it is quantised. Otherwise they stay."""
+        if not self.quantization:
+            return stored
+        scales, zero_points = self._scales_and_zero_points(self.quantization)
+        return np.asarray((stored - zero_points) * scales, np.float32)
+
+    def nearest(self, reals: Array) -> Array:
+        """The other way. Arrays that are no floats stay."""
+        if not self.quantization or reals.dtype.kind != "f":
+            return reals
+        scales, zero_points = self._scales_and_zero_points(self.quantization)
+        limits = np.iinfo(self.dtype)
+        steps = np.nan_to_num(np.rint(reals / scales))
+        return np.asarray(np.clip(steps + zero_points, limits.min, limits.max), self.dtype)
+
+    def _scales_and_zero_points(self, known: QuantizationEntry) -> tuple[Array, Array]:
+        later = 0 if known["axis"] is None else len(self.shape) - 1 - known["axis"]
+        shape = () if len(known["scales"]) == 1 else (-1, *[1] * later)
+        zero_points = np.broadcast_to(np.array(known["zero_points"] or 0, np.float64), len(known["scales"]))
+        return np.array(known["scales"], np.float32).reshape(shape), zero_points.reshape(shape)
+
     def _typed(self, value: ArrayLike) -> Array:
         """Python's numbers have no width, so they take the input's type if it can hold them."""
         try:

@@ -1,9 +1,10 @@
-"""Build a float model in several number formats, and compare each with float32 on sample inputs.
+"""Build a model in several number formats, and compare each with the original on sample inputs.
 
-With neither --weights nor --compute, the weights are tried in every format.
+With nothing to compare it with, a float model's weights are tried in every format.
 
-example:
+examples:
   graven compare kws.tflite --input samples.npy --weights float16,int8 --compute posit16
+  graven compare net.onnx net_int8.onnx --input test.npy --quantize w8a8,w4a8 --calibrate samples.npy
 """
 
 from argparse import ArgumentParser, Namespace
@@ -13,13 +14,24 @@ from pathlib import Path
 
 from graven.analysis.comparison import FormatResult, compare_formats, weight_format_names
 from graven.cli.display import Outcome, table
-from graven.cli.option_groups import add_format_details, add_model, add_optimization, add_target, options_of
+from graven.cli.option_groups import (
+    add_calibration,
+    add_ends,
+    add_format_details,
+    add_model,
+    add_optimization,
+    add_target,
+    options_of,
+)
 from graven.files.arrays import read_array, read_arrays
 from graven_datatype import list_formats
+from graven_graph.quantizer import Scheme
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser)
+    others = "other files of the same model, such as those that another tool quantised"
+    parser.add_argument("other_models", nargs="*", type=Path, metavar="OTHER", help=others)
     add = parser.add_argument_group("the comparison").add_argument
     stacked = "samples stacked along a first axis; an .npz for several inputs"
     add("--input", required=True, type=Path, metavar="X.npy", help=stacked)
@@ -36,6 +48,10 @@ def add_arguments(parser: ArgumentParser) -> None:
             metavar="DTYPE,...|all",
             help=f"formats for the {what}",
         )
+    schemes = "schemes to quantise it by"
+    add("--quantize", dest="schemes", action="append", default=[], metavar="SCHEME,...|all", help=schemes)
+    add_calibration(add)
+    add_ends(add)
     add_format_details(add)
     add_target(parser, "native")
     add_optimization(parser)
@@ -48,6 +64,8 @@ def run(arguments: Namespace) -> Outcome:
         arguments.target,
         weight_formats=_listed(arguments.weight_formats, weight_format_names()) or None,
         compute_formats=_listed(arguments.compute_formats, [format.name for format in list_formats()]),
+        schemes=_listed(arguments.schemes, list(Scheme)),
+        other_models=arguments.other_models,
         labels=arguments.labels and read_array(arguments.labels),
         **options_of(arguments),
     )
