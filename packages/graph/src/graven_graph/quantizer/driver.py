@@ -111,7 +111,7 @@ def _require_float_layers(graph: Graph) -> None:
     )
     require(
         any(step.kind in PRODUCTS for step, _ in all_steps(graph)),
-        "--quantize finds no float32 convolution, dense layer or matrix product outside this model's branches",
+        "--quantize finds no float32 convolution, dense layer or matrix product outside of branches",
     )
 
 

@@ -47,6 +47,7 @@ class Grid(NamedTuple):
     def holding(self, stored: Value) -> Quantized:
         return dequantize(stored, self.scale, self.zero_point)
 
+    @np.errstate(over="ignore")
     def nearest(self, reals: Array) -> Array:
         steps = np.nan_to_num(np.rint(reals / np.float32(self.scale)))
         return np.asarray(np.clip(steps + self.zero_point, *ir.type_limits(self.dtype)), self.dtype.numpy)
@@ -82,15 +83,10 @@ def _byte_grid(spread: Spread, needed: Interval) -> Grid:
     below = np.square(np.maximum(lows[:, None] - points, 0)) @ counts
     above = np.square(np.maximum(points - highs[:, None], 0)) @ counts
     rounding = np.square((highs - lows[:, None]) / 255) / 12 * counts[points != 0].sum()
-    row, column = np.unravel_index(
-        np.argmin(rounding + _CLIPPING_WEIGHT * (below[:, None] + above)), rounding.shape
-    )
+    row, column = np.unravel_index(np.argmin(rounding + below[:, None] + above), rounding.shape)
     low, high = float(lows[row]), float(highs[column])
     scale = float(short_scales(np.asarray(max((high - low) / 255, _LEAST_SCALE))))
     return Grid(scale, round(-low / scale) - 128, ir.INT8)
-
-
-_CLIPPING_WEIGHT = 1
 
 
 def short_scales(scales: Array) -> Array:

@@ -264,8 +264,11 @@ def _kind(value: Value, floats: Sequence[Value]) -> Kind:
 def _kind_of_map(value: Map, floats: Sequence[Value]) -> Kind:
     first = value.args[0]
     if value.dtype == ir.BOOL and floats:
-        has_threshold = value.op in ("lt", "le", "gt", "ge") and number_of(value.args[1]) is not None
-        return Kind.COMPARE if has_threshold or value.op == "isnan" else Kind.OTHER
+        number = number_of(value.args[-1])
+        has_threshold = value.op in ("lt", "le", "gt", "ge") and number is not None and not np.isnan(number)
+        # Zero is the one number that every grid holds.
+        is_exact = value.op == "isnan" or (value.op in ("eq", "ne") and number == 0)
+        return Kind.COMPARE if (has_threshold or is_exact) and first.shape == value.shape else Kind.OTHER
     if value.dtype != ir.FLOAT32:
         return Kind.OTHER
     if _is_affine(value):

@@ -94,7 +94,8 @@ def compare_formats(
         raise OptionError("--calibrate needs --quantize")
     # A float model is the reference even where it is too large for the board.
     unbounded = ("ram_budget", "flash_budget") if named["quantize"] or others else ()
-    request = Request.parse(path, target, _without(options, *_ONLY_FOR, *unbounded))
+    plain = _without(options, *_ONLY_FOR, *unbounded)
+    request = Request.parse(path, target, plain)
     model = request.read()
     is_integer = is_quantized(model.graph)
     if weight_formats is None and not (any(named.values()) or others or is_integer):
@@ -107,9 +108,7 @@ def compare_formats(
         for use, names in named.items()
         for name in names
     ]
-    builds += [
-        ("model", Path(each).name, _compiled(each, target, _without(options, *_ONLY_FOR))) for each in others
-    ]
+    builds += [("model", Path(each).name, _compiled(each, target, plain)) for each in others]
     results = [trial.result("reference", "integer" if is_integer else "float32", reference)]
     for use, name, build in builds:
         results.append(
