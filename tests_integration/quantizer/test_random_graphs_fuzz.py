@@ -16,10 +16,7 @@ SCHEMES = ("w8a8", "w8a16", "auto", "w4a8")
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_a_random_graph_stays_near_its_floats(seed, tmp_path):
-    original = random_model(seed)
-    shapes = {
-        each.name: [dim.dim_value for dim in each.type.tensor_type.shape.dim] for each in original.graph.input
-    }
+    original, shapes = random_model(seed)
     stacks = {name: noise(number, 112, *shape) for number, (name, shape) in enumerate(shapes.items())}
     try:
         model = quantized(
