@@ -170,7 +170,13 @@ def import_case(case: Case) -> Graph:
 
 
 def arguments_of(case: Case, graph: Graph) -> list[np.ndarray]:
-    return [case.inputs[each.name].view(each.dtype.numpy) for each in graph.inputs]
+    return [_at_port(case.inputs[each.name]).view(each.dtype.numpy) for each in graph.inputs]
+
+
+def _at_port(array: np.ndarray) -> np.ndarray:
+    """A port gives each integer of 2 or 4 bits a byte."""
+    name = array.dtype.name
+    return array.astype(f"{name[:-1]}8") if name in ("int2", "uint2", "int4", "uint4") else array
 
 
 def _run_together(parts: list[tuple[Case, Graph]], harness: Building, target: Target) -> Iterator[Outcome]:
@@ -194,7 +200,8 @@ def _run_together(parts: list[tuple[Case, Graph]], harness: Building, target: Ta
 
 
 def judge(case: Case, graph: Graph, outputs: Sequence[np.ndarray]) -> Outcome:
-    for position, (value, got, want) in enumerate(zip(graph.outputs, outputs, case.expected, strict=True)):
+    expected = map(_at_port, case.expected)
+    for position, (value, got, want) in enumerate(zip(graph.outputs, outputs, expected, strict=True)):
         if (str(value.dtype), got.shape) != (want.dtype.name, want.shape):
             return Outcome(
                 case, Verdict.WRONG, f"output {position} is {value.type}, not {want.dtype}{want.shape}"

@@ -21,6 +21,8 @@ MINIFLOATS = {
     "bfloat16": ml_dtypes.bfloat16,
     "float8_e4m3fn": ml_dtypes.float8_e4m3fn,
     "float8_e5m2": ml_dtypes.float8_e5m2,
+    "float8_e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
+    "float8_e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
 }
 POSITS = ["posit8", "posit16", "posit32"]
 ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv}
@@ -147,6 +149,29 @@ def test_a_minifloat_agrees_with_ml_dtypes(name, target, tmp_path):
     }
     for op, result in results.items():
         assert_same_floats(result.view(reference) if result.dtype.kind == "u" else result, expected[op], op)
+
+
+def test_the_microscaling_formats_convert_as_their_values_say(tmp_path):
+    """An element goes to the nearest value, with ties to the even word. A scale's ties go up."""
+    element, scale = resolve_type("float4_e2m1fn"), resolve_type("float8_e8m0fnu")
+    powers = 2.0 ** np.arange(-127, 128)
+    floats = around([*np.arange(-7, 7, 0.25), *powers, *powers * 1.5, 2.0**-128, np.inf], np.float32)
+    source, nibble, byte = ir.Var(ir.FLOAT32, "source"), ir.Var(element, "nibble"), ir.Var(scale, "byte")
+    bindings = {source: floats, nibble: some_words("float4_e2m1fn"), byte: some_words("float8_e8m0fnu")}
+    expressions = {"to element": source.cast(element), "to scale": source.cast(scale)}
+    expressions |= {"element": nibble.cast("float32"), "scale": byte.cast("float32")}
+
+    results = run_in_c(tmp_path, "portable", expressions, bindings)
+
+    magnitudes = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    assert_same_floats(results["element"], [*magnitudes, *-magnitudes], "element")
+    assert_same_floats(results["scale"], [*powers, np.nan], "scale")
+    np.testing.assert_array_equal(
+        results["to element"], floats.astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+    )
+    words = np.searchsorted([0.75 * powers[0], *powers * 1.5], floats, "right") - 1
+    np.testing.assert_array_equal(results["to scale"], words % 256)
+    np.testing.assert_array_equal(encode(scale, floats), words % 256)
 
 
 @pytest.mark.parametrize("name", POSITS)

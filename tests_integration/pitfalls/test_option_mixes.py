@@ -20,7 +20,12 @@ DATATYPES = ("int8", "float32", "weights=int4", "compute=posit16")
 EVERY_DATATYPE = (
     *DATATYPES[:2],
     *(f"weights={of}" for of in INTEGER_WEIGHT_TYPES),
-    *(f"{option}={each.name}" for option in ("weights", "compute") for each in list_formats()),
+    *(
+        f"{option}={each.name}"
+        for option in ("weights", "compute")
+        for each in list_formats()
+        if each.is_signed
+    ),
 )
 
 PAIRWISE = [

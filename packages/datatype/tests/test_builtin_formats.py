@@ -11,7 +11,10 @@ from testkit.exact_posits import is_rounding_of, posit_value
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"])
+FINITE = ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2fnuz", "float4_e2m1fn"]
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e5m2", *FINITE])
 def test_a_minifloat_converts_as_ml_dtypes_does(name):
     reference, format = np.dtype(name), find_format(name)
     words = np.arange(2**format.bits, dtype=format.word)
@@ -22,7 +25,8 @@ def test_a_minifloat_converts_as_ml_dtypes_does(name):
     is_number = ~np.isnan(values)
     encoded = encode(name, values)
     np.testing.assert_array_equal(encoded[is_number], values[is_number].astype(reference).view(format.word))
-    assert np.isnan(encoded[~is_number].view(reference).astype(np.float32)).all()
+    if np.isnan(decode(name, words)).any():
+        assert np.isnan(encoded[~is_number].view(reference).astype(np.float32)).all()
     assert format.finite_range[1] == float(ml_dtypes.finfo(reference).max)
 
 

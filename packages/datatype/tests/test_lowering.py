@@ -124,7 +124,7 @@ def test_no_emulated_type_is_left_and_a_decoded_vector_stays_one(format):
         lambda a: ir.lane(a, 1).cast("bfloat16").cast("int64").cast(of),
     )
     (function,) = lower_datatypes([mapping(of, *computations)], "c")
-    assert function.params[0].dtype == dtype(f"uint{format.bits}x4")
+    assert function.params[0].dtype == dtype(f"uint{max(format.bits, 8)}x4")
     assert not [part for part in post_order(function) if is_emulated(getattr(part, "dtype", ir.VOID))]
     decoding = post_order(lowered_value(of, lambda a: a.cast("float32")))
     assert not [part for part in decoding if isinstance(part, ir.Extern) or getattr(part, "op", "") == "lane"]

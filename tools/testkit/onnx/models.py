@@ -54,3 +54,15 @@ def session_of(model, outputs=None):
     # Without this, processors that lack VNNI saturate sums of unsigned times signed bytes.
     options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def as_tensors(outputs, ports):
+    """onnxruntime's outputs, with dictionaries as rows in the order of their keys, and strings as indices."""
+    names = next((port.class_names for port in ports if port.class_names), None)
+
+    def tensor(output):
+        if isinstance(output, list):
+            return np.array([[row[key] for key in names or sorted(row)] for row in output], np.float32)
+        return np.vectorize(names.index, [np.int64])(output) if output.dtype == object else output
+
+    return list(map(tensor, outputs))

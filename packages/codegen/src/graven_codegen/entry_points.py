@@ -58,6 +58,8 @@ class Argument:
     """The axis along which there are several scales."""
     seen_range: tuple[float, float] | None = None
     """Of an input's real values, in the samples that the model was calibrated on."""
+    class_names: tuple[str, ...] = ()
+    """If its elements are indices of labels, the text of each."""
 
     @property
     def count(self) -> int:

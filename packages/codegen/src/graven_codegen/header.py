@@ -82,7 +82,18 @@ def _tensor_macros(entry: EntryPoints, role: str, name: str, argument: Argument)
             define(f"{prefix}_CALIBRATED_MIN", low),
             define(f"{prefix}_CALIBRATED_MAX", high),
         ]
+    if argument.class_names:
+        lines += [
+            define(f"{prefix}_CLASSES", len(argument.class_names)),
+            define(f"{prefix}_CLASS_NAMES", _strings(argument.class_names)),
+        ]
     return "\n".join(lines)
+
+
+def _strings(texts: Sequence[str]) -> str:
+    """An initialiser with one string on each line of a macro."""
+    lines = "".join(f" \\\n  {c_string(text)}," for text in texts)
+    return f"{{{lines} \\\n}}"
 
 
 def _zero_points(argument: Argument) -> Sequence[int]:
@@ -154,11 +165,10 @@ def _quantisation_constants(prefix: str, argument: Argument, whole: str) -> tupl
 
 def _hooks(entry: EntryPoints) -> str:
     hooks = {entry.macro(moment): f"{entry.name}_{moment}" for moment in ("before_layer", "after_layer")}
-    names = "".join(f" \\\n  {c_string(layer)}," for layer in entry.layers or [""])
     return "\n".join(
         [
             define(entry.macro("layer_count"), len(entry.layers)),
-            define(entry.macro("layer_names"), f"{{{names} \\\n}}"),
+            define(entry.macro("layer_names"), _strings(entry.layers or [""])),
             c_comment(
                 f"Build with -D{entry.macro('hooks')}, and run calls your two functions at each layer."
             ),

@@ -158,7 +158,9 @@ def _arguments(values: Sequence[Value], ports: Sequence[Port] | None, kind: str)
 def _argument(value: Value, port: Port) -> Argument:
     known = port.quantization
     if known is None:
-        return Argument(port.name, value.shape, value.dtype, seen_range=port.seen_range)
+        return Argument(
+            port.name, value.shape, value.dtype, seen_range=port.seen_range, class_names=port.class_names
+        )
     scales, zero_points = tuple(known.scales.ravel().tolist()), tuple(known.zero_points.ravel().tolist())
     axis = known.axis if len(scales) > 1 else None
     return Argument(port.name, value.shape, value.dtype, scales, zero_points, axis, port.seen_range)

@@ -75,6 +75,11 @@ class Format:
         return bool(np.isinf(self.rounded(np.inf)))
 
     @cached_property
+    def is_signed(self) -> bool:
+        """Whether it has negative numbers."""
+        return self.finite_range[0] < 0
+
+    @cached_property
     def finite_range(self) -> tuple[float, float]:
         """The least and the greatest finite value."""
         if self.bits <= _ENUMERABLE_BITS:

@@ -63,7 +63,13 @@ def _argument(c_name: str, argument: Argument) -> PortEntry:
         "zero_points": list(map(int, argument.zero_points)),
         "axis": argument.axis,
     }
-    return {**_tensor(argument, c_name), "quantization": quantization if argument.scales else None}
+    entry: PortEntry = {
+        **_tensor(argument, c_name),
+        "quantization": quantization if argument.scales else None,
+    }
+    if argument.class_names:
+        entry["class_names"] = list(argument.class_names)
+    return entry
 
 
 def _parameter(parameter: Parameter, slot: Slot) -> ParameterEntry:

@@ -21,6 +21,7 @@ class PortEntry(TensorEntry):
     """An input or an output."""
 
     quantization: QuantizationEntry | None
+    class_names: NotRequired[list[str]]
 
 
 class ParameterPlace(TypedDict, total=False):

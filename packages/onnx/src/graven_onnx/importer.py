@@ -13,7 +13,6 @@ from graven_graph import (
     Blocker,
     Graph,
     ImportOptions,
-    Input,
     Model,
     ModelError,
     Outline,
@@ -24,7 +23,8 @@ from graven_graph import (
 )
 from graven_graph.frontend import ANY_SHAPE, Remedies, UnsupportedError
 from graven_onnx.inputs import declared_port, resolve_inputs
-from graven_onnx.items import plain
+from graven_onnx.items import Item, Labels, plain
+from graven_onnx.narrow_integers import in_bytes, is_narrow, port_type
 from graven_onnx.parsing import Parser, domain_of, opsets_of, read_proto
 from graven_onnx.port_quantization import quantizations
 from graven_onnx.schemas import NEWEST_OPSET
@@ -77,11 +77,20 @@ def _import(path: Path, options: ImportOptions) -> Model:
         raise BlockedModelError(path.name, outline, blockers, imported)
     if not (options.shapes or options.dims or options.bindings):
         _warn_of_stale_shapes(path, wanted, outline.outputs)
-    arguments = tuple(value for value in inputs.values.values() if isinstance(value, Input))
-    graph = Graph(arguments, tuple(value for _, value in outputs if value is not None))
-    computed = {name: plain(item) for name, item in scope.items.items() if not isinstance(item, StoredTensor)}
-    tensors = {name: item for name, item in computed.items() if isinstance(item, Value)}
-    return Model(outline, graph, tensors, tuple(parser.external.paths))
+    graph = Graph(tuple(inputs.arguments), tuple(value for _, value in outputs if value is not None))
+    computed = {name: item for name, item in scope.items.items() if not isinstance(item, StoredTensor)}
+    tensors = {name: value for name, item in computed.items() if (value := _as_tensor(item)) is not None}
+    class_names = {name: item.names for name, item in computed.items() if isinstance(item, Labels)}
+    class_names |= {port.name: port.class_names for port in outline.outputs if port.class_names}
+    return Model(outline, graph, tensors, tuple(parser.external.paths), class_names=class_names)
+
+
+def _as_tensor(item: Item) -> Value | None:
+    """As an output would have it."""
+    value = item.indices if isinstance(item, Labels) else plain(item)
+    if not isinstance(value, Value):
+        return None
+    return in_bytes(value) if is_narrow(value.dtype) else value
 
 
 def _wanted(declared: Sequence[Port], block: Block, names: Sequence[str] | None) -> Sequence[Port]:
@@ -98,17 +107,16 @@ def _output(declared: Port, scope: Scope, blockers: list[Blocker]) -> tuple[Port
     if declared.name not in scope.items:
         return declared, None
     try:
-        value = plain(scope[declared.name])
-        if not isinstance(value, Value):
+        item = scope[declared.name]
+        if (value := _as_tensor(item)) is None:
             raise UnsupportedError("it is a sequence or an empty optional, not a tensor")
-        if value.dtype.bits < 8:
-            raise UnsupportedError(f"an output cannot be {value.dtype}, which is narrower than a byte")
     except UnsupportedError as error:
         blockers.append(Blocker("output", f'"{declared.name}"', str(error)))
         return declared, None
-    if declared.dtype not in (None, value.dtype):
+    if declared.dtype and port_type(declared.dtype) != value.dtype:
         raise ModelError(f"the output {declared.name!r} is declared {declared.dtype}, but is {value.dtype}")
-    return Port(declared.name, value.shape, value.dtype), value
+    class_names = item.names if isinstance(item, Labels) else ()
+    return Port(declared.name, value.shape, value.dtype, class_names=class_names), value
 
 
 def _warn_of_stale_shapes(path: Path, declared: Sequence[Port], computed: Sequence[Port]) -> None:

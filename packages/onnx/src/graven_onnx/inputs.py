@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 
 import onnx
 
-from graven_graph import Blocker, ImportOptions, ModelError, Port, Value, ops
+from graven_graph import Blocker, ImportOptions, Input, ModelError, Port, Value, ops
 from graven_graph.frontend import ANY_SHAPE, UNNAMED, UnsupportedError, bound_constant, pinned_to, why_open
 from graven_onnx.element_types import element_type, why_unsupported
+from graven_onnx.narrow_integers import is_narrow, narrowed, port_type
 from graven_onnx.parsing import text
 from graven_runtime import suggest
 
@@ -20,6 +21,8 @@ class Inputs:
     """The arguments of the compiled model."""
     values: dict[str, Value] = field(default_factory=dict)
     """Of the arguments that nothing blocks, and of the bound inputs."""
+    arguments: list[Input] = field(default_factory=list)
+    """Of the graph: one for each port that nothing blocks."""
     blockers: list[Blocker] = field(default_factory=list)
 
 
@@ -58,11 +61,13 @@ def resolve_inputs(
         if port.name in options.bindings and port.dtype:
             result.values[port.name] = bound_constant(port, options.bindings[port.name], name=port.name)
             continue
-        result.ports.append(port)
+        result.ports.append(replace(port, dtype=port.dtype and port_type(port.dtype)))
         if reason := _why_blocked(port, info.type.tensor_type.elem_type):
             result.blockers.append(Blocker("input", f'"{port.name}"', reason))
         elif port.dtype:
-            result.values[port.name] = ops.placeholder(port.name, list(map(int, port.shape)), port.dtype)
+            argument = ops.placeholder(port.name, list(map(int, port.shape)), port_type(port.dtype))
+            result.arguments.append(argument)
+            result.values[port.name] = narrowed(argument, port.dtype) if is_narrow(port.dtype) else argument
     return result
 
 
@@ -90,6 +95,4 @@ def _pinned(port: Port, dims: Mapping[str, int]) -> Port:
 def _why_blocked(port: Port, code: int) -> str | None:
     if port.dtype is None:
         return why_unsupported(code) if code else "it is not a tensor"
-    if port.dtype.bits < 8:
-        return f"an input cannot be {port.dtype}, which is narrower than a byte"
     return why_open(port)

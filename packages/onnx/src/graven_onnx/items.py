@@ -9,11 +9,40 @@ from typing import Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from graven_graph import Array, Value, ops
-from graven_graph.frontend import NotKnownError
+from graven_graph.frontend import NotKnownError, UnsupportedError
 from graven_graph.quantized import Quantized
 from graven_onnx.limits import require_small
 
-Item: TypeAlias = Value | Quantized | list[Value] | None
+
+@dataclass(frozen=True)
+class Labels:
+    """A tensor of strings that the file itself lists, such as a classifier's classes, as int64 indices."""
+
+    indices: Value
+    names: tuple[str, ...]
+    """All different."""
+
+    @staticmethod
+    def of(strings: Sequence[str]) -> Labels:
+        names = {name: index for index, name in enumerate(dict.fromkeys(strings))}
+        return Labels(ops.constant([names[each] for each in strings], np.int64), tuple(names))
+
+    @staticmethod
+    def among(strings: Sequence[str], positions: Value) -> Labels:
+        """The strings at these positions, none of which is out of range."""
+        listed = Labels.of(strings)
+        if len(listed.names) == len(strings):
+            return Labels(ops.cast(positions, np.int64), listed.names)
+        return Labels(ops.take(listed.indices, positions, checked=False), listed.names)
+
+    def indices_in(self, names: tuple[str, ...]) -> Value:
+        """Its indices into other names, which include its own."""
+        if names[: len(self.names)] == self.names:
+            return self.indices
+        return ops.take(Labels.of([*names, *self.names]).indices[len(names) :], self.indices, checked=False)
+
+
+Item: TypeAlias = Value | Quantized | Labels | list[Value] | None
 """A tensor, a sequence of tensors (whose length is known), or an optional without a value."""
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
@@ -50,12 +79,11 @@ class Subgraph(Protocol):
 
 
 def plain(item: Item) -> Value | list[Value] | None:
+    if isinstance(item, Labels):
+        raise UnsupportedError(
+            "it computes with strings, which can only be labels that are looked up or moved"
+        )
     return item.real if isinstance(item, Quantized) else item
-
-
-def is_unstorable(item: Item) -> bool:
-    """Whether it is computed at run time and narrower than a byte, which only constants can be."""
-    return isinstance(item, Value) and item.dtype.bits < 8 and not item.is_constant
 
 
 def known(value: Value, what: str) -> Array:

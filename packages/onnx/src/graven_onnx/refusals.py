@@ -29,8 +29,8 @@ def why_missing(domain: str, name: str, opset: int) -> str:
         return DATA_DEPENDENT
     if not domain and name in RANDOM:
         return "it is random, and compiled models are not; make its result an input"
-    if name == "ZipMap":
-        return "its output is a dictionary; export with skl2onnx's option zipmap=False"
+    if name in ("CastMap", "DictVectorizer"):
+        return "its input is a dictionary; export the model from the step after it"
     if onnx.defs.has(name, domain):
         return f"it is not supported; {_SUPPLY_IT}"
     if domain:

@@ -14,6 +14,7 @@ from graven_onnx.signatures import Attributes, converted_inputs, has_quantized_i
 F = TypeVar("F", bound=Callable[..., Any])
 
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from graven_graph import ModelError, Step, Value
 from graven_graph.frontend import Remedies
 from graven_graph.quantized import Quantized
-from graven_onnx.items import Attempts, Item
+from graven_onnx.items import Attempts, Item, Labels
 from graven_onnx.limits import MAX_NESTING, MAX_NODES
 from graven_onnx.parsing import Parser
 from graven_onnx.stored_tensors import StoredTensor
@@ -84,6 +84,8 @@ class Scope:
         if name not in self.items:
             return name in self.varying
         item = self.items[name]
+        if isinstance(item, Labels):
+            item = item.indices
         stored = item.stored if isinstance(item, Quantized) else item
         return isinstance(stored, Value) and not stored.is_constant
 

@@ -15,7 +15,7 @@ from graven_graph import Array, GraphError, Value
 from graven_graph.frontend import Parameter, Parameters, require_supported
 from graven_graph.quantized import Quantized
 from graven_onnx.element_types import element_type
-from graven_onnx.items import Item, Subgraph, known, plain
+from graven_onnx.items import Item, Labels, Subgraph, known, plain
 from graven_runtime import DataType
 
 OUTPUT_COUNT = "output_count"
@@ -86,12 +86,12 @@ def _snake_case(name: str) -> str:
 
 def _converted(given: Any, types: tuple[Any, ...], what: str) -> Any:
     """`given` as one of `types`: unchanged if it is one, and otherwise as the first that is no tensor."""
-    if isinstance(given, Quantized) and Quantized in types:
+    if isinstance(given, Quantized | Labels) and type(given) in types:
         return given
     given = plain(given)
     if _is_one_of(given, types):
         return given
-    wanted = next((each for each in types if each not in (Value, Quantized, NoneType)), Value)
+    wanted = next((each for each in types if each not in (Value, Quantized, Labels, NoneType)), Value)
     if isinstance(given, Value) and wanted not in (list[Value], Subgraph):
         elements = known(given, what)
         if wanted == Array:
@@ -115,6 +115,8 @@ def _as_python_type(given: Any, wanted: Any, what: str) -> Any:
         require_supported(given in choices, f"its {what} is {given!r}, not one of {choices}")
         return given
     if get_origin(wanted) is Sequence and isinstance(given, list):
+        if set(map(type, given)) == set(get_args(wanted)):
+            return given  # A forest's lists have millions of numbers.
         return [_converted(each, get_args(wanted), what) for each in given]
     if wanted is DataType and isinstance(given, int):
         return element_type(given)

@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto
 
-from graven_graph import Array, Constant, ModelError, TensorType, array_type, require
+from graven_graph import Array, Constant, ModelError, TensorType, array_type, ops, require
 from graven_onnx.element_types import element_type
 from graven_onnx.external_data import ExternalData
+from graven_onnx.items import Labels
 from graven_onnx.limits import require_small
 from graven_runtime import GravenError
 
@@ -26,8 +27,11 @@ class StoredTensor:
     external: ExternalData
 
     @cached_property
-    def value(self) -> Constant:
+    def value(self) -> Constant | Labels:
         try:
+            if isinstance(self.proto, TensorProto) and self.proto.data_type == TensorProto.STRING:
+                strings = Labels.of([each.decode(errors="replace") for each in self.proto.string_data])
+                return Labels(ops.reshape(strings.indices, self.proto.dims), strings.names)
             if isinstance(self.proto, SparseTensorProto):
                 data, code = self._scattered(self.proto), self.proto.values.data_type
             else:

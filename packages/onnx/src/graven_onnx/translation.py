@@ -11,8 +11,10 @@ import graven_ir as ir
 from graven_graph import Blocker, ModelError, Step, Value, named, ops, require
 from graven_graph.frontend import UnsupportedError, require_supported
 from graven_onnx.errors import BlockedError, blockers_of
-from graven_onnx.items import Attempts, Item, is_unstorable, plain
+from graven_onnx.items import Attempts, Item, plain
+from graven_onnx.labels import with_labels
 from graven_onnx.limits import MAX_NESTING, MAX_NODES
+from graven_onnx.narrow_integers import CONVERTERS, is_unstorable
 from graven_onnx.refusals import DATA_DEPENDENT, MASKED, RANDOM, why_missing
 from graven_onnx.registry import find_operator
 from graven_onnx.schemas import Schema, find_schema
@@ -54,16 +56,16 @@ def translate(nodes: Iterable[Node], scope: Scope) -> list[Blocker]:
 
 def _import(node: Node, scope: Scope) -> None:
     inputs = [scope[name] for name in node.inputs]
-    _require_storable(node, inputs, unless="DequantizeLinear")
-    results = _results(node, scope, inputs)
-    _require_storable(node, results, unless="QuantizeLinear")
+    _require_storable(node, inputs)
+    results = with_labels(node, inputs, partial(_results, node, scope))
+    _require_storable(node, results)
     wanted = max((position + 1 for position, name in enumerate(node.outputs) if name), default=0)
     require_supported(wanted <= len(results), f"only {len(results)} of its {wanted} outputs are supported")
     scope.items.update((name, item) for name, item in zip(node.outputs, results, strict=False) if name)
 
 
-def _require_storable(node: Node, items: Iterable[Item], *, unless: str) -> None:
-    is_storable = node.op_type == unless or not any(map(is_unstorable, items))
+def _require_storable(node: Node, items: Iterable[Item]) -> None:
+    is_storable = node.op_type in CONVERTERS or not any(map(is_unstorable, items))
     require_supported(is_storable, "it computes in a type that is narrower than a byte")
 
 

@@ -46,6 +46,7 @@ _TABLE_ROLES = {
     "records",
     "twiddles",
     "bands",
+    *("roots", "columns", "thresholds", "children", "votes", "targets", "following"),
 }
 
 

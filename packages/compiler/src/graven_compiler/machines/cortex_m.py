@@ -24,7 +24,7 @@ def describe(features: Features) -> Machine | None:
             byte_tiles=(UnsignedTile(1, 4, 8, peels_first_step=False),),
             add_high_product=_add_high_product_in_halves,
         )
-        return Machine(kernels=scalar_tile.KERNELS, scalars=scalars, spellings=_FLOATS)
+        return Machine(kernels=scalar_tile.KERNELS, scalars=scalars, spellings=_FLOATS | _THUMB1)
     has_dsp = features.has_dsp
     return Machine(
         kernels=(*scalar_tile.KERNELS, maps.IN_LANES, pooling.IN_LANES, reductions.IN_LANES),
@@ -116,13 +116,23 @@ def _selection(choices: str, _: ir.Call) -> Form:
     return Form("result", statements=f"$T result;\n{statement}")
 
 
+def _appended_comparison(register: str, call: ir.Call) -> Form | None:
+    """The comparison is the carry flag, which compilers do not see. `register` is a GNU constraint."""
+    operands = f'"+{register}"(result) : "{register}"($1), "{register}"($2) : "cc"'
+    statement = f'__asm__(".syntax unified\\n cmp %1, %2\\n adcs %0, %0" : {operands});'
+    is_word = call.args[1].dtype == ir.UINT32
+    return Form("result", statements=f"$T result = $0;\n{statement}") if is_word else None
+
+
 def _on_float32(result: str, statements: str, header: str, call: ir.Call) -> Form | None:
     return (
         Form(result, statements=statements, headers=(header,)) if call.args[0].dtype == ir.FLOAT32 else None
     )
 
 
+_THUMB1: dict[str, Speller] = {"append_comparison": partial(_appended_comparison, "l")}
 _THUMB2: dict[str, Speller] = {
+    "append_comparison": partial(_appended_comparison, "r"),
     "shift_into_byte": partial(_saturation, "ssat %0, #8, %1"),
     "shift_into_halfword": partial(_saturation, "ssat %0, #16, %1"),
     "shift_into_positive_halfword": partial(_saturation, "usat %0, #15, %1"),

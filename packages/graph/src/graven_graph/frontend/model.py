@@ -47,6 +47,8 @@ class Port:
     """Of an input's real values, in the samples that the model was calibrated on."""
     alias: str | None = None
     """Its name in a TFLite signature."""
+    class_names: tuple[str, ...] = ()
+    """If the file has strings here: the string that each index stands for."""
 
 
 @dataclass(frozen=True)
@@ -88,3 +90,5 @@ class Model:
     """The other files that hold its weights."""
     calibration: Calibration | None = None
     """If it was quantised after it was read."""
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Of the tensors that are strings in the file, and indices in the graph."""

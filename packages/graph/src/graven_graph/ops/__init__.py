@@ -28,6 +28,7 @@ from graven_graph.ops.elementwise import (
     table,
     where,
 )
+from graven_graph.ops.forests import trees
 from graven_graph.ops.movement import (
     axes_of,
     axis_of,
@@ -119,6 +120,7 @@ __all__ = [
     "taps_inside",
     "tile",
     "transpose",
+    "trees",
     "where",
     "widened",
     "window",

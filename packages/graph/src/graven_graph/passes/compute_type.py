@@ -16,6 +16,7 @@ from graven_graph.emulation import stored_as
 from graven_graph.errors import FormatRangeError, require
 from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.rewriting import Rule, graph_pass
+from graven_graph.passes.weight_encoding import require_signed
 from graven_graph.primitives import Broadcast, Constant, Conv, Map
 from graven_graph.value import Array, Value, named
 from graven_node import map_children, replace
@@ -40,6 +41,7 @@ def compute_in(
             each in (ir.FLOAT32, ir.FLOAT64) or (each.lanes == 1 and (each.is_custom or find_format(each))),
             f"cannot compute in {each}: that takes a float type or a registered format",
         )
+        require_signed(each)
 
     @graph_pass
     def retype(graph: Graph) -> Rule:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graven_datatype import Format, decode, encode, find_format
-from graven_graph.errors import FormatRangeError
+from graven_graph.errors import FormatRangeError, require
 from graven_graph.value import Array
 from graven_runtime import DataType, dtype
 
@@ -28,6 +28,12 @@ class EncodedWeights(NamedTuple):
     data: Array
     scales: Array | None
     """Words of `SCALE_TYPE`."""
+
+
+def require_signed(of: DataType) -> None:
+    """Refuses a format that can hold scales, but neither weights nor activations."""
+    format = find_format(of)
+    require(format is None or format.is_signed, f"{of} has no negative numbers; choose another format")
 
 
 def encode_weights(weights: Array, of: DataType) -> EncodedWeights:

@@ -12,7 +12,12 @@ from graven_graph.emulation import numbers_of
 from graven_graph.errors import FormatRangeError, require
 from graven_graph.graph import Graph
 from graven_graph.passes.rewriting import Rule, graph_pass
-from graven_graph.passes.weight_encoding import INTEGER_WEIGHT_TYPES, SCALE_TYPE, encode_weights
+from graven_graph.passes.weight_encoding import (
+    INTEGER_WEIGHT_TYPES,
+    SCALE_TYPE,
+    encode_weights,
+    require_signed,
+)
 from graven_graph.primitives import Constant, with_extent
 from graven_graph.value import Value, topological_order
 from graven_node import replace
@@ -28,6 +33,7 @@ def store_weights_in(graph: Graph, of: DataType, *, keep: Collection[str] = ()) 
         of in (*INTEGER_WEIGHT_TYPES, ir.FLOAT32) or (of.lanes == 1 and find_format(of)),
         f"cannot store weights in {of}: that takes int8, int4 or a registered format",
     )
+    require_signed(of)
     narrowed: dict[tuple[Value, int], Value] = {}
 
     def narrow(weights: Value, channel_axis: int, reader: Value) -> Value:

@@ -17,6 +17,7 @@ from graven_graph.primitives.indexing import (
 )
 from graven_graph.primitives.leaves import Constant, Input, array_type
 from graven_graph.primitives.reductions import ArgReduce, PartialSort, Reduce, Scan, Sort, identity_of
+from graven_graph.primitives.trees import Forest, Trees
 from graven_graph.primitives.views import (
     Broadcast,
     Frames,
@@ -40,6 +41,7 @@ __all__ = [
     "Constant",
     "Conv",
     "FixedPointFourier",
+    "Forest",
     "Fourier",
     "Frames",
     "Gather",
@@ -61,6 +63,7 @@ __all__ = [
     "Splice",
     "Sweep",
     "Transpose",
+    "Trees",
     "UncheckedScatter",
     "View",
     "Window",

@@ -184,9 +184,12 @@ def dequantize(
     return Quantized(stored, collapsed(scales), collapsed(np.asarray(zero_points)), to)
 
 
-def nearest_integers(steps: Value, zero_point: Value) -> Value:
-    """Quantises floats that are divided by the scale already, to the zero point's type. Ties go to even."""
-    to, nearest = zero_point.dtype, ops.apply("rint", steps)
+def nearest_integers(steps: Value, zero_point: Value, to: DataType | None = None) -> Value:
+    """Quantises floats that are divided by the scale already, by default to the zero point's type.
+
+    Ties go to even.
+    """
+    to, nearest = to or zero_point.dtype, ops.apply("rint", steps)
     # A cast from a float saturates by itself, though only to whole bytes.
     if to.bits > 8:
         return ops.cast(nearest + ops.cast(zero_point, steps.dtype), to)

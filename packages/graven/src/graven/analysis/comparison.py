@@ -129,7 +129,7 @@ def _without(options: Options, *names: str) -> Options:
 
 
 def weight_format_names() -> list[str]:
-    return [*(format.name for format in list_formats()), *map(str, INTEGER_WEIGHT_TYPES)]
+    return [*(format.name for format in list_formats() if format.is_signed), *map(str, INTEGER_WEIGHT_TYPES)]
 
 
 def _names(formats: Iterable[str]) -> list[str]:

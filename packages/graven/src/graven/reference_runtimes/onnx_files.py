@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import Message
 
+from graven.reference_runtimes.onnx_classical import rewrite_classical_nodes
 from graven.reference_runtimes.query import Form, Query, Results
 from graven_graph import Array
 from graven_onnx import ExternalData
@@ -56,6 +57,7 @@ def _model(query: Query) -> tuple[onnx.ModelProto, list[str]]:
             del part.external_data[:]
         elif isinstance(part, onnx.AttributeProto) and part.name == "accuracy_level":
             part.i = 0  # Any other lets MatMulNBits round its float input.
+    rewrite_classical_nodes(model)
     own = [each.name for each in model.graph.output]
     wanted = list(query.options.outputs or own)
     computed = _pin(model.graph, query)
@@ -101,11 +103,19 @@ def _messages(message: Any) -> Iterator[Any]:
 
 def _feeds(query: Query, graph: onnx.GraphProto) -> Iterator[dict[str, Array]]:
     stored = {each.name for each in (*graph.initializer, *(each.values for each in graph.sparse_initializer))}
-    bound = {}
+    bound, elements = {}, {}
     for port in graph.input:
         if port.name in query.options.bindings or port.name not in stored:
             of = port.type.tensor_type
             shape = [each.dim_value if each.HasField("dim_value") else -1 for each in of.shape.dim]
-            element = onnx.helper.tensor_dtype_to_np_dtype(of.elem_type)
+            element = elements[port.name] = onnx.helper.tensor_dtype_to_np_dtype(of.elem_type)
             bound[port.name] = query.bound([port.name], shape, element)
-    return (dict(zip(bound, feed, strict=True)) for feed in query.feeds(list(bound.values())))
+    for feed in query.feeds(list(bound.values())):
+        yield {name: _typed(array, elements[name]) for name, array in zip(bound, feed, strict=True)}
+
+
+def _typed(array: Array, element: np.dtype[Any]) -> Array:
+    """A type that NumPy lacks comes as words, or an integer of a few bits as bytes."""
+    if array.dtype == element:
+        return array
+    return array.astype(element) if "int" in element.name else array.view(element)

@@ -17,6 +17,9 @@ from graven_runtime import dtype
 Array: TypeAlias = NDArray[Any]
 T = TypeVar("T")
 
+_NARROW_INTEGERS = ("int2", "uint2", "int4", "uint4")
+"""Types of `ml_dtypes`, for which a port has bytes."""
+
 
 @dataclass(frozen=True)
 class LibraryPort:
@@ -27,8 +30,10 @@ class LibraryPort:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     quantization: QuantizationEntry | None
-    holds_words: bool = False
-    """Its type is one that NumPy lacks, such as bfloat16, so its arrays hold the bits as unsigned words."""
+    words_of: str | None = None
+    """Its type, if NumPy lacks that, as it does bfloat16. Its arrays then hold the bits as unsigned words."""
+    class_names: tuple[str, ...] = ()
+    """If the model's labels are strings: the string that each index stands for."""
     streamed_axis: int | None = None
     """Of an input that takes the next hop of a signal."""
 
@@ -36,8 +41,9 @@ class LibraryPort:
     def read(cls, entry: PortEntry) -> LibraryPort:
         """From its entry in the manifest."""
         element, shape = dtype(entry["dtype"]).numpy, tuple(entry["shape"])
-        holds_words = element.name != entry["dtype"]
-        return cls(entry["name"], entry["c_name"], shape, element, entry["quantization"], holds_words)
+        words_of = None if element.name == entry["dtype"] else entry["dtype"]
+        names = tuple(entry.get("class_names", ()))
+        return cls(entry["name"], entry["c_name"], shape, element, entry["quantization"], words_of, names)
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype}{list(self.shape)})"
@@ -101,10 +107,14 @@ class LibraryPort:
 
     def _converted(self, array: Array) -> Array:
         """Floats are rounded to the port's width, and integers must fit. Neither kind becomes the other."""
+        if array.dtype.name == self.words_of:
+            return array.view(self.dtype)
+        if array.dtype.name in _NARROW_INTEGERS:
+            array = array.astype(np.int8)
         kinds = "f" if self.dtype.kind == "f" else "biu"
         # Pixels from 0 to 255 are not the int8 that a model takes, even where a dark image happens to fit.
         changes_sign = self.quantization is not None and array.itemsize == self.dtype.itemsize
-        if array.dtype.kind not in kinds or changes_sign or self.holds_words:
+        if array.dtype.kind not in kinds or changes_sign or self.words_of:
             raise self._refusal(array, self._type_advice(array))
         with np.errstate(over="ignore"):
             converted = array.astype(self.dtype)
@@ -126,7 +136,7 @@ class LibraryPort:
     def _type_advice(self, array: Array) -> str:
         if array.dtype.kind not in "biuf":
             return ""
-        if self.holds_words:
+        if self.words_of:
             return "; NumPy lacks its type, so give the bits of each number"
         known = self.quantization
         if known and len(known["scales"]) == 1:

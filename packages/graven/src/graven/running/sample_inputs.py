@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from graven.running.ports import Array
+from graven_datatype import encode, is_emulated
 from graven_graph import Gather, Graph, Input, Scatter, Value
 
 Range: TypeAlias = tuple[float, float]
@@ -31,8 +32,8 @@ def _scaled(unit: Array, declared: Input, floats: Range, limits: dict[Value, int
         return np.asarray(unit > 0.5)
     if not element.is_integer:
         values = np.asarray(floats[0] + unit * (floats[1] - floats[0]))
-        if str(element) == "bfloat16":
-            return np.asarray(values.astype(np.float32).view(np.uint32) >> 16, element.numpy)
+        if is_emulated(element):
+            return encode(element, values).view(element.numpy)
         return values.astype(element.numpy)
     bounds = np.iinfo(element.numpy)
     if declared in limits:

@@ -20,13 +20,15 @@ _MOVES = frozenset(
 _CASTS = ("Cast", "CastLike", "CAST")
 _JUMPS = frozenset(
     """Ceil Floor Greater GreaterOrEqual Less LessOrEqual Round Sign CEIL FLOOR GREATER GREATER_EQUAL LESS
-    LESS_EQUAL ROUND SIGN""".split()  # noqa: SIM905
+    LESS_EQUAL ROUND SIGN Binarizer TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor""".split()  # noqa: SIM905
 )
 """Operators that, like a cast to integers, can turn a float's last bit into a difference of 1."""
 _JOINS = ("Concat", "CONCATENATION", "PACK")
 _POSITIONS = {"ArgMax": 0, "ArgMin": 0, "ARG_MAX": 0, "ARG_MIN": 0, "TopK": 1, "TOPK_V2": 1}
 """Operators that choose among the scores in their first input, and the output that has the positions."""
 _CLASSIFIERS = {"LinearClassifier": "classlabels_ints", "TreeEnsembleClassifier": "classlabels_int64s"}
+_VOTED = "SVMClassifier", 0
+"""An output that is a label, though no scores show whether it tied."""
 _ROUNDS = ("QuantizeLinear", "DynamicQuantizeLinear", "QGemm")
 _QUANTISES_INSIDE = ("DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
 _ONE_STEP_OF_A_BYTE = 1 / 127
@@ -97,7 +99,8 @@ class Roles:
             self._steps.setdefault(name, step)
             if operator.inputs[0] in self._rounded:
                 self._rounded.add(name)
-        if choice or _POSITIONS.get(operator.kind) == position or self._follows_from_labels(name, operator):
+        is_chosen = _POSITIONS.get(operator.kind) == position or (operator.kind, position) == _VOTED
+        if choice or is_chosen or self._follows_from_labels(name, operator):
             self._labels.add(name)
         element = self._values[name].dtype
         if element.bits >= 8 or element.is_bool:

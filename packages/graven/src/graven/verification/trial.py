@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+import numpy as np
+
 from graven.artifact import Artifact
 from graven.compilation import Request
 from graven.reference_runtimes.feedback import Feedback
@@ -55,6 +57,9 @@ class Trial:
         """The reference's values of these tensors, if the pinned ones have the values given."""
         names, tensors = list(dict.fromkeys(names)), self.model.tensors
         shaped = {name: list(rows.reshape(len(rows), *tensors[name].shape)) for name, rows in pinned.items()}
+        class_names = self.model.class_names
+        for name in shaped.keys() & class_names.keys():
+            shaped[name] = [np.array(class_names[name], object)[step, ...] for step in shaped[name]]
         importing = replace(self.request.importing, outputs=names)
         query = Query(
             self.request.path,
@@ -70,4 +75,12 @@ class Trial:
         for name, column in zip(names, zip(*steps, strict=True), strict=True):
             check_shapes(name, tensors[name].shape, column)
             values[name] = as_rows(column, str(tensors[name].dtype))
+            if name in class_names:
+                values[name] = _indices(values[name], class_names[name])
         return values
+
+
+def _indices(strings: Array, names: Sequence[str]) -> Array:
+    """-1 for a string that is none of the names."""
+    positions = {name: index for index, name in enumerate(names)}
+    return np.array([positions.get(each, -1) for each in strings.flat], np.int64).reshape(strings.shape)

@@ -13,6 +13,7 @@ from graven_onnx.operators import (
     indexing,
     matrices,
     movement,
+    ngrams,
     normalization,
     pooling,
     recurrent,

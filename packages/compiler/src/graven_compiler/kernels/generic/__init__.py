@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from graven_compiler.kernels import banded, fourier, maps, pooling, reductions
-from graven_compiler.kernels.generic import contractions, decoded_tiles, indexing, sequential, sorting
+from graven_compiler.kernels.generic import contractions, decoded_tiles, indexing, sequential, sorting, trees
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.plan import Kernel, Plan
 from graven_graph import ArgReduce, Conv, Gather, MatMul, Scan, Scatter, Value
@@ -39,4 +39,5 @@ KERNELS = (
     sorting.KERNEL,
     fourier.GENERIC,
     banded.GENERIC,
+    *trees.KERNELS,
 )

@@ -105,6 +105,12 @@ def nearest_word(x: ir.Expr) -> ir.Expr:
     return ir.call("rint", x).cast(ir.INT32)
 
 
+@ir.intrinsic("append_comparison", result=lambda bits, *_: bits)
+def append_comparison(bits: ir.Expr, a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """Shifts in one more bit: whether the unsigned `a` is at least `b`."""
+    return 2 * bits + (a >= b).cast(bits.dtype)
+
+
 def _bytewise(op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     lanes = [(ir.call(op, _byte(a, index), _byte(b, index)) & 0xFF) << 8 * index for index in range(4)]
     return reduce(operator.or_, lanes)

@@ -63,9 +63,11 @@ def run(arguments: Namespace) -> Outcome:
         read_arrays(arguments.input),
         arguments.target,
         weight_formats=_listed(arguments.weight_formats, weight_format_names()) or None,
-        compute_formats=_listed(arguments.compute_formats, [format.name for format in list_formats()]),
         schemes=_listed(arguments.schemes, list(Scheme)),
         other_models=arguments.other_models,
+        compute_formats=_listed(
+            arguments.compute_formats, [format.name for format in list_formats() if format.is_signed]
+        ),
         labels=arguments.labels and read_array(arguments.labels),
         **options_of(arguments),
     )

@@ -41,7 +41,7 @@ def _describe_format(format: Format) -> dict[str, Any]:
         "bits": format.bits,
         "code": type_code(format.name),
         "largest": format.finite_range[1],
-        "uses": ["weights", "compute"],
+        "uses": ["weights", "compute"] if format.is_signed else [],
         "summary": format.summary,
     }
 

@@ -40,18 +40,18 @@ def run(arguments: Namespace) -> Outcome:
     columns = map(np.stack, zip(*results, strict=True)) if arguments.stacked or len(steps) > 1 else results[0]
     arrays = dict(zip(_distinct_names(artifact.outputs), columns, strict=True))
 
-    view = [
-        f"{name}: {array.dtype}{list(array.shape)}\n{np.array2string(array, threshold=200, precision=6)}"
-        for name, array in arrays.items()
-    ]
+    view, described = [], []
+    for port, (name, array) in zip(artifact.outputs, arrays.items(), strict=True):
+        text = np.array2string(array, threshold=200, precision=6)
+        described.append({"name": name, "shape": array.shape, "dtype": str(array.dtype), "values": array})
+        if port.class_names:
+            text += f"\n{np.array2string(np.array(port.class_names)[array], threshold=200)}"
+            described[-1]["class_names"] = port.class_names
+        view.append(f"{name}: {array.dtype}{list(array.shape)}\n{text}")
     if output:
         with replacing(output) as file:
             write_arrays(file, arrays)
         view.append(f"wrote {output}")
-    described = [
-        {"name": name, "shape": array.shape, "dtype": str(array.dtype), "values": array}
-        for name, array in arrays.items()
-    ]
     return Outcome({"name": artifact.name, "target": artifact.target.name, "outputs": described}, view)
 
 

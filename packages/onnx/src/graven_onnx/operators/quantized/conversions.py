@@ -3,10 +3,9 @@
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Array, Map, Value, as_signed, as_unsigned, ops, quantized, require, with_extent
-from graven_graph.frontend import require_supported
+from graven_graph import Array, Value, as_signed, as_unsigned, ops, quantized, require, with_extent
 from graven_graph.quantized import Quantized, collapsed
-from graven_onnx.items import is_unstorable
+from graven_onnx.narrow_integers import in_bytes, is_unstorable
 from graven_onnx.operators.casts import cast
 from graven_onnx.operators.precision import widen
 from graven_onnx.registry import MICROSOFT, operator
@@ -37,12 +36,6 @@ def _numbers(scale: Value, zero_point: Value) -> tuple[Array, Array] | None:
     return collapsed(scales), collapsed(zeros.astype(np.float64))
 
 
-def _before_narrowing(x: Value) -> Value:
-    """The int8 tensor in which QuantizeLinear computed one of 2 or 4 bits."""
-    require_supported(isinstance(x, Map) and x.op == "cast", f"its input of {x.dtype} must be a constant")
-    return x.operands[0]
-
-
 @operator("DequantizeLinear")
 @operator("DequantizeLinear", domain=MICROSOFT)
 def dequantize(
@@ -56,8 +49,8 @@ def dequantize(
 ) -> Value | Quantized:
     zero_point = ops.constant(0, x.dtype) if zero_point is None else zero_point
     require(zero_point.dtype == x.dtype and not ir.is_integral(scale.dtype), "its inputs' types do not fit")
-    if is_unstorable(x):
-        x, zero_point = _before_narrowing(x), ops.cast(zero_point, ir.INT8)
+    if is_unstorable(x) or is_unstorable(zero_point):
+        x, zero_point = (ops.cast(in_bytes(each), ir.INT8) for each in (x, zero_point))
     scale, zero_point = (_spread(each, x.shape, axis, block_size) for each in (scale, zero_point))
     to = output_dtype or scale.dtype
     if not block_size and x.dtype.bits <= 32 and (numbers := _numbers(scale, zero_point)):
@@ -85,6 +78,7 @@ def quantize(
     if to in (ir.UINT8, ir.UINT16):
         signed = as_signed(zero_point)
         return as_unsigned(quantize(x, scale, signed, axis=axis, block_size=block_size, precision=precision))
+    zero_point = in_bytes(zero_point) if is_unstorable(zero_point) else zero_point
     scale, zero_point = (_spread(each, shape, axis, block_size) for each in (scale, zero_point))
     if isinstance(x, Quantized):
         numbers = _numbers(scale, zero_point) if 8 <= to.bits <= 16 and not block_size else None
@@ -94,6 +88,6 @@ def quantize(
     real = precision or (ir.FLOAT32 if scale.dtype.is_integer else scale.dtype)
     steps = widen(ops.cast(x, real) / ops.cast(scale, real))
     if to.is_integer:
-        return quantized.nearest_integers(steps, zero_point)
+        return quantized.nearest_integers(steps, zero_point, to)
     offset = ops.cast(zero_point, steps.dtype)
     return cast(ops.where(offset.eq(0), steps, steps + offset), to=to, saturate=saturate)
