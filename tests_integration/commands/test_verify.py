@@ -2,6 +2,7 @@
 
 import re
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +14,7 @@ from graven.files.models import read_model
 from graven.verification import references
 from graven_toolchain import BuildOptions
 from testkit.command_line import graven_command, graven_json, refusal, write_onnx
+from testkit.onnx.models import model_of, save
 from testkit.public_models import model_path
 from testkit.self_tests import run_self_test
 from testkit.tflite.builder import Builder
@@ -157,3 +159,13 @@ def test_the_self_test_notices_a_changed_weight(three_layers, tmp_path):
     weights = folder / "three_params.c"
     weights.write_text(re.sub(r"\d\.\d{8}e-0\df", "0.75f", weights.read_text(), count=1))
     assert run_self_test(folder, "three", "portable", STRICT) == 2  # No weight matters to the first step.
+
+
+@pytest.mark.parametrize("name", ["int4", "float4_e2m1fn", "float8_e5m2fnuz"])
+def test_ports_of_types_that_numpy_lacks_are_verified_and_take_ml_dtypes(name, tmp_path):
+    x = np.array([1, -2, 3], getattr(ml_dtypes, name))
+    body = "wide = Cast<to=1>(x)  z = Neg(wide)  y = CastLike(z, x)"
+    path = save(model_of(body, {"x": x}, "y, z", opset=23), tmp_path)
+    verification = graven.verify(path)
+    assert verification.agrees and verification.outputs[0].distinct_results > 1
+    assert graven.compile(path).run_steps([[x]])[0][1].tolist() == [-1, 2, -3]

@@ -15,7 +15,7 @@ from graven_graph import Graph, Sweep, ops
 from graven_graph.passes import Datatypes
 from graven_toolchain import BuildOptions
 from testkit.example_plugins import command_line_with
-from testkit.graphs.compiled import harness_for
+from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.public_models import model_path
 
 DEMO = files("graven") / "demo_data"
@@ -63,6 +63,8 @@ def every_kind_of_weights():
         ("float8_e4m3fn", "cortex-m4", "speed"),
         ("posit16", "ppc32", "speed"),
         ("float16", "portable", "size"),
+        ("float8_e4m3fnuz", "native", "speed"),
+        ("float4_e2m1fn", "portable", "speed"),
     ],
 )
 def test_kernels_decode_narrow_weights_as_numpy_does(name, target, optimize):
@@ -96,6 +98,23 @@ def test_a_sum_rounds_after_each_step_unless_it_has_an_accumulator(accumulate, t
     for k in range(300):
         total += left[:, k, None] * right[k]
     np.testing.assert_array_equal(actual, total.astype(ml_dtypes.bfloat16).astype(np.float32))
+
+
+def test_four_bit_floats_take_a_byte_in_the_workspace_and_half_of_one_as_weights():
+    x, bias = ops.placeholder("x", (2, 31), "float32"), ops.constant(normal(2, 31), "float4_e2m1fn")
+    stored = ops.concat([ops.cast(x, "float4_e2m1fn"), bias], 0)
+    graph = Graph((x,), (ops.concat([stored, stored], 1), bias))
+    assert_runs_as_evaluated(graph, [[normal(2, 31)]])
+    sizes = [
+        graven.compile(DIGITS, weights=of).manifest["parameter_bytes"] for of in ("float4_e2m1fn", "int4")
+    ]
+    assert sizes[0] <= sizes[1]
+
+
+def test_a_format_without_a_sign_is_refused_for_a_model():
+    for option in ("weights", "compute"):
+        with pytest.raises(graven.GravenError, match="has no negative numbers"):
+            graven.compile(DIGITS, **{option: "float8_e8m0fnu"})
 
 
 def test_a_network_in_posits_gives_the_same_bits_on_either_byte_order(digits):

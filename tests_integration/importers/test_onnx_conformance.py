@@ -1,41 +1,67 @@
-"""A fixed sample of ONNX's node cases through compiled C. `nox -s conformance` runs them all."""
+"""ONNX's node cases: all are imported, and a fixed sample is compiled. `nox -s conformance` compiles all."""
 
 import zlib
 from dataclasses import replace
 
-from onnx_conformance import Verdict, run_cases, static_cases, summary
+import pytest
+
+from graven_graph import BlockedModelError
+from onnx_conformance import Verdict, import_case, run_cases, static_cases, summary
 
 ONE_IN = 12
-REFUSED = {
-    "test_ai_onnx_ml_tree_ensemble_set_membership": "TreeEnsemble: it is not supported",
-    "test_bernoulli_double": "it is random",
-    "test_cast_FLOAT16_to_INT2": "narrower than a byte",
-    "test_cast_FLOAT_to_INT2": "narrower than a byte",
-    "test_cast_INT4_to_INT8": "narrower than a byte",
-    "test_cast_UINT2_to_FLOAT": "narrower than a byte",
-    "test_cast_UINT2_to_UINT8": "narrower than a byte",
-    "test_cast_e8m0_FLOAT_to_FLOAT8E8M0": "float8e8m0 are not supported",
-    "test_castlike_FLOAT16_to_UINT4": "narrower than a byte",
-    "test_castlike_FLOAT8E5M2FNUZ_to_FLOAT_expanded": "float8e5m2fnuz are not supported",
-    "test_castlike_FLOAT_to_FLOAT8E5M2FNUZ_expanded": "float8e5m2fnuz are not supported",
-    "test_castlike_INT2_to_FLOAT_expanded": "narrower than a byte",
-    "test_castlike_INT2_to_INT8_expanded": "narrower than a byte",
-    "test_castlike_UINT4_to_FLOAT16_expanded": "narrower than a byte",
-    "test_dequantizelinear_int4": "narrower than a byte",
-    "test_tfidfvectorizer_tf_onlybigrams_skip5": "TfIdfVectorizer: it is not supported",
+_NAMES_BY_REASON = {
+    "it is not supported": """
+        adagrad adagrad_multiple adam adam_multiple momentum momentum_multiple nesterov_momentum
+        dequantizepacked_empty dequantizepacked_iq4_nl_float16 dequantizepacked_mxfp4 dequantizepacked_q4_0
+        dequantizepacked_q5_1
+        image_decoder_decode_bmp_rgb image_decoder_decode_jpeg2k_rgb image_decoder_decode_jpeg_bgr
+        image_decoder_decode_jpeg_grayscale image_decoder_decode_jpeg_rgb image_decoder_decode_png_rgb
+        image_decoder_decode_pnm_rgb image_decoder_decode_tiff_rgb image_decoder_decode_webp_rgb""",
+    "it is random": """
+        bernoulli bernoulli_double bernoulli_double_expanded bernoulli_expanded bernoulli_seed
+        bernoulli_seed_expanded""",
+    "'training_mode' must be known": """
+        training_dropout training_dropout_default training_dropout_default_mask training_dropout_mask
+        training_dropout_zero_ratio training_dropout_zero_ratio_mask""",
+    "'roi' must be known": """
+        resize_tf_crop_and_resize resize_tf_crop_and_resize_axes_2_3 resize_tf_crop_and_resize_axes_3_2
+        resize_tf_crop_and_resize_extrapolation_value""",
+    "runtimes disagree": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "its output shape depends on the data": """
+        compress_0 compress_1 compress_bfloat16 compress_default_axis compress_negative_axis nonzero_example
+        nonmaxsuppression_center_point_box_format nonmaxsuppression_flipped_coordinates
+        nonmaxsuppression_identical_boxes nonmaxsuppression_iou_threshold_boundary
+        nonmaxsuppression_limit_output_size nonmaxsuppression_scalar_inputs nonmaxsuppression_single_box
+        nonmaxsuppression_suppress_by_IOU nonmaxsuppression_suppress_by_IOU_and_scores
+        nonmaxsuppression_two_batches nonmaxsuppression_two_classes unique_bfloat16_sorted_without_axis""",
 }
-"""Each with a part of its reason. Every other case of the sample must pass."""
+REFUSED = {f"test_{name}": reason for reason, names in _NAMES_BY_REASON.items() for name in names.split()}
+"""Each with a part of its reason. Every other case must pass."""
 
 
-def test_the_sample_passes_or_is_refused_by_name_and_a_wrong_answer_would_show():
-    cases = static_cases()
-    sample = [case for case in cases if zlib.crc32(case.name.encode()) % ONE_IN == 0]
+@pytest.fixture(scope="module")
+def cases():
+    return static_cases()
+
+
+def test_exactly_the_named_cases_are_refused(cases):
+    refused = {}
+    for case in cases:
+        try:
+            import_case(case)
+        except BlockedModelError as error:
+            refused[case.name] = " ".join(blocker.reason for blocker in error.blockers)
+    assert refused.keys() == REFUSED.keys()
+    assert {name: reason for name, reason in refused.items() if REFUSED[name] not in reason} == {}
+    assert len(cases) - len(refused) >= 2080
+
+
+def test_the_sample_passes_and_a_wrong_answer_would_show(cases):
+    accepted = (case for case in cases if case.name not in REFUSED)
+    sample = [case for case in accepted if zlib.crc32(case.name.encode()) % ONE_IN == 0]
     honest = next(case for case in cases if case.name == "test_add")
     tampered = replace(honest, name="tampered", expected=[honest.expected[0] * 1.01])
     outcomes = list(run_cases([*sample, tampered]))
-    faults = {each.case.name: each for each in outcomes if each.verdict in (Verdict.WRONG, Verdict.CRASHED)}
-    assert {name: each.detail for name, each in faults.items()} == {"tampered": "output 0 differs"}
-    refused = {each.case.name: each.detail for each in outcomes if each.verdict is Verdict.REFUSED}
-    assert refused.keys() == REFUSED.keys(), summary(outcomes)
-    assert {name: detail for name, detail in refused.items() if REFUSED[name] not in detail} == {}
+    faults = {each.case.name: each.detail for each in outcomes if each.verdict is not Verdict.PASSED}
+    assert faults == {"tampered": "output 0 differs"}, summary(outcomes)
     assert len(outcomes) == len(sample) + 1 > 150

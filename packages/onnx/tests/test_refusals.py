@@ -99,9 +99,12 @@ def test_an_inconsistent_model_is_refused_with_its_cause(body, cause, tmp_path):
 
 
 def test_an_input_of_another_kind_is_blocked_by_name(tmp_path):
-    error = refusal(save(model("y = Identity(x)", "string[2] x, seq(float[2]) z, int4[2] w"), tmp_path))
+    error = refusal(save(model("y = Identity(x)", "string[2] x, seq(float[2]) z, complex64[2] w"), tmp_path))
     reasons = [blocker.reason for blocker in error.blockers]
-    assert all(map(str.__contains__, reasons, ["type string", "not a tensor", "int4"])) and len(reasons) == 3
+    assert (
+        all(map(str.__contains__, reasons, ["type string", "not a tensor", "complex64"]))
+        and len(reasons) == 3
+    )
 
 
 def test_nodes_may_come_in_any_order(tmp_path):

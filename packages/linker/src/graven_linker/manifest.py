@@ -10,6 +10,7 @@ from graven_linker.manifest_types import (
     ParameterEntry,
     ParameterPlace,
     PortEntry,
+    PortLabels,
     QuantizationEntry,
     TensorEntry,
 )
@@ -63,13 +64,8 @@ def _argument(c_name: str, argument: Argument) -> PortEntry:
         "zero_points": list(map(int, argument.zero_points)),
         "axis": argument.axis,
     }
-    entry: PortEntry = {
-        **_tensor(argument, c_name),
-        "quantization": quantization if argument.scales else None,
-    }
-    if argument.class_names:
-        entry["class_names"] = list(argument.class_names)
-    return entry
+    labels: PortLabels = {"class_names": list(argument.class_names)} if argument.class_names else {}
+    return {**_tensor(argument, c_name), "quantization": quantization if argument.scales else None, **labels}
 
 
 def _parameter(parameter: Parameter, slot: Slot) -> ParameterEntry:

@@ -17,11 +17,16 @@ class QuantizationEntry(TypedDict):
     axis: int | None
 
 
-class PortEntry(TensorEntry):
+class PortLabels(TypedDict, total=False):
+    """An output has these if its elements are indices that stand for strings."""
+
+    class_names: list[str]
+
+
+class PortEntry(TensorEntry, PortLabels):
     """An input or an output."""
 
     quantization: QuantizationEntry | None
-    class_names: NotRequired[list[str]]
 
 
 class ParameterPlace(TypedDict, total=False):

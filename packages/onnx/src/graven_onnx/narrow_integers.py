@@ -5,7 +5,7 @@ the operators that take it look through that cast. So it is never stored, and a 
 """
 
 import graven_ir as ir
-from graven_graph import Map, Value, ops
+from graven_graph import Broadcast, Value, ops
 from graven_onnx.items import Item
 from graven_runtime import DataType
 
@@ -26,10 +26,11 @@ def port_type(of: DataType) -> DataType:
     return (ir.INT8 if of.is_int else ir.UINT8) if is_narrow(of) else of
 
 
-def in_bytes(x: Value) -> Value:
-    """The same numbers in the `port_type`."""
-    source = x.operands[0] if is_unstorable(x) and isinstance(x, Map) and x.op == "cast" else x
-    return ops.cast(source, port_type(x.dtype))
+def in_bytes(x: Value, to: DataType | None = None) -> Value:
+    """The same numbers in a type of 8 bits, by default the `port_type`."""
+    if isinstance(x, Broadcast):
+        return ops.broadcast_to(in_bytes(x.source, to), x.shape)
+    return ops.cast(x.operands[0] if is_unstorable(x) else x, to or port_type(x.dtype))
 
 
 def narrowed(x: Value, to: DataType) -> Value:

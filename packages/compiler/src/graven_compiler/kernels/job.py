@@ -78,6 +78,8 @@ class Job:
         self.can_fail = False
         self._places, self._written = places, places[layer.root]
         self._reserved: dict[Scratch, ir.Buffer] = {}
+        self._nibbles: dict[Constant, Constant] = {}
+        """For constants of 4-bit floats, their words as integers, which the linker stores two to a byte."""
         self._tensor(self._written, layer.root.shape, "output")
 
     @property
@@ -260,6 +262,11 @@ class Job:
             # Only stored data keeps the payload of a NaN.
             if not math.isnan(number):
                 return ir.const(number, ir.INT8 if is_packed else of)
+        if is_emulated(of) and of.bits == 4 and not of.is_custom:
+            if constant not in self._nibbles:
+                self._nibbles[constant] = Constant(constant.data, dtype("uint4"), name=constant.name)
+            word = self._constant_element(self._nibbles[constant], index)
+            return ir.call("bitcast", word.cast(ir.UINT8), result=of)
         stored = self.tensor(constant)
         if not is_packed:
             return stored[index]

@@ -155,7 +155,7 @@ class _RunWriter:
                     self._call(call, tick // period - delay // period)
 
     def _copy(self, copy: Copy) -> None:
-        size = copy.source.bytes if isinstance(copy.source, Allocation) else copy.source.type.bytes
+        size = copy.source.bytes if isinstance(copy.source, Allocation) else copy.source.data.nbytes
         destination = self._address(copy.destination)
         if copy.row is not None:
             rows = _bound(self._run, ir.Buffer("rows", ir.VOID), destination)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -55,7 +56,7 @@ class Scheduler:
     def allocate(
         self, name: str, of: TensorType, role: Role = Role.TEMPORARY, held_rows: int | None = None
     ) -> Allocation:
-        count = of.bytes // of.dtype.bytes
+        count = math.prod(of.shape)
         count = count if held_rows is None else count // of.shape[1] * held_rows
         # No read is wider than the tensor, so a small one needs less than the target prefers.
         preferred = min(self.goal.features.alignment, 1 << max(count * of.dtype.bytes - 1, 0).bit_length())

@@ -160,7 +160,7 @@ def register_finite_minifloats(first_code: int) -> None:
     layouts = {
         "float8_e4m3fnuz": (_Layout(4, 3, _Specials.NEGATIVE_ZERO), "no infinity or -0; overflows to NaN"),
         "float8_e5m2fnuz": (_Layout(5, 2, _Specials.NEGATIVE_ZERO), "no infinity or -0; overflows to NaN"),
-        "float4_e2m1fn": (_Layout(2, 1, _Specials.NONE), "no infinity or NaN; stored one to a byte"),
+        "float4_e2m1fn": (_Layout(2, 1, _Specials.NONE), "no infinity or NaN; saturates"),
     }
     for code, (name, (layout, summary)) in enumerate(layouts.items(), first_code):
         register_format(_format(name, layout, layout.widen_finite, summary), code)

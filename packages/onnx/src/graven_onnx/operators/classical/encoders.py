@@ -1,12 +1,13 @@
 """Operators that look categories up."""
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Array, Value, ops, require
+from graven_graph import Array, GraphError, Value, ops, require
 from graven_onnx.items import Floats, Ints, Labels, known
 from graven_onnx.registry import ML, operator
 
@@ -20,24 +21,32 @@ _UNUSED = "_Unused"
 def _looked_up(x: Value | Labels, keys: Entries, values: Array) -> Value:
     """The value of each element's key. `values` ends with one more, for what is no key. The last key wins."""
     require(len(values) == len(keys) + 1 > 1, f"it has {len(keys)} keys and {len(values) - 1} values")
-    require(isinstance(x, Labels) != isinstance(keys, np.ndarray), "its keys are not of its input's type")
-    positions = {key: at for at, key in enumerate(keys.tolist() if isinstance(keys, np.ndarray) else keys)}
-    if isinstance(x, Labels):
+    if isinstance(x, Labels) and not isinstance(keys, np.ndarray):
+        positions = {key: at for at, key in enumerate(keys)}
         return _from_table(values[[positions.get(name, -1) for name in x.names]], x.indices)
-    assert isinstance(keys, np.ndarray)
-    require(x.dtype.is_integer == (keys.dtype.kind == "i"), f"its keys do not fit {x.type}")
-    x = ops.cast(x, np.promote_types(x.dtype.numpy, keys.dtype))
-    numbers = sorted(key for key in positions if key == key)
-    if x.dtype.is_integer and (span := numbers[-1] - numbers[0] + 1) <= _DENSE_SPAN * len(numbers):
-        table = values[[*(positions.get(numbers[0] + step, -1) for step in range(span)), -1]]
-        is_inside = (x >= numbers[0]) & (x <= numbers[-1])
-        return _from_table(table, ops.where(is_inside, ops.cast(x - numbers[0], ir.INT32), span))
-    found = _position_among(x, numbers)
-    nan_position = max((at for key, at in positions.items() if key != key), default=None)
-    if nan_position is None:
-        return _from_table(values[[*map(positions.__getitem__, numbers), -1]], found)
-    table = values[[*map(positions.__getitem__, numbers), -1, nan_position]]
-    return _from_table(table, ops.where(ops.apply("isnan", x), len(numbers) + 1, found))
+    if (
+        isinstance(x, Value)
+        and isinstance(keys, np.ndarray)
+        and x.dtype.is_integer == (keys.dtype.kind == "i")
+    ):
+        return _by_number(ops.cast(x, np.promote_types(x.dtype.numpy, keys.dtype)), keys, values)
+    raise GraphError("its keys are not of its input's type")
+
+
+def _by_number(x: Value, keys: Array, values: Array) -> Value:
+    positions = {key: at for at, key in enumerate(keys.tolist()) if not math.isnan(key)}
+    ascending = sorted(positions)
+    if x.dtype.is_integer and (span := ascending[-1] - ascending[0] + 1) <= _DENSE_SPAN * len(ascending):
+        least, greatest = ascending[0], ascending[-1]
+        table = values[[*(positions.get(key, -1) for key in range(least, greatest + 1)), -1]]
+        return _from_table(
+            table, ops.where((x >= least) & (x <= greatest), ops.cast(x - least, ir.INT32), span)
+        )
+    entries, found = [*(positions[key] for key in ascending), -1], _position_among(x, ascending)
+    if (nans := np.flatnonzero(np.isnan(keys))).size:
+        found = ops.where(ops.apply("isnan", x), len(entries), found)
+        entries.append(nans[-1])
+    return _from_table(values[entries], found)
 
 
 def _position_among(x: Value, ascending: Sequence[float]) -> Value:

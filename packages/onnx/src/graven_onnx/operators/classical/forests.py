@@ -45,8 +45,10 @@ class StoredTrees:
     leaves: Sequence[Sequence[Vote]]
 
     def __post_init__(self) -> None:
-        lists = self.modes, self.features, self.values, self.missing_is_true, self.if_true, self.if_false
-        require(len(set(map(len, lists))) == 1, "its lists of nodes differ in length")
+        lists = self.modes, self.features, self.missing_is_true, self.if_true, self.if_false
+        require(
+            len({len(each) for each in (*lists, self.values)}) == 1, "its lists of nodes differ in length"
+        )
         require(self.roots, "it has no trees")
         linked = [*self.roots, *self.if_true, *self.if_false]
         is_known = -len(self.leaves) <= min(linked) and max(linked) < len(self.modes)

@@ -50,7 +50,7 @@ def dequantize(
     zero_point = ops.constant(0, x.dtype) if zero_point is None else zero_point
     require(zero_point.dtype == x.dtype and not ir.is_integral(scale.dtype), "its inputs' types do not fit")
     if is_unstorable(x) or is_unstorable(zero_point):
-        x, zero_point = (ops.cast(in_bytes(each), ir.INT8) for each in (x, zero_point))
+        x, zero_point = in_bytes(x, ir.INT8), in_bytes(zero_point, ir.INT8)
     scale, zero_point = (_spread(each, x.shape, axis, block_size) for each in (scale, zero_point))
     to = output_dtype or scale.dtype
     if not block_size and x.dtype.bits <= 32 and (numbers := _numbers(scale, zero_point)):
