@@ -25,7 +25,7 @@ from graven_graph.passes import (
     PIPELINE,
     Pass,
     decode_weights_once,
-    project_step_by_step,
+    run_step_by_step,
     skip_dead_positions,
     splice_padded_signals,
     tie_weights,
@@ -87,7 +87,7 @@ def flash_excess(graph: Graph, target: Target, options: CompileOptions) -> float
 
 
 def _first_passes(graph: Graph, options: CompileOptions) -> Passes:
-    first = () if options.spends_ram_on_speed else (project_step_by_step,)
+    first = () if options.spends_ram_on_speed else (run_step_by_step,)
     return {each.__name__: each for each in (*first, *PIPELINE)} | options.datatypes.passes(graph)
 
 
@@ -115,11 +115,11 @@ def _schedule(
     windows = Windows.of(graph)
     if windows is None:
         return schedule(_passed(graph, first | last, options.observe)), None
-    # Most passes see whole windows, so that rings start with the response of the layers that run. These two
-    # wait: a position that no output reads now may be read in a later run, and a hop has few frames.
-    last = {
-        each.__name__: first.pop(each.__name__) for each in (skip_dead_positions, splice_padded_signals)
-    } | last
+    # Most passes see whole windows, so that rings start with the response of the layers that run. These
+    # wait: a layer inside a loop keeps no ring, a position that no output reads now may be read in a later
+    # run, and a hop has few frames.
+    waiting = [each.__name__ for each in (run_step_by_step, skip_dead_positions, splice_padded_signals)]
+    last = {stage: first.pop(stage) for stage in waiting if stage in first} | last
     whole = _passed(
         windows.opened(graph), first, lambda stage, each: options.observe(stage, windows.closed(each))
     )

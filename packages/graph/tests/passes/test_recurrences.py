@@ -1,22 +1,19 @@
 import numpy as np
-import pytest
 
-from graven_graph import Conv, Graph, Loop, MatMul, ops, print_graph
-from graven_graph.passes import decode_weights_once, project_step_by_step
+from graven_graph import Graph, Loop, MatMul, ops, print_graph
+from graven_graph.passes import decode_weights_once
 from testkit.graphs.rewrites import constant
 
 STEPS, BATCH, DEPTH, CELLS = 6, 2, 3, 40
 X = ops.placeholder("x", (STEPS, BATCH, DEPTH), "float32")
 
 
-def recurrent(projected, weights=None, *, also=()):
-    weights = constant(CELLS, CELLS) if weights is None else weights
-
+def recurrent(projected, weights):
     def step(time, hidden):
         hidden = ops.clip(ops.take(projected, time, checked=False) + hidden @ weights, -9, 9)
         return [ops.constant(True), hidden, hidden]
 
-    return Graph((X,), (*ops.loop(step, [ops.full((BATCH, CELLS), 0, "float32")], STEPS), *also))
+    return Graph((X,), tuple(ops.loop(step, [ops.full((BATCH, CELLS), 0, "float32")], STEPS)))
 
 
 def loop_of(graph):
@@ -27,26 +24,6 @@ def assert_computes_the_same(rewritten, original):
     inputs = [np.random.default_rng(0).integers(-2, 3, X.shape)]
     for result, wanted in zip(rewritten.evaluate(inputs), original.evaluate(inputs), strict=True):
         np.testing.assert_array_equal(result, wanted, strict=True)
-
-
-def test_a_projection_moves_into_the_loop_with_its_bias_and_a_computed_scale():
-    scale = ops.reduce("max", X, range(3))
-    original = recurrent(X @ constant(DEPTH, CELLS) * scale + constant(CELLS))
-    stepwise = project_step_by_step(original)
-    assert not any(isinstance(value, Conv) for value in stepwise.values())
-    assert sorted(value.size for value in loop_of(stepwise).captured) == [1, X.size]
-    assert_computes_the_same(stepwise, original)
-
-
-@pytest.mark.parametrize("case", ["read elsewhere", "reversed", "a constant for each step"])
-def test_other_projections_stay(case):
-    projected = X @ constant(DEPTH, CELLS)
-    graph = {
-        "read elsewhere": recurrent(projected, also=[projected]),
-        "reversed": recurrent(ops.flip(projected, 0)),
-        "a constant for each step": recurrent(projected + constant(STEPS, 1, 1)),
-    }[case]
-    assert print_graph(project_step_by_step(graph)) == print_graph(graph)
 
 
 def test_narrow_weights_are_decoded_ahead_of_the_loop_if_they_fit():

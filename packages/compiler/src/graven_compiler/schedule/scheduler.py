@@ -193,6 +193,7 @@ class _Body:
     def _compound(self, layer: Layer, root: Compound) -> list[Step]:
         results = self._results[root] = [self._scheduler.allocate(root.name, of) for of in root.results]
         if isinstance(root, Loop):
+            self._collect_in_place(root, results)
             return self._loop(root, results)
         if isinstance(root, External):
             next(self._scheduler.call_numbers)
@@ -206,6 +207,14 @@ class _Body:
             for body in (root.then, root.otherwise)
         )
         return [Choose(self._place_of(root.condition), then, otherwise)]
+
+    def _collect_in_place(self, loop: Loop, results: list[Allocation]) -> None:
+        """What a loop collects goes straight to its destination, if that holds nothing yet."""
+        for value, destination in self._destinations.items():
+            if not (isinstance(value, Result) and value.source is loop):
+                continue
+            if value.position >= len(loop.carried) and destination not in self._occupants:
+                results[value.position] = destination
 
     def _loop(self, loop: Loop, results: list[Allocation]) -> list[Step]:
         allocate, count = self._scheduler.allocate, len(loop.carried)

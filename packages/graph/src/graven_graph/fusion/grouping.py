@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graven_graph.fusion.epilogues import anchored_layers
 from graven_graph.fusion.layer import MOST_TENSORS, MOST_VALUES, Layer, storage_of, tensor_operands
-from graven_graph.primitives import Constant, Map, Reshape, View
+from graven_graph.primitives import Constant, Map, Reshape, Splice, View
 from graven_graph.traits import Access, Fusion
 from graven_graph.value import Value, topological_order
 
@@ -120,4 +120,4 @@ def _cheap_values(values: Sequence[Value]) -> set[Value]:
             bits, steps = widenings.get(sources[0], _Widening(sources[0].dtype.bits, 0))
             if bits < value.dtype.bits and steps < _LONGEST_WIDENING:
                 widenings[value] = _Widening(bits, steps + 1)
-    return {value for value in values if isinstance(value, View) or value in widenings}
+    return {value for value in values if isinstance(value, View | Splice) or value in widenings}

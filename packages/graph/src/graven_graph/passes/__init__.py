@@ -10,7 +10,7 @@ from graven_graph.passes.in_place import update_states_in_place
 from graven_graph.passes.layouts import choose_layouts
 from graven_graph.passes.narrow_sums import narrow_sums
 from graven_graph.passes.padding import absorb_padding
-from graven_graph.passes.recurrences import decode_weights_once, project_step_by_step
+from graven_graph.passes.recurrences import decode_weights_once
 from graven_graph.passes.requantizations import fuse_requantizations
 from graven_graph.passes.rewriting import Pass, Rule, graph_pass
 from graven_graph.passes.rings import keep_states_in_rings
@@ -19,6 +19,7 @@ from graven_graph.passes.sequences import turn_sequences
 from graven_graph.passes.sharing import share_equal_values
 from graven_graph.passes.spectra import fuse_spectra
 from graven_graph.passes.splices import splice_padded_signals
+from graven_graph.passes.stepwise import run_step_by_step
 from graven_graph.passes.tables import tabulate_functions
 from graven_graph.passes.tying import tie_weights
 from graven_graph.passes.weight_encoding import INTEGER_WEIGHT_TYPES
@@ -62,8 +63,8 @@ __all__ = [
     "keep_states_in_rings",
     "multiply_by_bands",
     "narrow_sums",
-    "project_step_by_step",
     "prune_dead_channels",
+    "run_step_by_step",
     "share_equal_values",
     "skip_dead_positions",
     "splice_padded_signals",

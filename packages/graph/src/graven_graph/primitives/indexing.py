@@ -48,7 +48,7 @@ class Concat(Value):
         return None if axis == self.axis else dict.fromkeys(range(len(self.parts)), axis)
 
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value:
-        return Concat(tuple(map(convert, self.parts)), axes[self.axis])
+        return type(self)(tuple(map(convert, self.parts)), axes[self.axis])
 
     def infer(self) -> TensorType:
         if len({(with_extent(part.shape, self.axis), part.dtype) for part in self.parts}) != 1:
