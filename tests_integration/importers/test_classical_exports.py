@@ -53,11 +53,12 @@ def test_every_export_agrees_with_onnxruntime_on_four_machines(tmp_path):
 
 def test_string_labels_are_indices_that_the_header_and_the_manifest_name(tmp_path):
     export, x = EXPORTS["forest"], features(1, 2)
-    artifact = graven.compile(save(export.model(), tmp_path), shape={"X": x.shape})
+    artifact = graven.compile(save(export.model(), tmp_path), shape={"X": x.shape}, dump_ir=["import"])
     folder = artifact.save(tmp_path / "library")
     label, probabilities = json.loads((folder / "model.json").read_text())["outputs"]
     assert (label["dtype"], label["class_names"]) == ("int64", sorted(NAMES))
     assert (probabilities["dtype"], probabilities["shape"]) == ("float32", [1, len(NAMES)])
+    assert graven.compile(folder / "ir/00_import.json").manifest["outputs"] == [label, probabilities]
     (folder / "main.c").write_text(f"""
         #include <stdio.h>
         #include "model.h"

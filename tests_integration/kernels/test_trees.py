@@ -1,5 +1,7 @@
 """Both kernels for trees, on features that lie on thresholds, beside them, and are NaNs of every kind."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ from graven_toolchain import BuildOptions
 from testkit.agreement import assert_close
 from testkit.graphs.compiled import harness_for, side_by_side
 from testkit.onnx.classical_cases import MODES, edge_features, ensemble, walks
-from testkit.onnx.models import save, session_of
+from testkit.onnx.models import model_of, save, session_of
 
 STRICT = BuildOptions(sanitize=True, flags=["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"])
 
@@ -56,3 +58,23 @@ def test_the_forest_meets_its_bounds_on_microcontrollers(tmp_path):
 def test_verify_holds_a_transform_to_the_specification(tmp_path):
     model, _ = ensemble(edge_features((2, 3)), MODES[:-1], post_transform=2)
     assert graven.verify(save(model, tmp_path)).agrees
+
+
+@pytest.mark.parametrize("target", ["native", "aarch64", "cortex-m4"])
+def test_a_scaled_feature_on_a_threshold_is_not_moved_by_a_fused_multiply_add(target, tmp_path):
+    x, scale, shift = np.random.default_rng(0).uniform(1, 2, (3, 1, 64)).astype(np.float32)
+    on = x * scale - shift
+    assert (x.astype(np.float64) * scale - shift).astype(np.float32).tolist() != on.tolist()
+    model = model_of(
+        f"""product = Mul(x, scale)  features = Sub(product, shift)
+        y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1,
+            nodes_treeids={np.repeat(range(64), 3).tolist()}, nodes_nodeids={[0, 1, 2] * 64},
+            nodes_featureids={np.repeat(range(64), 3).tolist()}, nodes_values={np.repeat(on, 3).tolist()},
+            nodes_modes={json.dumps(["BRANCH_EQ", "LEAF", "LEAF"] * 64)},
+            nodes_truenodeids={[1] * 192}, nodes_falsenodeids={[2] * 192}, target_treeids={list(range(64))},
+            target_nodeids={[1] * 64}, target_ids={[0] * 64}, target_weights={[1.0] * 64}>(features)""",
+        {"x": x},
+        scale=scale,
+        shift=shift,
+    )
+    assert graven.compile(save(model, tmp_path), target).run_steps([[x]])[0][0].item() == 64

@@ -50,7 +50,7 @@ _UNALIGNED_ACCESS = """\
 #error "this file reads words at any address: build it with -munaligned-access, and leave UNALIGN_TRP clear"
 #endif"""
 
-_UNFUSED_MACROS = r"""/* These floats are rounded to integers, which a fused multiply-add would change. */
+_UNFUSED_MACROS = r"""/* These floats decide integers, which a fused multiply-add would change. */
 #if defined(__clang__)
 #define GV_BEGIN_UNFUSED _Pragma("STDC FP_CONTRACT OFF")
 #define GV_END_UNFUSED _Pragma("STDC FP_CONTRACT DEFAULT")
@@ -88,7 +88,7 @@ class Assumptions:
     def __init__(self, features: Features) -> None:
         self._features = features
         self._needed: set[str] = set()
-        self._sums_floats = self._has_fractions = False
+        self._sums_floats = self._has_fractions = self._compares_bits = False
         self._with_plain_products: set[ir.Function] = set()
 
     def note(self, function: ir.Function, parts: Sequence[Node]) -> None:
@@ -116,6 +116,8 @@ class Assumptions:
         match part:
             case ir.Buffer(const=True) | ir.Call(op="bitcast"):
                 self._has_fractions |= part.dtype.is_float
+            case ir.Call(op="ordered_bits"):
+                self._compares_bits = True
             case ir.FloatImm(value=value):
                 self._has_fractions |= not float(value).is_integer()
                 if not math.isfinite(value) or repr(value) == "-0.0":
@@ -142,9 +144,11 @@ class Assumptions:
     def _must_not_fuse(self, function: ir.Function) -> bool:
         """Compilers fuse `a * b + c` by default, so rounded results would differ between machines.
 
+        So would the side that a decision tree takes, for a computed feature on its threshold.
         A function with `multiply_add` allows that. It is a long sum, whose order differs between them too.
         """
-        return _NO_EXCESS_PRECISION in self._needed and function in self._with_plain_products
+        is_sensitive = _NO_EXCESS_PRECISION in self._needed or self._compares_bits
+        return is_sensitive and function in self._with_plain_products
 
 
 def _touches_floats(call: ir.Call | ir.Extern) -> bool:

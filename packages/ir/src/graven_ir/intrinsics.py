@@ -54,6 +54,16 @@ def hypot(a: Expr, b: Expr) -> Expr:
     return call("sqrt", a * a + b * b) * scale
 
 
+@intrinsic("ordered_bits")
+def ordered_bits(bits: Expr) -> Expr:
+    """A float's bits, given as a signed integer, changed so that they compare as the floats do.
+
+    All but the sign of a negative number are flipped. So -0 is below +0, and NaNs lie beyond both infinities.
+    """
+    signs = (bits >> (bits.dtype.bits - 1)).cast(f"uint{bits.dtype.bits}")
+    return bits ^ (signs >> 1).cast(bits.dtype)
+
+
 @intrinsic("doubling_high_multiply")
 def doubling_high_multiply(a: Expr, b: Expr) -> Expr:
     """The product of two int32 or int16 fractions, ties upwards, saturated."""

@@ -60,7 +60,10 @@ class Dumper:
 
 def _labels(ports: Iterable[Port]) -> list[dict[str, Any]]:
     """What a graph does not hold, and the header needs."""
-    return [{"name": port.name, "quantization": port.quantization} for port in ports]
+    return [
+        {"name": port.name, "quantization": port.quantization, "class_names": port.class_names}
+        for port in ports
+    ]
 
 
 def read_ir(path: str | os.PathLike[str]) -> Graph | Function:
@@ -103,7 +106,8 @@ def _ports(labels: Iterable[Mapping[str, Any]], values: Iterable[Value]) -> tupl
     for label, value in zip(labels, values, strict=True):
         if not (isinstance(label["name"], str) and isinstance(label["quantization"], Quantization | None)):
             raise TypeError("an input or output lacks its name or its quantisation")
-        ports.append(Port(label["name"], value.shape, value.dtype, label["quantization"]))
+        names = tuple(map(str, label.get("class_names", ())))
+        ports.append(Port(label["name"], value.shape, value.dtype, label["quantization"], class_names=names))
     return tuple(ports)
 
 

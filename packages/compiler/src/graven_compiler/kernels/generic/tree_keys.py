@@ -1,7 +1,6 @@
 """Keys: unsigned integers that compare as the floats do that they are made from, with all NaNs at one end.
 
-Read as a signed integer, a float's bits rise with its magnitude. Flipping all but the sign of a negative one
-puts them in order, with `2**fraction_bits - 1` NaNs beyond each infinity:
+`ir.ordered_bits` puts floats in order, with `2**fraction_bits - 1` NaNs beyond each infinity:
 
     least integer | NaNs | -inf ... -0 | +0 ... +inf | NaNs | greatest integer
 
@@ -43,8 +42,9 @@ class Keys:
         """The greatest key that goes low, at each branch. Both zeros are at most a threshold of -0."""
         forest, signed = self._forest, self.signed.numpy
         bits = np.where(forest.thresholds == 0, 0, forest.thresholds.view(signed))
-        ordered = np.where(bits < 0, bits ^ np.iinfo(signed).max, bits).view(self.dtype.numpy)
-        return np.asarray(ordered + np.array(self._offsets, ordered.dtype)[forest.missing_is_low.astype(int)])
+        ordered = ir.evaluate_operation("ordered_bits", [bits], [self.signed], self.signed)
+        offsets = np.array(self._offsets, self.dtype.numpy)[forest.missing_is_low.astype(int)]
+        return np.asarray(ordered.view(offsets.dtype) + offsets)
 
     def of_feature(self, feature: ir.Expr, number: ir.Expr) -> list[tuple[ir.Expr, ir.Expr]]:
         """Each column of a feature, with the key of this number in it."""
@@ -59,5 +59,4 @@ class Keys:
         return self._ordered(number_of(column >> 1)) + (column & 1).cast(self.dtype) * (low - high) + high
 
     def _ordered(self, number: ir.Expr) -> ir.Expr:
-        bits = ir.bitcast(number, self.signed)
-        return bits.cast(self.dtype) ^ ((bits >> (self.dtype.bits - 1)).cast(self.dtype) >> 1)
+        return ir.ordered_bits(ir.bitcast(number, self.signed)).cast(self.dtype)

@@ -220,8 +220,7 @@ def tree_ensemble_classifier(
 def _ranks(scores: Value) -> Value:
     """Integers in the order of the scores, so that choosing a label needs no float routines either."""
     of = ir.INT32 if scores.dtype == ir.FLOAT32 else ir.INT64
-    bits = ops.bitcast(scores, of)
-    return bits ^ ((bits >> (of.bits - 1)) & ir.type_limits(of)[1])
+    return ops.apply("ordered_bits", ops.bitcast(scores, of))
 
 
 def _always_votes(nodes: Nodes, placed: Sequence[PlacedVote], count: int) -> bool:
