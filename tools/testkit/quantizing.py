@@ -26,7 +26,7 @@ def float_results(model, samples):
     """Each output, stacked over the samples. These are a stack for each input, by name."""
     session = session_of(model)
     steps = zip(*samples.values(), strict=True)
-    results = [session.run(None, dict(zip(samples, step, strict=True))) for step in steps]
+    results = [session.run(None, dict(zip(samples, map(np.asarray, step), strict=True))) for step in steps]
     return list(map(np.stack, zip(*results, strict=True)))
 
 

@@ -7,16 +7,23 @@ what a model takes and gives.
 
 from graven_graph.quantizer.driver import BudgetExcess, Recipe, Scheme, quantize
 from graven_graph.quantizer.ends import with_integer_inputs, with_integer_outputs
-from graven_graph.quantizer.feeds import FED_TYPES, Feed, with_feeds
-from graven_graph.quantizer.samples import Samples
+from graven_graph.quantizer.errors import Deviation
+from graven_graph.quantizer.feeds import FED_TYPES, Feed, feed_conversion, with_feeds
+from graven_graph.quantizer.samples import Samples, initial_states
+from graven_graph.quantizer.stacks import Evaluator, Stack
 
 __all__ = [
     "FED_TYPES",
     "BudgetExcess",
+    "Deviation",
+    "Evaluator",
     "Feed",
     "Recipe",
     "Samples",
     "Scheme",
+    "Stack",
+    "feed_conversion",
+    "initial_states",
     "quantize",
     "with_feeds",
     "with_integer_inputs",

@@ -49,13 +49,13 @@ def with_feeds(model: Model, feeds: Mapping[str, Feed]) -> Model:
     replacements: dict[Value, Value] = {}
     for position, (old, port) in enumerate(zip(model.graph.inputs, model.outline.inputs, strict=True)):
         if feed := feeds.get(port.name):
-            inputs[position], replacements[old] = conversion(model.graph, old, port, feed)
+            inputs[position], replacements[old] = feed_conversion(model.graph, old, port, feed)
             ports[position] = Port(port.name, inputs[position].shape, feed.dtype)
     outline = replace(model.outline, inputs=tuple(ports))
     return replace(model, graph=substituted(model.graph, inputs, replacements), outline=outline)
 
 
-def conversion(graph: Graph, taken: Input, port: Port, feed: Feed) -> tuple[Input, Value]:
+def feed_conversion(graph: Graph, taken: Input, port: Port, feed: Feed) -> tuple[Input, Value]:
     """What the caller gives for one of the graph's inputs, and that input as computed from it."""
     known = port.quantization
     require(

@@ -23,10 +23,10 @@ def summary(calibration: Calibration) -> list[str]:
     lines = [f"Quantised to {calibration.scheme} on {learnt:,} samples. Feed it values of the same scale:"]
     lines += [f"  {each.name} lay from {each.low:.4g} to {each.high:.4g}" for each in calibration.inputs]
     lines.append(f"Against the float model, on {calibration.set_aside:,} samples that were set aside:")
-    return lines + [f"  {each.name}: {_error(each)}" for each in calibration.outputs]
+    return lines + [f"  {each.name}: {error_in_words(each)}" for each in calibration.outputs]
 
 
-def _error(output: OutputError) -> str:
+def error_in_words(output: OutputError) -> str:
     parts = ["no error"]
     if output.snr_db is not None:
         parts = [f"signal to noise {decibels(output.snr_db)}", f"largest error {output.largest_error:.3g}"]

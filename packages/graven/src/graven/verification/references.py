@@ -100,8 +100,10 @@ STAGED_SUMS = replace(
 REAL_VALUED = replace(LITERT, name="real", title="the same operators on real numbers", form=Form.REAL_VALUED)
 
 
+CONVERTED_GRAPH = "graph"
 TITLES = {each.name: each.title for each in (*REFERENCES.values(), FLOAT_WEIGHTS)}
 """Of all that can be a model's reference."""
+TITLES[CONVERTED_GRAPH] = "its converted graph"
 
 
 def candidates(file_format: Format, model: Model, rounding: str) -> list[Reference]:

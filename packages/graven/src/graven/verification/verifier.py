@@ -1,4 +1,4 @@
-"""`graven.verify`: chooses inputs and a reference, and gives the verdict."""
+"""Chooses inputs and a reference, and gives the verdict."""
 
 from __future__ import annotations
 
@@ -6,17 +6,17 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias, Unpack
+from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
 from graven.compilation import Request
 from graven.errors import InputError, OptionError, VerificationError
 from graven.files.models import Format, model_format
-from graven.options import Options, choice
+from graven.options import choice
 from graven.running.ports import Array, conform_step
 from graven.running.sample_inputs import FLOAT_RANGES, Range, sample_steps
-from graven.verification.differences import Difference, ShapeMismatch
+from graven.verification.differences import Comparison, Difference, ShapeMismatch
 from graven.verification.judging import Judgement, SecondOpinion, Side, judge
 from graven.verification.layers import DifferingLayer, first_among_all_layers, first_fused_layer, layer_of
 from graven.verification.references import LITERT, REFERENCES, TFLM, candidates, second_opinions
@@ -28,10 +28,10 @@ from graven.verification.trial import Trial, Values
 from graven.verification.windows import Hopping
 from graven.verification.wiring import read_wiring
 from graven_compiler import CompileOptions
+from graven_graph import Model, OutputError
 from graven_graph.hops import stream_inputs
 from graven_node import structural_equal
 from graven_runtime import GravenError
-from graven_target import TargetLike
 from graven_toolchain import BuildOptions, MissingTool, RunError
 
 Steps: TypeAlias = int | Sequence[Sequence[ArrayLike]] | None
@@ -57,26 +57,12 @@ class Verification:
     """Which side the second opinions find wrong, if any was needed and could be had."""
     second_opinions: list[SecondOpinion] = field(default_factory=list)
     first_differing_layer: DifferingLayer | None = None
+    runtime: str | None = None
+    """Where the reference is the converted graph, the file's own runtime."""
+    distances: list[OutputError] = field(default_factory=list)
+    """Of that graph from that runtime."""
     self_test_steps: int = 0
     notes: list[str]
-
-
-def verify(
-    path: str | os.PathLike[str],
-    target: TargetLike = "native",
-    *,
-    steps: Steps = None,
-    input_range: Range | None = None,
-    reference: str | None = None,
-    tolerance: float | None = None,
-    layers: bool = False,
-    self_test: str | os.PathLike[str] | None = None,
-    build: BuildOptions | None = None,
-    **options: Unpack[Options],
-) -> Verification:
-    """Compares the built C with the format's own runtime. A mismatch is a result, not an error."""
-    verifier = Verifier(Request.parse(path, target, options), build, reference, tolerance)
-    return verifier.verify(steps, input_range, layers=layers, self_test=self_test)
 
 
 class Verifier:
@@ -134,17 +120,44 @@ class Verifier:
         if not result.agrees:
             self._explain(result, trial, judgement)
         elif self_test is not None:
-            step_bytes = max(
-                sum(port["bytes"] for port in (*artifact.manifest["inputs"], *artifact.manifest["outputs"])),
-                1,
-            )
-            fitting = min(max(_SELF_TEST_BYTES // step_bytes, 1), len(inputs))
-            result.self_test_steps = fitting if steps is None else len(inputs)
             comparisons = [
                 self._hopping.cut(at, judgement.comparisons[name]) for at, name in enumerate(names)
             ]
-            with_self_test(artifact, inputs[: result.self_test_steps], comparisons).save(self_test)
+            self._write_self_test(result, inputs, comparisons, self_test, is_whole=steps is not None)
         return result
+
+    def runtime_outputs(self, inputs: list[list[Array]], notes: list[str]) -> tuple[str, list[Array]]:
+        """The name of the runtime that could run the model, and its outputs with a row for each step."""
+        scratch = Verification(name="", target="", reference="", steps=len(inputs), notes=[])
+        trial, values = self._run_a_reference(inputs, scratch)
+        notes += scratch.notes
+        return trial.reference.name, [values[name] for name in self._roles.outputs]
+
+    def _write_self_test(
+        self,
+        result: Verification,
+        inputs: list[list[Array]],
+        comparisons: Sequence[Comparison],
+        folder: str | os.PathLike[str],
+        *,
+        is_whole: bool,
+    ) -> None:
+        manifest = self.artifact.manifest
+        step_bytes = max(sum(port["bytes"] for port in (*manifest["inputs"], *manifest["outputs"])), 1)
+        fitting = min(max(_SELF_TEST_BYTES // step_bytes, 1), len(inputs))
+        result.self_test_steps = len(inputs) if is_whole else fitting
+        with_self_test(self.artifact, inputs[: result.self_test_steps], comparisons).save(folder)
+
+    @property
+    def model(self) -> Model:
+        """As it takes whole windows."""
+        return self._model
+
+    @property
+    def default_steps(self) -> int:
+        if hops := self._hopping.hops_per_window:
+            return min(max(_WINDOWS * hops, _STATEFUL_STEPS), _MOST_HOPS)
+        return _STATEFUL_STEPS if self._model.graph.states else _STEPS
 
     def _outputs_of_c(self, trial: Trial, inputs: list[list[Array]]) -> list[Array]:
         """Those of the whole model. An unstreamed build supplies the positions that the library omits."""
@@ -154,10 +167,7 @@ class Verifier:
         return self._hopping.spliced(trial.outputs_of(self._request.compile(self._model)), given)
 
     def _inputs(self, steps: Steps, input_range: Range | None) -> list[list[Array]]:
-        if steps is None:
-            steps = _STATEFUL_STEPS if self._model.graph.states else _STEPS
-            if hops := self._hopping.hops_per_window:
-                steps = min(max(_WINDOWS * hops, _STATEFUL_STEPS), _MOST_HOPS)
+        steps = self.default_steps if steps is None else steps
         if not isinstance(steps, int):
             if not len(steps):
                 raise InputError("there must be at least one step")

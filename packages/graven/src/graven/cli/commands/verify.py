@@ -13,10 +13,11 @@ from pathlib import Path
 
 from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_build, add_compilation, add_inputs, build_of, request_of
+from graven.costs.calibration import error_in_words
 from graven.errors import OptionError
 from graven.files.arrays import read_steps
 from graven.running.sample_inputs import Range
-from graven.verification import Difference, Verification, Verifier
+from graven.verification import Difference, Verification, verifier_for
 from graven.verification.references import REFERENCES, TITLES
 
 MISMATCH = 1
@@ -40,7 +41,9 @@ def run(arguments: Namespace) -> Outcome:
     steps, input_range = arguments.steps, _range(arguments.range)
     if arguments.input and (steps is not None or input_range):
         raise OptionError("--steps and --range are for generated inputs, so they do not go with --input")
-    verifier = Verifier(request_of(arguments), build_of(arguments), arguments.reference, arguments.tolerance)
+    verifier = verifier_for(
+        request_of(arguments), build_of(arguments), arguments.reference, arguments.tolerance
+    )
     if arguments.input:
         steps = read_steps(arguments.input, verifier.artifact.inputs, stacked=arguments.stacked)
     result = verifier.verify(steps, input_range, layers=arguments.layers, self_test=arguments.self_test)
@@ -79,6 +82,9 @@ def _view(result: Verification) -> list[object]:
         )
         if layer.only_when_fused:
             view.append("It differs only when it is fused with the layers before it.")
+    if result.runtime:
+        view.append(f"\nThat graph against {TITLES[result.runtime]} on the file:")
+        view += [f"  {each.name}: {error_in_words(each)}" for each in result.distances]
     return [*view, *_opinions(result), *result.notes]
 
 
@@ -88,6 +94,8 @@ def _verdict(result: Verification) -> str:
         return f"agrees with a second opinion over {steps}; {title} is off"
     if result.off == "both":
         return f"DIFFERS from the model's meaning over {steps}; the C and {title} are both off"
+    if result.distances and not result.agrees and not any(each.differing_values for each in result.outputs):
+        return f"agrees with {title} over {steps}, but DIFFERS from {TITLES[str(result.runtime)]}"
     verdict = f"{'agrees with' if result.agrees else 'DIFFERS from'} {title} over {steps}"
     if result.off == "neither":
         return f"{verdict}, as closely as rounding allows"

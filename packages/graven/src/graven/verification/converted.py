@@ -1,0 +1,198 @@
+"""Verifies a model that `--quantize`, `--io` or `--feed` has changed, and which so no runtime can run.
+
+The C must have the bits of the changed graph. How far that is from the file's runtime is told apart.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graven.compilation import Request
+from graven.quantizing.settings import Quantizing
+from graven.running.ports import Array
+from graven.running.sample_inputs import Range
+from graven.verification.differences import Comparison, Tolerance, as_rows, largest_errors
+from graven.verification.references import CONVERTED_GRAPH
+from graven.verification.verifier import Steps, Verification, Verifier
+from graven_compiler import CompileOptions
+from graven_graph import Graph, Map, Value, evaluate
+from graven_graph.quantizer import Deviation, Evaluator, Stack, feed_conversion, initial_states
+from graven_toolchain import BuildOptions, RunError
+
+_NUDGE = 0.02
+"""In steps. A float this near to a tie may be rounded either way, as machines' last bits differ."""
+
+
+class ConvertedVerifier(Verifier):
+    def __init__(
+        self, request: Request, build: BuildOptions | None, reference: str | None, tolerance: float | None
+    ) -> None:
+        super().__init__(request, build, reference, tolerance)
+        self._quantizing, self._tolerance = request.quantizing, tolerance
+        plain = replace(
+            request,
+            quantizing=Quantizing(),
+            streams=(),
+            compiling=CompileOptions(datatypes=request.compiling.datatypes),
+        )
+        self._original = Verifier(plain, build, reference, tolerance)
+
+    def verify(
+        self,
+        steps: Steps,
+        input_range: Range | None,
+        *,
+        layers: bool,
+        self_test: str | os.PathLike[str] | None,
+    ) -> Verification:
+        samples = self._samples() if steps is None and input_range is None else []
+        inputs = [*samples, *self._inputs(steps, input_range or self._seen_range())]
+        windows = self._hopping.windows(inputs)
+        original_inputs = self._original_inputs(windows[: len(samples) or None])
+        if not self._quantizing.scheme:
+            # Only the ends have changed, so the layers must still agree with the runtime.
+            verdict = self._original.verify(original_inputs, None, layers=layers, self_test=None)
+            if not verdict.agrees:
+                return verdict
+        artifact = self.artifact
+        result = Verification(
+            name=artifact.name,
+            target=artifact.target.name,
+            reference=CONVERTED_GRAPH,
+            steps=len(inputs),
+            notes=[],
+        )
+        try:
+            columns = zip(*artifact.run_steps(inputs, self._build), strict=True)
+        except RunError as error:
+            result.notes.append(f"The C failed: {error}")
+            return result
+        found = [
+            as_rows(column, str(port.dtype)) for port, column in zip(artifact.outputs, columns, strict=True)
+        ]
+        expected = _results(Evaluator(), self._model.graph, windows)
+        comparisons = self._comparisons(self._hopping.spliced(expected, found), expected, windows, result)
+        result.outputs = [each.difference() for each in comparisons]
+        result.agrees = all(each.agrees for each in comparisons)
+        self._measure_distance(result, original_inputs, expected)
+        if layers and self._quantizing.scheme:
+            result.notes.append(
+                "No runtime has these inner tensors; `graven inspect` gives each layer's error."
+            )
+        if result.agrees and self_test is not None:
+            self._write_self_test(result, inputs, comparisons, self_test, is_whole=steps is not None)
+        return result
+
+    def _samples(self) -> list[list[Array]]:
+        """The first calibration samples, since the distance from the runtime means most on real inputs."""
+        if not self._quantizing.scheme:
+            return []
+        with self._quantizing.open_samples(self._quantizing.fed(self._original.model)) as samples:
+            stacks = samples.read(np.arange(min(samples.count, self.default_steps)))
+        stacks = [port.nearest(stack) for port, stack in zip(self.artifact.inputs, stacks, strict=True)]
+        return self._hopping.hops([list(map(np.asarray, step)) for step in zip(*stacks, strict=True)])
+
+    def _seen_range(self) -> Range | None:
+        seen = [port.seen_range for port in self._model.outline.inputs if port.seen_range]
+        return (min(low for low, _ in seen), max(high for _, high in seen)) if seen else None
+
+    def _original_inputs(self, windows: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """As the file takes them."""
+        original, columns = self._original.model, []
+        feeds = self._quantizing.feeds_of(original)
+        for position, (taken, port) in enumerate(
+            zip(original.graph.inputs, original.outline.inputs, strict=True)
+        ):
+            column, feed = [step[position] for step in windows], feeds.get(port.name)
+            if (feed.dtype if feed else port.dtype) != self._model.outline.inputs[position].dtype:
+                column = list(map(self.artifact.inputs[position].reals, column))
+            if feed:
+                fed, converted = feed_conversion(original.graph, taken, port, feed)
+                column = [evaluate([converted], {fed: array})[0] for array in column]
+            columns.append(column)
+        return list(map(list, zip(*columns, strict=True)))
+
+    def _comparisons(
+        self,
+        found: Sequence[Array],
+        expected: Sequence[Array],
+        windows: Sequence[Sequence[Array]],
+        result: Verification,
+    ) -> list[Comparison]:
+        graph, ports = self._model.graph, self._model.outline.outputs
+        comparisons = [
+            Comparison.of(port.name, Tolerance(str(port.dtype)), ours, theirs)
+            for port, ours, theirs in zip(ports, found, expected, strict=True)
+        ]
+        if not all(each.agrees for each in comparisons):
+            nudged = zip(
+                *(_results(_Nudging(nudge), graph, windows) for nudge in (-_NUDGE, _NUDGE)), strict=True
+            )
+            spreads = [
+                2 * max(largest_errors(rows, theirs).max() for rows in trials)
+                for trials, theirs in zip(nudged, expected, strict=True)
+            ]
+            comparisons = [
+                replace(each, allowed=each.allowed + spread)
+                for each, spread in zip(comparisons, spreads, strict=True)
+            ]
+            if any(spreads):
+                result.notes.append(
+                    "Float layers come before integer ones, so their last bits can move a number by a step. "
+                    "What that does to the outputs is allowed."
+                )
+        return [self._hopping.cut(position, each) for position, each in enumerate(comparisons)]
+
+    def _measure_distance(
+        self, result: Verification, inputs: list[list[Array]], expected: Sequence[Array]
+    ) -> None:
+        result.runtime, outputs = self._original.runtime_outputs(inputs, result.notes)
+        ports = zip(self.artifact.outputs, self._original.artifact.outputs, strict=True)
+        for (port, original), ours, theirs in zip(ports, expected, outputs, strict=False):
+            ours, theirs = (
+                each.reals(rows[: len(inputs)].reshape(len(inputs), *original.shape))
+                for each, rows in ((port, ours), (original, theirs))
+            )
+            deviation = Deviation()
+            deviation.add(ours, theirs)
+            result.distances.append(deviation.of_output(port.name))
+            allowed = None if self._tolerance is None else self._tolerance * np.abs(theirs).max(initial=0)
+            if allowed is not None and theirs.dtype.kind == "f" and deviation.largest > allowed:
+                result.agrees = False
+                result.notes.append(f"{port.name!r} is further from the runtime than --tolerance allows.")
+
+
+def _results(evaluator: Evaluator, graph: Graph, steps: Sequence[Sequence[Array]]) -> list[Array]:
+    """Each output, with a row for each step."""
+    states, results = initial_states(graph), []
+    for step in steps:
+        stacks = evaluator.run(graph, [*(array[None] for array in step), *states])
+        results.append(stacks[: len(graph.outputs)])
+        states = stacks[len(graph.outputs) :]
+    columns = zip(graph.outputs, zip(*results, strict=True), strict=True)
+    return [as_rows(column, str(value.dtype)) for value, column in columns]
+
+
+class _Nudging(Evaluator):
+    """Moves each float a little before it is rounded, unless all machines agree on its bits."""
+
+    def __init__(self, nudge: float) -> None:
+        self._nudge = np.float32(nudge)
+
+    def compute(self, value: Value, operands: list[Stack]) -> Stack:
+        if isinstance(value, Map) and value.op in ("rint", "round") and _is_inexact(value.args[0]):
+            operands = [operands[0] + self._nudge]
+        return super().compute(value, operands)
+
+
+def _is_inexact(value: Value) -> bool:
+    """Whether more than moves and one product lie between it and an input."""
+    if isinstance(value, Map) and value.op in ("mul", "div") and value.args[1].is_constant:
+        value = value.args[0]
+    while value.moves_data and len(sources := [each for each in value.operands if not each.is_constant]) == 1:
+        value = sources[0]
+    return bool(value.operands)

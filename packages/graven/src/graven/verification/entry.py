@@ -1,0 +1,39 @@
+"""`graven.verify`, and the verifier that suits a request."""
+
+from __future__ import annotations
+
+import os
+from typing import Unpack
+
+from graven.compilation import Request
+from graven.options import Options
+from graven.running.sample_inputs import Range
+from graven.verification.converted import ConvertedVerifier
+from graven.verification.verifier import Steps, Verification, Verifier
+from graven_target import TargetLike
+from graven_toolchain import BuildOptions
+
+
+def verify(
+    path: str | os.PathLike[str],
+    target: TargetLike = "native",
+    *,
+    steps: Steps = None,
+    input_range: Range | None = None,
+    reference: str | None = None,
+    tolerance: float | None = None,
+    layers: bool = False,
+    self_test: str | os.PathLike[str] | None = None,
+    build: BuildOptions | None = None,
+    **options: Unpack[Options],
+) -> Verification:
+    """Compares the built C with the format's own runtime. A mismatch is a result, not an error."""
+    verifier = verifier_for(Request.parse(path, target, options), build, reference, tolerance)
+    return verifier.verify(steps, input_range, layers=layers, self_test=self_test)
+
+
+def verifier_for(
+    request: Request, build: BuildOptions | None, reference: str | None, tolerance: float | None
+) -> Verifier:
+    kind = ConvertedVerifier if request.quantizing.changes_model else Verifier
+    return kind(request, build, reference, tolerance)
