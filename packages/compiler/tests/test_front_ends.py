@@ -49,7 +49,7 @@ def test_a_banded_matrix_is_stored_and_multiplied_as_its_bands(target, dtype, mo
 
 
 def spectrogram(samples, padding="none", batch=1):
-    """Log-mel features and their DCT."""
+    """Log-mel features and their DCT. Those of a mirrored signal have time last, as in PyTorch."""
     random, x = np.random.default_rng(0), ops.placeholder("x", (batch, samples), "float32")
     signal = {
         "none": x * 0.5,
@@ -59,7 +59,8 @@ def spectrogram(samples, padding="none", batch=1):
     frames = ops.frames(signal, 48, 20) * np.hanning(48)
     magnitudes = ops.l2_norm(ops.fourier(frames[..., None], 128, onesided=True), -1)[..., 0]
     mel = magnitudes @ ops.constant(abs(banded_matrix(random, 65, 12, 6)))
-    return Graph((x,), (ops.apply("log", mel + 1) @ ops.constant(random.normal(size=(12, 5)), "float32"),))
+    features = ops.apply("log", mel + 1) @ ops.constant(random.normal(size=(12, 5)), "float32")
+    return Graph((x,), (ops.move_axis(features, 1, 2) if padding == "mirror" else features,))
 
 
 @pytest.mark.parametrize(

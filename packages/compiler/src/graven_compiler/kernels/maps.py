@@ -20,7 +20,12 @@ from graven_compiler.kernels.plan import Kernel, Plan
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.boxes import Box, boxes, sources_and_corners
 from graven_compiler.kernels.problem.epilogue import operation_count, parts_of
-from graven_compiler.kernels.transposes import fill_in_squares, square_for
+from graven_compiler.kernels.transposes import (
+    fill_in_squares,
+    rows_before_transpose,
+    square_for,
+    transpose_rows,
+)
 from graven_compiler.options import Optimize
 from graven_graph import Concat, Fusion, Pad, Shift
 from graven_node import post_order
@@ -42,6 +47,9 @@ class MapPlan(Plan):
         self._widths = widths
 
     def write(self, job: Job) -> None:
+        if job.rows is not None and (source := rows_before_transpose(job.layer)) is not None:
+            transpose_rows(job, source)
+            return
         for box in boxes(job):
             fill_box(box, self._widths)
 

@@ -1,4 +1,4 @@
-"""Maps that move the last axis, in squares of vectors: loaded along one axis, and stored along the other."""
+"""Maps that move the last axis: in squares of vectors or, at the end of a stream, a row at a time."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import graven_ir as ir
 from graven_compiler.kernels.instructions.vectors import interleave_high, interleave_low
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes
 from graven_compiler.kernels.problem.boxes import Box
+from graven_graph import Layer, Transpose, Value, flatten, storage_of, unflatten
 
 _SIDE_BYTES = 16
 """Longer vectors are interleaved only within such parts."""
@@ -28,7 +30,10 @@ def square_for(box: Box, widths: Sequence[int]) -> tuple[int, int] | None:
 
 
 def fill_in_squares(box: Box, loop: int, side: int) -> None:
-    """Each cache line of the source is finished before the next. The last squares move back to fit."""
+    """Loads along one axis, and stores along the other.
+
+    Each cache line of the source is finished before the next. The last squares move back to fit.
+    """
     job, builder, extents = box.job, box.job.builder, box.extents
     lanes, output = open_lanes(job, side), job.output.buffer
     height, width, band = extents[loop], extents[-1], _CACHE_LINE_BYTES // output.dtype.bytes
@@ -58,3 +63,30 @@ def _transposed(builder: ir.Builder, vectors: list[ir.Expr]) -> list[ir.Expr]:
             builder.let("mixed", mix(a, b)) for a, b in pairs for mix in (interleave_low, interleave_high)
         ]
     return vectors
+
+
+def rows_before_transpose(layer: Layer) -> Value | None:
+    """The channels-last result of another layer, if this one only turns it to have the channels first.
+
+    No stream could follow the new rows. So the layer ends one, and writes each old row as it arrives.
+    """
+    root = layer.root
+    if not (
+        isinstance(root, Transpose) and not layer.inner and (stored := storage_of(root.source)) in layer.reads
+    ):
+        return None
+    origin = stored
+    while origin.is_elementwise and (computed := [each for each in origin.operands if not each.is_constant]):
+        origin = storage_of(computed[0])
+    # The last axis of a spectrum has extent 1.
+    moves_channels = [extent for extent in root.shape if extent > 1][:1] == [
+        n for n in stored.shape if n > 1
+    ][-1:]
+    return stored if origin.macs and moves_channels else None
+
+
+def transpose_rows(job: Job, source: Value) -> None:
+    root = job.layer.anchor_as(Transpose)
+    with job.loops(source.shape) as index:
+        before = unflatten(flatten(index, source.shape), root.source.shape)
+        job.store([before[axis] for axis in root.axes], job.element(source, index))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from graven_compiler.kernels.transposes import rows_before_transpose
 from graven_graph import ONE_TO_ONE, Layer, Reduce, Sweep, Value
 
 _ROWS = 1
@@ -20,14 +21,15 @@ class RowNeeds:
     sweeps: dict[Value, set[Sweep | None]]
     """How each stored value's rows are read. None stands for any order, so the value must be complete."""
     is_sink: bool
-    """Whether it reduces the rows, so that its output exists only after the last call."""
+    """Whether it reduces or transposes the rows, so that its output exists only after the last call."""
 
 
 def row_needs(layer: Layer) -> RowNeeds | None:
     """None if the layer cannot work a row at a time."""
     root, anchor = layer.root, layer.anchor
-    is_sink = isinstance(anchor, Reduce) and _ROWS in anchor.axes
-    paced = anchor.operands[0] if is_sink else root
+    is_reduced = isinstance(anchor, Reduce) and _ROWS in anchor.axes
+    consumed = anchor.operands[0] if is_reduced else rows_before_transpose(layer)
+    is_sink, paced = consumed is not None, root if consumed is None else consumed
     if (
         paced.rank < 3
         or paced.size == 0

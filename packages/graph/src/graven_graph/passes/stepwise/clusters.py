@@ -59,9 +59,8 @@ def in_order_of_building(graph: Graph) -> list[Value | Cluster]:
     """The clusters and all other values, each after what it reads."""
     clustering = _Clustering(graph)
     others = [value for value in clustering.values if value not in clustering.cluster_of]
-    order = [(clustering.ready[value], False, value) for value in others]
-    clusters = [(each.stage, True, each) for each in clustering.clusters.values()]
-    return [part for *_, part in sorted([*order, *clusters], key=lambda entry: entry[:2])]
+    parts: list[Value | Cluster] = [*others, *clustering.clusters.values()]
+    return sorted(parts, key=lambda part: part.stage if isinstance(part, Cluster) else clustering.ready[part])
 
 
 class _Clustering:
