@@ -77,7 +77,7 @@ def auto_scale(m):
         *([0, 5, 7, 1, 2, least], [5, least, -9, -8, -7, -6], [least, 20000, least, -70, -60, 0]),
         *([0] * 6, [least] * 6, [-1, 0, 0, 0, 0, 0], [-16384, 16383, 0, 0, 0, 0]),
     ]
-    for x in m.samples((37,)), m.given(clipped, "int16"):
+    for x in m.samples((37,)), m.samples((1,)), m.given(clipped, "int16"):
         m.add("SignalFftAutoScale", [x], [(x.shape, "int16"), ((), "int32")])
 
 

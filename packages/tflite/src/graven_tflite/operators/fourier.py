@@ -56,7 +56,7 @@ def auto_scale(_: Call, x: Tensor) -> list[Value]:
     samples = ops.reshape(x.value, (-1,))
     peak = ops.reduce("max", _magnitudes(samples), keepdims=False)
     (peak,) = ops.branch(
-        peak > -_LEAST_SAMPLE - 1,
+        peak.eq(-_LEAST_SAMPLE),
         [samples, peak],
         lambda each, _: [_peak_after_clipping(each)],
         lambda _, own: [own],
@@ -75,13 +75,12 @@ def _peak_after_clipping(samples: Value) -> Value:
     That forgets all before the last such sample, and the negative ones that rise from it. Models are
     trained on features that were made this way.
     """
-    positions = ops.cast(
-        ops.arange(samples.size, ir.UINT16 if samples.size < 1 << 16 else ir.INT32), ir.INT32
-    )
-    last = ops.reduce("max", ops.where(samples.eq(_LEAST_SAMPLE), positions, -1))
-    ends_rise = (samples[1:] >= 0) | (samples[1:] <= samples[:-1])
-    resumed = ops.reduce("min", ops.where(ends_rise & (positions[1:] > last), positions[1:], samples.size))
-    peak = ops.reduce("max", ops.where(positions >= resumed, _magnitudes(samples), 0))
+    later, count = samples[1:], samples.size - 1
+    positions = ops.cast(ops.arange(count, ir.UINT16 if count < 1 << 16 else ir.INT32), ir.INT32)
+    last = ops.reduce("max", ops.where(later.eq(_LEAST_SAMPLE), positions, -1))
+    ends_rise = (later >= 0) | (later <= samples[:-1])
+    resumed = ops.reduce("min", ops.where(ends_rise & (positions > last), positions, count))
+    peak = ops.reduce("max", ops.where(positions >= resumed, _magnitudes(later), 0))
     return ops.reshape(peak, ())
 
 
