@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from bench import layer_types, seeded_networks
+from bench import front_ends, layer_types, seeded_networks
 from bench.cortex_m import FLASH_BUDGETS, MODELS, Build
 from testkit.public_models import model_path
 
@@ -33,6 +33,9 @@ class Case(NamedTuple):
     flash_budget: str = "none"
 
     def measure(self) -> dict[str, int]:
+        if self.model in front_ends.NETWORKS:
+            figures = front_ends.figures_of(self.model, self.target, self.optimize)
+            return {name: figures[name] for name in FIGURES}
         if make := (SEEDED | SINGLE_LAYERS).get(self.model):
             model = make()
         else:
@@ -55,6 +58,8 @@ CASES = [
     Case("resnet", "cortex-m3", flash_budget=str(max(FLASH_BUDGETS))),
     *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in ("mnist_lstm", "keyword_svdf")),
     *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in SINGLE_LAYERS),
+    *(Case(model, core) for core in front_ends.CORES for model in ("real FFT of 512", "one MFCC frame")),
+    *(Case(model, "cortex-m4", "ram") for model in ("GRU", "keyword spotter")),
 ]
 
 
