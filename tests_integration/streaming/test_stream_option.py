@@ -7,9 +7,10 @@ import onnx
 import pytest
 
 import graven
+from bench.stream_networks import dilated_stack
 from testkit.agreement import assert_close
 from testkit.command_line import graven_command, graven_json, refusal, write_onnx
-from testkit.onnx.models import session_of
+from testkit.onnx.models import save, session_of
 from testkit.public_models import model_path
 
 RANDOM = np.random.default_rng(0)
@@ -133,3 +134,30 @@ def test_a_model_with_state_is_refused():
     path = model_path("keyword_svdf_int8.tflite")
     name = graven.inspect(path).inputs[0]["name"]
     assert "streams already" in refusal("inspect", path, "--stream", f"{name}:1=1")
+
+
+def test_two_streams_advance_together_in_another_number_format(tmp_path):
+    graph = """(float[1,2,12] fast, float[1,2,6] slow) => (float[1,2,4] y) {
+        pooled = MaxPool<kernel_shape=[2], strides=[2]>(fast)
+        both = Add(pooled, slow)
+        y = Conv(both, w, b)
+    }"""
+    path = write_onnx(tmp_path / "two.onnx", graph, w=weights(2, 2, 3), b=weights(2))
+    streamed = graven.compile(path, "native", stream={"fast:2": 2, "slow:2": 1}, compute="bfloat16")
+    assert all(layer["incremental"] for layer in streamed.manifest["streaming"]["layers"])
+    whole, signals = (
+        graven.compile(path, "native", compute="bfloat16").load(),
+        (weights(1, 2, 16), weights(1, 2, 8)),
+    )
+    fast, slow = (
+        np.pad(each, [(0, 0), (0, 0), (length, 0)]) for each, length in zip(signals, (12, 6), strict=True)
+    )
+    expected = [whole(fast[..., 2 * at :][..., :12], slow[..., at:][..., :6])[..., -1:] for at in range(1, 9)]
+    assert_close([np.array(streamed.run_steps(streamed.hops(*signals)))[:, 0]], [np.array(expected)], 0.02)
+
+
+def test_a_dilated_stack_costs_one_position_of_each_layer(tmp_path):
+    path = save(dilated_stack(64, last_only=True), tmp_path)
+    costs = graven.bench(path, "cortex-m4", stream="x:2=1", cycles=False)
+    assert costs.macs == 32 * (10 + 8 * 3 * 32 + 12)
+    assert costs.instructions < 3 * costs.macs

@@ -90,8 +90,6 @@ def _fed_back(output: Value, source: Port, current: Value, target: Port, option:
 
 def likely_states(outline: Outline) -> dict[str, str]:
     """Pairs of an output and an input of one type and shape: by like names first, and then in order."""
-    if len(outline.outputs) < 2:
-        return {}
     candidates = []
     for output in outline.outputs:
         for each in outline.inputs:
@@ -102,6 +100,10 @@ def likely_states(outline: Outline) -> dict[str, str]:
     for _, output_name, input_name in sorted(candidates, key=lambda candidate: -candidate[0]):
         if output_name not in pairs and input_name not in pairs.values():
             pairs[output_name] = input_name
+    if pairs and len(pairs) == len(outline.outputs):
+        # One output is the model's result, and most likely the one that looks like its first input.
+        first = next(port.name for port in outline.inputs if port.name in pairs.values())
+        pairs = {output_name: name for output_name, name in pairs.items() if name != first}
     return {port.name: pairs[port.name] for port in outline.outputs if port.name in pairs}
 
 

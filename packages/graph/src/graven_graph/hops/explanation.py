@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from graven_graph.compounds import Loop
 from graven_graph.fusion import Layer
 from graven_graph.hops.plan import HopPlan, Keeping
+from graven_graph.hops.tracks import RECURRENCE
 from graven_graph.positions import clipped
 from graven_graph.primitives import View
 from graven_graph.value import Value
@@ -34,9 +36,7 @@ def layer_statuses(plan: HopPlan) -> list[LayerStatus]:
             by_name.setdefault(layer.name, []).append(layer)
     statuses = []
     for name, layers in by_name.items():
-        root = max(
-            layers, key=lambda layer: (layer.macs, not isinstance(layer.anchor, View), layer.root.size)
-        ).root
+        root = max(layers, key=_weight).root
         kept = sum(plan.histories[each.root].state_bytes for each in layers if each.root in plan.histories)
         positions = len(plan.network.whole_span(root)) if root in plan.network.tracks else 1
         computed = sum(map(len, plan.computed[root])) or positions
@@ -45,9 +45,15 @@ def layer_statuses(plan: HopPlan) -> list[LayerStatus]:
     return statuses
 
 
+def _weight(layer: Layer) -> tuple[bool, int, bool, int]:
+    return isinstance(layer.root, Loop), layer.macs, not isinstance(layer.anchor, View), layer.root.size
+
+
 def _verdict(plan: HopPlan, root: Value, name: str) -> tuple[bool, str | None]:
     track = plan.network.tracks.get(root)
     if track is None:
+        if isinstance(root, Loop):
+            return False, f"it {RECURRENCE}"
         return False, "it has no streamed axis"
     if track.obstacle:
         layer, cause = track.obstacle

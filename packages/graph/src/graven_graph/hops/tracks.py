@@ -25,7 +25,7 @@ from graven_graph.positions.dependence import longest_run
 from graven_graph.primitives import Concat, Reshape, Scan, Scatter
 from graven_graph.value import Value
 
-_RECURRENCE = "is a recurrence, which starts at the window's edge"
+RECURRENCE = "is a recurrence, which starts at the window's edge"
 _SEQUENCE_RANK = 3
 """Of a tensor that a loop fills step by step: steps, batch and features."""
 
@@ -149,7 +149,7 @@ def _by_shape(value: Value, tracks: Mapping[Value, Track]) -> Track | None:
         case Reshape(source=source) if source in tracks:
             return _folded(value, tracks[source])
         case Scan(source=source) if source in tracks:
-            return tracks[source].blocked(value, _RECURRENCE)
+            return tracks[source].blocked(value, RECURRENCE)
         case Scatter(source=source) if source in tracks:
             return tracks[source].blocked(value, "writes to places in the window")
         case Result(source=Loop() as loop):
@@ -157,7 +157,7 @@ def _by_shape(value: Value, tracks: Mapping[Value, Track]) -> Track | None:
             if is_stacked and value.shape[0] == loop.counted_trips:
                 for each in loop.operands:
                     if each in tracks and each.shape[tracks[each].axis] == loop.counted_trips:
-                        return replace(tracks[each], axis=0).blocked(value, _RECURRENCE)
+                        return replace(tracks[each], axis=0).blocked(value, RECURRENCE)
         case Result(source=Branch() as branch):
             pairs = zip(branch.then.inputs, branch.args, strict=True)
             inside = follow(branch.then, {own: tracks[arg] for own, arg in pairs if arg in tracks})
@@ -187,5 +187,5 @@ def _of_stacked_steps(value: Value, unrolled: Mapping[Value, tuple[Track, int]])
         return None
     track, length = unrolled[value.parts[0]]
     if len(value.parts) == value.shape[value.axis] == length:
-        return replace(track, axis=value.axis).blocked(value, _RECURRENCE)
+        return replace(track, axis=value.axis).blocked(value, RECURRENCE)
     return None
