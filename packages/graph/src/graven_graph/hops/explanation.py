@@ -10,7 +10,7 @@ from graven_graph.fusion import Layer
 from graven_graph.hops.plan import HopPlan, Keeping
 from graven_graph.hops.tracks import RECURRENCE
 from graven_graph.positions import clipped
-from graven_graph.primitives import View
+from graven_graph.traits import Fusion
 from graven_graph.value import Value
 
 
@@ -46,7 +46,7 @@ def layer_statuses(plan: HopPlan) -> list[LayerStatus]:
 
 
 def _weight(layer: Layer) -> tuple[bool, int, bool, int]:
-    return isinstance(layer.root, Loop), layer.macs, not isinstance(layer.anchor, View), layer.root.size
+    return isinstance(layer.root, Loop), layer.macs, layer.anchor.fusion is Fusion.ANCHOR, layer.root.size
 
 
 def _verdict(plan: HopPlan, root: Value, name: str) -> tuple[bool, str | None]:

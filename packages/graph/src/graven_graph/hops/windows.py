@@ -16,7 +16,7 @@ from graven_graph.graph import Graph, State, count_uses
 from graven_graph.hops.tracks import Track, follow
 from graven_graph.passes.rewriting import Rule, graph_pass, substituted
 from graven_graph.primitives import Conv, Input, Reshape, Shift, with_extent
-from graven_graph.value import Array, Value
+from graven_graph.value import Array, Value, named
 from graven_node import replace as with_fields
 
 _IMAGE_AXES = 3
@@ -86,10 +86,8 @@ def stream_inputs(model: Model, streams: Sequence[Stream]) -> Model:
     if not streams:
         return model
     windows, whole = _windows(model, streams), _with_leading_axes_apart(model.graph)
-    outputs = tuple(
-        output if newest is None else ops.slice_axis(output, newest[0], -newest[1], None)
-        for output, newest in zip(whole.outputs, _newest_positions(whole, windows), strict=True)
-    )
+    tracks = windows.tracks(whole)
+    outputs = tuple(_newest(output, tracks.get(output)) for output in whole.outputs)
     graph = windows.closed(with_fields(whole, outputs=outputs))
     inputs, outputs_now = _ports(model.outline.inputs, graph.inputs), _ports(model.outline.outputs, outputs)
     return replace(model, graph=graph, outline=replace(model.outline, inputs=inputs, outputs=outputs_now))
@@ -99,11 +97,11 @@ def _ports(ports: Sequence[Port], values: Sequence[Value]) -> tuple[Port, ...]:
     return tuple(replace(port, shape=value.shape) for port, value in zip(ports, values, strict=True))
 
 
-def _newest_positions(whole: Graph, windows: Windows) -> list[tuple[int, int] | None]:
-    """For each output that has a streamed axis, that axis and how many positions a hop adds to it."""
-    tracks = windows.tracks(whole)
-    found = (tracks.get(output) for output in whole.outputs)
-    return [(track.axis, math.ceil(track.shift)) if track and track.folds == 1 else None for track in found]
+def _newest(output: Value, track: Track | None) -> Value:
+    if track is None or track.folds > 1:
+        return output
+    with named(output.name):
+        return ops.slice_axis(output, track.axis, -math.ceil(track.shift), None)
 
 
 def _windows(model: Model, streams: Sequence[Stream]) -> Windows:
