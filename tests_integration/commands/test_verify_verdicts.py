@@ -35,12 +35,14 @@ def _references_in_this_process(monkeypatch):
 @pytest.fixture
 def verify(tmp_path, monkeypatch):
     """Takes the bytes of the true model, and of the one to compile in its place."""
-    read, explain = Request.read, Verifier._explain
+    read, explain = Request.read_file, Verifier._explain
 
     def verify(true, compiled=None, *, locate=False, **options):
         (tmp_path / "true").write_bytes(true)
         (tmp_path / "compiled").write_bytes(compiled or true)
-        monkeypatch.setattr(Request, "read", lambda each: read(replace(each, path=tmp_path / "compiled")))
+        monkeypatch.setattr(
+            Request, "read_file", lambda each: read(replace(each, path=tmp_path / "compiled"))
+        )
         # The search for the layer takes most of the time of a mismatch.
         monkeypatch.setattr(Verifier, "_explain", explain if locate else lambda *_: None)
         return graven.verify(tmp_path / "true", "portable", name="net", **options)
