@@ -16,7 +16,10 @@ from testkit.onnx.models import parse, save, session_of
 from testkit.vector_builds import VECTOR_BUILDS
 
 M55 = "cortex-m55"
-BUILDS = ("cortex-m55-gcc", "cortex-m55-clang", "x86-64-v3-gcc", "avx512-clang", "dotprod-gcc")
+BUILDS = (
+    *("cortex-m55-gcc", "cortex-m55-clang", "x86-64-v3-gcc", "avx512-clang", "dotprod-gcc"),
+    *("armv7-gcc", "riscv64-clang"),
+)
 
 
 @pytest.mark.parametrize("name", BUILDS)

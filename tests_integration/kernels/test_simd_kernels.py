@@ -1,6 +1,7 @@
 """The vector kernels of hosts against NumPy's evaluation of the graph, on seeded layers of awkward shapes."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,9 +11,10 @@ from graven_compiler import CompileOptions, Optimize, compile_graph
 from graven_graph import Graph, Rounding, Sweep, integer_conv, ops, rescale, saturate
 from graven_target import Target
 from graven_toolchain import BuildOptions, runs_on_host
-from testkit.graphs.compiled import assert_runs_as_evaluated
+from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import WIDTHS, RandomLayers
 from testkit.graphs.tuned_layers import KINDS, STRICT, chained_layers
+from testkit.vector_builds import ARMV7_GCC
 
 DOT_PRODUCT = "c -mcpu=cortex-a76"
 BUILDS = {
@@ -22,6 +24,8 @@ BUILDS = {
     "avx-vnni": ("c -mcpu=alderlake", BuildOptions(flags=STRICT)),
     "neon": ("aarch64", BuildOptions(flags=STRICT)),
     "neon with dot product": (DOT_PRODUCT, BuildOptions(flags=STRICT)),
+    "32-bit neon": ("armv7-neon", BuildOptions(flags=STRICT, compiler=ARMV7_GCC)),
+    "risc-v, integers": ("riscv32-vector", BuildOptions(flags=STRICT)),
 }
 ROUNDS = max(int(os.environ.get("GRAVEN_FUZZ_ROUNDS", "0")) // 500, 1)
 
@@ -98,7 +102,9 @@ def test_fuzz_separate_layers(name, turn):
 
 
 @pytest.mark.parametrize("turn", range(ROUNDS))
-@pytest.mark.parametrize("name", ["native, sanitized", "avx2, clang", "neon with dot product"])
+@pytest.mark.parametrize(
+    "name", ["native, sanitized", "avx2, clang", "neon with dot product", "risc-v, integers"]
+)
 def test_fuzz_streamed_layers(name, turn):
     target, build = BUILDS[name]
     layers, options = (
@@ -106,6 +112,18 @@ def test_fuzz_streamed_layers(name, turn):
         CompileOptions(optimize=Optimize.RAM),
     )
     assert_runs_as_evaluated(layers.graph, layers.steps(), target, options=options, build=build)
+
+
+def test_one_riscv_program_is_right_at_every_register_length(monkeypatch):
+    layers = host_layers(7)
+    (inputs, *_), harness = layers.steps(), harness_for(layers.graph, "riscv64-vector")
+    program, expected = harness.program(), layers.graph.evaluate(inputs)
+    for bits in 128, 256, 512, 1024:
+        on_longer = replace(program, target=Target.parse(f"c -march=rv64gcv_zvl{bits}b"))
+        monkeypatch.setattr(harness, "program", lambda hooked, chosen=on_longer: chosen)
+        (step,) = harness.run([inputs], odd_addresses=True)
+        for actual, wanted in zip(step.outputs, expected, strict=True):
+            np.testing.assert_array_equal(actual, wanted, f"{bits} bits", strict=True)
 
 
 def test_a_layer_that_is_clamped_to_one_value_builds_without_warnings():
@@ -149,7 +167,7 @@ def test_images_of_several_bands(name):
     assert_runs_as_evaluated(layers.graph, layers.steps(), target, build=build)
 
 
-@pytest.mark.parametrize("target", ["native", "x86-64-v3", DOT_PRODUCT])
+@pytest.mark.parametrize("target", ["native", "x86-64-v3", "aarch64", DOT_PRODUCT, "riscv32-vector"])
 def test_extreme_bytes_do_not_saturate(target):
     x, outputs = ops.placeholder("x", (1, 20, 20, 16), ir.INT8), []
     for taps, groups in (3, 1), (3, 16), (17, 16):

@@ -46,3 +46,17 @@ VECTOR_BUILDS = [
         _TARGETS.items(), ("gcc", "clang"), ("signed", "unsigned")
     )
 ]
+# Debian's own compilers and C library spare zig the building of another.
+ARMV7_GCC, _ARMV7_CLANG = "arm-linux-gnueabihf-gcc", "clang --target=arm-linux-gnueabihf"
+VECTOR_BUILDS += [
+    VectorBuild(
+        name, Target.parse(target), BuildOptions(compiler=compiler, flags=[f"-f{name.split('-')[-1]}-char"])
+    )
+    for name, target, compiler in (
+        ("armv7-gcc-unsigned", "armv7-neon", ARMV7_GCC),
+        ("armv7-clang-unsigned", "armv7-neon", _ARMV7_CLANG),
+        # Debian 12 has no compiler that knows RISC-V's intrinsics.
+        ("riscv32-clang-unsigned", "riscv32-vector", "clang"),
+        ("riscv64-clang-unsigned", "riscv64-vector", "clang"),
+    )
+]

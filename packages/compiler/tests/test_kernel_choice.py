@@ -79,27 +79,30 @@ TARGETS = (
     "riscv32",
     "x86-64-v3",
     "aarch64",
+    "armv7-neon",
+    "riscv32-vector",
+    "riscv64-vector",
 )
 FAMILIES = """
-                 portable  m0plus   m3       m4       m55      riscv32  x86      aarch64
-int8 conv        generic   scalar   scalar   scalar   inner    scalar   outer    outer
-int8 grouped     generic   scalar   scalar   scalar   inner    scalar   outer    outer
-int8 depthwise   generic   scalar   scalar   scalar   inner    scalar   outer    outer
-int4 conv        generic   scalar   scalar   scalar   inner    scalar   outer    outer
-int4 depthwise   generic   scalar   scalar   scalar   inner    scalar   outer    outer
-int16 conv       generic   scalar   scalar   scalar   inner    scalar   outer    outer
-float conv       generic   generic  generic  scalar   inner    generic  outer    outer
-float depthwise  generic   generic  generic  scalar   inner    generic  outer    outer
-float16 weights  decoded   decoded  decoded  decoded  decoded  decoded  outer    outer
-posit weights    decoded   decoded  decoded  decoded  decoded  decoded  decoded  decoded
-float matmul     generic   generic  generic  scalar   inner    generic  outer    outer
-int8 max pool    generic   generic  generic  lanes    lanes    generic  lanes    lanes
-int8 sum pool    generic   generic  generic  generic  inner    generic  lanes    lanes
-int8 global sum  generic   generic  generic  generic  lanes    generic  lanes    lanes
-int8 product     generic   generic  generic  generic  lanes    generic  lanes    lanes
-int8 concat      generic   generic  lanes    lanes    lanes    generic  lanes    lanes
-float exp        generic   generic  generic  generic  lanes    generic  lanes    lanes
-float sine       generic   generic  generic  generic  generic  generic  lanes    lanes
+                 portable m0plus  m3      m4      m55     riscv32 x86     aarch64 armv7   rv32v   rv64v
+int8 conv        generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int8 grouped     generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int8 depthwise   generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int4 conv        generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int4 depthwise   generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int16 conv       generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+float conv       generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
+float depthwise  generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
+float16 weights  decoded  decoded decoded decoded decoded decoded outer   outer   outer   decoded outer
+posit weights    decoded  decoded decoded decoded decoded decoded decoded decoded decoded decoded decoded
+float matmul     generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
+int8 max pool    generic  generic generic lanes   lanes   generic lanes   lanes   lanes   lanes   lanes
+int8 sum pool    generic  generic generic generic inner   generic lanes   lanes   lanes   lanes   lanes
+int8 global sum  generic  generic generic generic lanes   generic lanes   lanes   lanes   lanes   lanes
+int8 product     generic  generic generic generic lanes   generic lanes   lanes   lanes   lanes   lanes
+int8 concat      generic  generic lanes   lanes   lanes   generic lanes   lanes   lanes   lanes   lanes
+float exp        generic  generic generic generic lanes   generic lanes   lanes   lanes   generic lanes
+float sine       generic  generic generic generic generic generic lanes   lanes   lanes   generic lanes
 """
 EXPECTED = {line[:16].strip(): line[16:].split() for line in FAMILIES.splitlines()[2:]}
 

@@ -8,7 +8,14 @@ from testkit.graphs.helium_assembly import helium_routine
 from testkit.graphs.interpreted import assert_interprets_as_evaluated
 from testkit.graphs.random_layers import RandomLayers
 
-TARGETS = ("cortex-m55", "x86-64-v3", "c -mcpu=cascadelake", "c -mcpu=cortex-a76")
+TARGETS = (
+    "cortex-m55",
+    "x86-64-v3",
+    "c -mcpu=cascadelake",
+    "c -mcpu=cortex-a76",
+    "armv7-neon",
+    "riscv64-vector",
+)
 
 
 @pytest.mark.parametrize("target", TARGETS)

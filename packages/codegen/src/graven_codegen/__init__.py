@@ -10,9 +10,9 @@ from graven_codegen.forms import (
     GENERIC_LEVEL,
     TUNED_LEVEL,
     Binding,
+    Definition,
     Form,
     spelling,
-    spellings_of,
 )
 from graven_codegen.header import print_header
 from graven_codegen.header_layout import (
@@ -27,8 +27,17 @@ from graven_codegen.header_layout import (
 )
 from graven_codegen.identifiers import Namespace, c_comment, c_identifier, c_string
 from graven_codegen.library_names import check_library_name, library_name
+from graven_codegen.opaque_vectors import (
+    OpaqueVectors,
+    as_gather,
+    as_slice,
+    on_bytes,
+    scalar_if_uniform,
+    vector_first,
+)
 from graven_codegen.packed_interface import packed_files
 from graven_codegen.source import print_c
+from graven_codegen.spelling_choice import SpellingChoice
 from graven_codegen.tvmgen_interface import tvmgen_files
 
 __all__ = [
@@ -40,13 +49,18 @@ __all__ = [
     "Argument",
     "Binding",
     "CodegenError",
+    "Definition",
     "EntryPoints",
     "Form",
     "Namespace",
+    "OpaqueVectors",
     "Pool",
     "ResetBuilder",
     "RunBuilder",
+    "SpellingChoice",
     "Status",
+    "as_gather",
+    "as_slice",
     "banner",
     "c_comment",
     "c_identifier",
@@ -60,15 +74,17 @@ __all__ = [
     "initialiser",
     "join_sections",
     "library_name",
+    "on_bytes",
     "packed_files",
     "print_c",
     "print_header",
     "qualified",
+    "scalar_if_uniform",
     "segment_macro",
     "shape_macros",
     "spelling",
-    "spellings_of",
     "target_guard",
     "tvmgen_files",
+    "vector_first",
     "word_type",
 ]

@@ -25,6 +25,7 @@ from graven_ir import (
     Load,
     Symbol,
     Var,
+    bitcast,
 )
 from graven_node import Node
 from graven_runtime import DataType
@@ -75,6 +76,12 @@ class ExpressionPrinter:
                 return self._apply(self._unit.form_of(expr), expr)
             case Load(dtype=of) if of.is_bool and of.lanes > 1:
                 return self.text(expr.buffer.load(expr.index, UINT8.with_lanes(of.lanes)).cast(of))
+            case Load(buffer=buffer, dtype=of) if of.lanes > 1 and self._prelude.opaque_vectors:
+                stored = _in_elements_of(buffer, of)
+                if stored != of:
+                    return self.text(bitcast(buffer.load(expr.index, stored), of))
+                self._prelude.type_name(of)
+                return Text(self._prelude.opaque_vectors.load(of, self._first_lane(buffer, expr.index)))
             case Load():
                 return self.place(expr.buffer, expr.index, expr.dtype, aligned=expr.aligned)
             case Address():
@@ -89,6 +96,14 @@ class ExpressionPrinter:
                 args = map(self.argument, function.params, expr.args)
                 return Text(f"{self._unit.name_of(function)}({', '.join(args)})")
         raise CodegenError(f"C has no form for {type(expr).__name__}")
+
+    def store(self, buffer: Buffer, index: Expr, value: Expr, *, aligned: bool) -> str:
+        if value.dtype.is_bool and value.dtype.lanes > 1:
+            value = value.cast(UINT8)
+        if value.dtype.lanes == 1 or not self._prelude.opaque_vectors:
+            return f"{self.place(buffer, index, value.dtype, aligned=aligned).code} = {self(value)}"
+        value = bitcast(value, _in_elements_of(buffer, value.dtype))
+        return self._prelude.opaque_vectors.store(value.dtype, self._first_lane(buffer, index), self(value))
 
     def place(self, buffer: Buffer, index: Expr, of: DataType, *, aligned: bool) -> Text:
         """The memory at an element, as something to read or assign."""
@@ -117,7 +132,15 @@ class ExpressionPrinter:
             base = f"({qualified('uint8_t', const=buffer.const)} *){base}"
         return Text(f"{base} + {self.text(index).at_least(Binding.PRODUCT)}", Binding.SUM)
 
+    def _first_lane(self, buffer: Buffer, index: Expr) -> str:
+        address = self._address(buffer, index)
+        if not buffer.dtype.is_bool:
+            return address.code
+        return f"({qualified('uint8_t', const=buffer.const)} *){address.at_least(Binding.UNARY)}"
+
     def _apply(self, form: Form, call: Call) -> Text:
+        if form.arguments:
+            call = Call(call.dtype, call.op, form.arguments)
         self._prelude.headers.update(form.headers)
         for of in (*form.types, *(arg.dtype for arg in call.args)):
             self._prelude.type_name(of)
@@ -143,3 +166,9 @@ class ExpressionPrinter:
             return text.at_least(form.operands[index] if index < len(form.operands) else Binding.UNARY)
 
         return fill
+
+
+def _in_elements_of(buffer: Buffer, vector: DataType) -> DataType:
+    """An opaque vector moves as the buffer's own type, whose alignment is all that its address surely has."""
+    element = UINT8 if buffer.dtype.is_bool or buffer.dtype == VOID else buffer.dtype
+    return element.with_lanes(vector.bytes // element.bytes)

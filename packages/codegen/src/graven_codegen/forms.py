@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TypeAlias
 
-from graven_ir import Call
+from graven_ir import Call, Expr
 from graven_runtime import DataType
 from graven_target import Features, Target, get_kind
 
@@ -42,9 +42,13 @@ class Form:
     statements: str = ""
     headers: tuple[str, ...] = ()
     types: tuple[DataType, ...] = ()
+    arguments: tuple[Expr, ...] = ()
+    """What `$0`, `$1`, ... stand for instead of the call's own, such as the scalar inside a splat."""
 
 
-Spelling: TypeAlias = Callable[[Call, Features], Form | None]
+Definition: TypeAlias = Callable[..., Expr]
+"""In place of a form: computes a call from its arguments in other operations, whatever their values."""
+Spelling: TypeAlias = Callable[[Call, Features], Form | Definition | None]
 
 
 def spelling(

@@ -104,8 +104,7 @@ class FunctionPrinter:
             case ir.Assign(var=var, value=value):
                 return f"{c(var)} = {c(value)}"
             case ir.Store(buffer=buffer, index=index, value=value, aligned=aligned):
-                value = value.cast(ir.UINT8) if value.dtype.is_bool and value.dtype.lanes > 1 else value
-                return f"{c.place(buffer, index, value.dtype, aligned=aligned).code} = {c(value)}"
+                return c.store(buffer, index, value, aligned=aligned)
             case ir.Allocate(buffer=buffer, count=count):
                 self._declare(buffer)
                 element = self._unit.prelude.type_name(buffer.dtype)

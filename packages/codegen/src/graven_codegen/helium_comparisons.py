@@ -36,7 +36,7 @@ def _with_hidden_operands(call: Call, features: Features) -> Form | None:
     if call.op not in generic or (call.op == "cast" and not call.dtype.is_integer):
         return None
     form = generic[call.op](call, features)
-    assert form is not None
+    assert isinstance(form, Form)
     operands = ", ".join(f'"{constraint}"(${index})' for index in range(len(call.args)))
     barrier = f'#ifdef __clang__\n__asm__ volatile("" : {operands});\n#endif'
     return replace(form, statements=f"{barrier}\n{form.statements}".rstrip())

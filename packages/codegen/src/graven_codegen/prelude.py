@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from graven_codegen.c_types import c_type, vector_typedef
 from graven_codegen.identifiers import Namespace
+from graven_codegen.opaque_vectors import OpaqueVectors
 from graven_codegen.wrapping import wrapped
 from graven_ir import Support
 from graven_node import post_order
@@ -43,7 +44,8 @@ _MAY_BE_UNUSED = """\
 class Prelude:
     """Collects, once each and in order of first use, what the printed functions refer to."""
 
-    def __init__(self) -> None:
+    def __init__(self, opaque_vectors: OpaqueVectors | None = None) -> None:
+        self.opaque_vectors = opaque_vectors
         self.headers = {"stdbool.h", "stdint.h"}
         self._typedefs: dict[str, None] = {}
         self._support: dict[str, None] = {}
@@ -51,6 +53,9 @@ class Prelude:
         self._names = Namespace()
 
     def type_name(self, of: DataType) -> str:
+        if of.lanes > 1 and self.opaque_vectors:
+            self._typedefs[self.opaque_vectors.preamble] = None
+            return self.opaque_vectors.type_name(of)
         if of.lanes > 1:
             self._typedefs[vector_typedef(of)] = None
         return c_type(of)

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 import graven_ir as ir
 from graven_codegen.assumptions import Assumptions, target_guard
 from graven_codegen.c_types import CodegenError
-from graven_codegen.forms import Binding, Form, Spelling, spellings_of
+from graven_codegen.forms import Binding, Definition, Form
 from graven_codegen.function_printer import ROLLED_MACRO, FunctionPrinter
 from graven_codegen.header_layout import join_sections
 from graven_codegen.identifiers import c_comment
+from graven_codegen.opaque_vectors import opaque_vectors_of
 from graven_codegen.prelude import Prelude
+from graven_codegen.spelling_choice import SpellingChoice
 from graven_codegen.wrapping import wrapped
 from graven_node import Node, children, post_order, structural_equal, structural_hash
 from graven_runtime import DataType
@@ -48,13 +50,12 @@ def print_c(
 
 class _Source:
     def __init__(self, target: Target, keep_loops: bool) -> None:
-        self.prelude = Prelude()
+        self.prelude = Prelude(opaque_vectors_of(target))
         self.assumptions = Assumptions(target.features)
         self.definitions: dict[ir.Function, str] = {}
-        self._target, self._keep_loops = target, keep_loops
+        self._spell, self._keep_loops = SpellingChoice(target), keep_loops
         self._names: dict[ir.Function, str] = {}
         self._by_hash: dict[int, ir.Function] = {}
-        self._spellings: dict[str, list[Spelling]] = {}
         self._expansions: dict[tuple[str, tuple[DataType, ...], DataType], str] = {}
 
     def name_of(self, function: ir.Function) -> str:
@@ -81,26 +82,25 @@ class _Source:
         return name
 
     def form_of(self, call: ir.Call) -> Form:
-        if call.op not in self._spellings:
-            self._spellings[call.op] = spellings_of(call.op, self._target)
-        for spell in self._spellings[call.op]:
-            form = spell(call, self._target.features)
-            if form is not None:
-                return form
+        found = self._spell(call)
+        if isinstance(found, Form):
+            return found
         key = call.op, tuple(arg.dtype for arg in call.args), call.dtype
         if key not in self._expansions:
-            self._expansions[key] = self.name_of(_expansion(*key))
+            self._expansions[key] = self.name_of(_expansion(*key, found))
         arguments = ", ".join(f"${index}" for index in range(len(call.args)))
         return Form(f"{self._expansions[key]}({arguments})", Binding.ATOM)
 
 
-def _expansion(op: str, types: Sequence[DataType], result: DataType) -> ir.Function:
-    """An operation that has no form, as a function: its portable definition, or one lane at a time."""
+def _expansion(
+    op: str, types: Sequence[DataType], result: DataType, definition: Definition | None
+) -> ir.Function:
+    """An operation that has no form, as a function: its definition, or one lane at a time."""
     operation = ir.get_operation(op)
     builder = ir.Builder(f"{op}_{result}", linkage=ir.Linkage.INLINE)
     args = [builder.scalar(f"a{index}", of) for index, of in enumerate(types)]
-    if operation.definition:
-        builder.leave(operation.definition(*args))
+    if definition:
+        builder.leave(definition(*args))
     elif operation.lanewise and result.lanes > 1:
         lanes = [[ir.lane(arg, index) for arg in args] for index in range(result.lanes)]
         builder.leave(ir.vector([ir.call(op, *lane, result=result.scalar) for lane in lanes]))

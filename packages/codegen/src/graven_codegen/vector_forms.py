@@ -13,12 +13,16 @@ from graven_codegen.scalar_forms import OPERATORS, infix, is_valid_shift
 from graven_ir import COMPARISONS, Call
 from graven_runtime import DataType, dtype
 
+GNU_SPELLINGS: set[Spelling] = set()
+"""A machine with opaque vectors gets none of these."""
+
 
 def _vector(*ops: str) -> Callable[[Callable[[Call], Form | None]], Spelling]:
     def register(form: Callable[[Call], Form | None]) -> Spelling:
         def on_vectors(call: Call, _: object) -> Form | None:
             return form(call) if any(part.dtype.lanes > 1 for part in (call, *call.args)) else None
 
+        GNU_SPELLINGS.add(on_vectors)
         return spelling(*ops, name="vector", level=GENERIC_LEVEL)(on_vectors)
 
     return register

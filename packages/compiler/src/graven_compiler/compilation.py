@@ -69,7 +69,8 @@ def compile_graph(
     functions = lower_datatypes(functions, target)
     options.observe("lower_datatypes", functions[0])
     # The allowance for code counts the body of each loop once.
-    library = assemble(entry, functions, linked, keep_loops=options.flash_budget is not None)
+    keep_loops = options.flash_budget is not None or Goal(target, options.optimize).machine.keeps_loops
+    library = assemble(entry, functions, linked, keep_loops=keep_loops)
     library = library.with_manifest(layers=describe_layers(program), buffers=describe_buffers(program))
     names = [argument.name for argument in inputs]
     return library.with_manifest(streaming=describe_hops(hops, names)) if hops else library

@@ -105,7 +105,9 @@ def _zig_riscv_flags(features: Features) -> tuple[str, ...]:
     if features.vector_bits:
         extensions.append(f"zvl{features.vector_bits}b")
     abi = "lp64d" if features.pointer_bits == 64 else "ilp32"
-    return f"-mcpu=generic_rv{features.pointer_bits}+{'+'.join(extensions)}", f"-mabi={abi}"
+    flags = f"-mcpu=generic_rv{features.pointer_bits}+{'+'.join(extensions)}", f"-mabi={abi}"
+    # Of a cast from float, clang's own vectoriser makes `vfcvt.rtz`, on which QEMU 7.2 crashes.
+    return (*flags, "-fno-vectorize", "-fno-slp-vectorize") if "v" in features.vector_sets else flags
 
 
 def _command(text: str, remedy: str) -> tuple[str, ...]:

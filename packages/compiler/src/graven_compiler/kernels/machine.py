@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 import graven_ir as ir
-from graven_codegen import ANY_OPERATION, TUNED_LEVEL, Form, spelling
+from graven_codegen import ANY_OPERATION, TUNED_LEVEL, Definition, Form, OpaqueVectors, spelling
 from graven_compiler.kernels.instructions.words import add_high_product
 from graven_compiler.options import Optimize
 from graven_runtime import DataType
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 LimitsOf: TypeAlias = Callable[[ir.Expr], ir.Limits]
 """Gives bounds on an integer, which for an element of a constant are narrower than its own."""
-Speller: TypeAlias = Callable[[ir.Call], Form | None]
+Speller: TypeAlias = Callable[[ir.Call], Form | Definition | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,11 +62,13 @@ class DotProduct:
     """What must be added to each input to fit its type: 128, if int8 is to be read as uint8."""
     temporaries: int = 0
     """The registers that it needs beside its operands."""
+    operand: DataType = ir.INT32
+    """Holds one lane's inputs, or its weights. It is narrower than the total if the instruction widens."""
 
     @property
     def depth(self) -> int:
         """The products in each lane."""
-        return 4 // self.inputs.bytes
+        return self.operand.bytes // self.inputs.bytes
 
     @property
     def total(self) -> DataType:
@@ -77,6 +79,9 @@ class DotProduct:
 class VectorUnit:
     bytes: int
     registers: int
+    """Of vectors, however many of the machine's own each takes."""
+    group: int = 1
+    """The machine's registers in one vector, which is also how much longer an instruction takes."""
     lanes: type[Lanes]
     """How elementwise expressions are computed in its vectors."""
     rescale: Callable[[ir.Expr, LimitsOf], ir.Expr] = lambda element, _: element
@@ -84,6 +89,10 @@ class VectorUnit:
     has_floats: bool = True
     dot_products: tuple[DotProduct, ...] = ()
     """The best first."""
+    takes_scalars: bool = False
+    """Whether a product takes one factor from a scalar register, so that it needs no vector and no band."""
+    is_in_order: bool = False
+    """Whether the time of a loop is the sum of its instructions, and not that of its longest chain."""
     has_interleaves: bool = False
     """Whether one instruction takes the lanes of two vectors in turns."""
     table_widths: tuple[int, ...] = ()
@@ -98,6 +107,10 @@ class VectorUnit:
         """The lanes of 32 bits in a vector."""
         return self.bytes // 4
 
+    @property
+    def alignment(self) -> int:
+        return self.bytes // self.group
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Machine:
@@ -107,8 +120,12 @@ class Machine:
     vectors: VectorUnit | None = None
     spellings: Mapping[str, Speller] = field(default_factory=dict)
     """By operation, its C form. What has none is printed from its portable definition."""
+    opaque_vectors: OpaqueVectors | None = None
+    """Its vector types, if they are not those of the GNU extension."""
     has_ample_memory: bool = False
     """Whether `--optimize speed` should never trade time for a lower peak of memory."""
+    keeps_loops: bool = False
+    """Whether to tell clang not to unroll, because it then runs out of registers."""
     decoded_weight_bytes: int = 0
     """The most workspace that `speed` spends on decoding a loop's narrow weights once, ahead of the loop."""
     call_cost: float = 80
@@ -126,11 +143,16 @@ def machine(name: str, *, level: int = TUNED_LEVEL, kind: str = "c") -> Callable
     def register(describe: Description) -> Description:
         described = cache(describe)
 
-        def spell(call: ir.Call, features: Features) -> Form | None:
+        def spell(call: ir.Call, features: Features) -> Form | Definition | None:
             found = described(features)
             return found.spellings[call.op](call) if found and call.op in found.spellings else None
 
+        def opaque_vectors(features: Features) -> OpaqueVectors | None:
+            found = described(features)
+            return found.opaque_vectors if found else None
+
         get_kind(kind).set_attr(f"machine.{name}", described, level)
+        get_kind(kind).set_attr(f"opaque_vectors.{name}", opaque_vectors, level)
         spelling(ANY_OPERATION, name=name, level=level, kind=kind)(spell)
         return described
 

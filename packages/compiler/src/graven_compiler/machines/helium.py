@@ -164,16 +164,16 @@ _TAKE_A_SCALAR = {
     "add": "vadd.i32",
     "sub": "vsub.i32",
     "mul": "vmul.i32",
-    "helium_saturating_add": "vqadd.s32",
+    "saturating_add": "vqadd.s32",
     "doubling_high_multiply": "vqrdmulh.s32",
-    "helium_high_multiply": "vqdmulh.s32",
+    "high_multiply": "vqdmulh.s32",
 }
 _SPELLED = (
     *_TAKE_A_SCALAR,
     *helium_floats.SPELLED,
     "high_product",
     *("min", "max", "shl", "shr", "abs"),
-    *("helium_scale_down", "helium_lower_negative", "helium_saturate_byte"),
+    *("scale_down", "lower_negative", "saturate_byte"),
 )
 
 
@@ -193,13 +193,13 @@ def _on_integers(call: ir.Call) -> Form | None:
             return assembly("vmulh.s32 %q0, %q1, %q2", FIRST, SECOND)
         case "abs":
             return assembly("vabs.s32 %q0, %q1", FIRST)
-        case "helium_scale_down" if number:
+        case "scale_down" if number:
             return assembly(f"vrshr.s32 %q0, %q1, #{-number}", FIRST)
-        case "helium_scale_down":
+        case "scale_down":
             return assembly("vrshl.s32 %q0, %q1, %q2", FIRST, SECOND)
-        case "helium_lower_negative":
+        case "lower_negative":
             return assembly("vqdmlah.s32 %q0, %q0, %2", '"0"($0)', '"r"(1)')
-        case "helium_saturate_byte":
+        case "saturate_byte":
             return assembly("vqshl.s32 %q0, %q1, #24\\nvshr.s32 %q0, %q0, #24", FIRST)
         case op if op in _TAKE_A_SCALAR and number is not None:
             # A constant goes in a scalar register, of which there are more.

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import graven_ir as ir
-from graven_codegen import spellings_of
+from graven_codegen import Form, SpellingChoice
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.steps import Choose, ExternalCall, Repeat, Step, Stream
@@ -79,7 +79,7 @@ class _Prices:
     """Prices generated code, and notes in `routines` what it calls that is linked only once."""
 
     def __init__(self, goal: Goal) -> None:
-        self._target, scalars = goal.target, goal.machine.scalars
+        self._spell, scalars = SpellingChoice(goal.target), goal.machine.scalars
         self._has_floats = scalars is not None and scalars.has_floats
         self._calls: dict[tuple[str, tuple[DataType, ...], DataType], int] = {}
         self.routines: dict[object, int] = {}
@@ -111,10 +111,9 @@ class _Prices:
         return 0
 
     def _of_call(self, call: ir.Call) -> int:
-        forms = (spell(call, self._target.features) for spell in spellings_of(call.op, self._target))
-        form, definition = next(filter(None, forms), None), ir.get_operation(call.op).definition
-        if form is None and definition:
-            return self.of_all([definition(*(ir.Var(arg.dtype, "argument") for arg in call.args))])
+        form = self._spell(call)
+        if not isinstance(form, Form | None):
+            return self.of_all([form(*(ir.Var(arg.dtype, "argument") for arg in call.args))])
         if form is None:
             lane = ir.Call(
                 call.dtype.scalar, call.op, tuple(ir.Var(arg.dtype.scalar, "lane") for arg in call.args)

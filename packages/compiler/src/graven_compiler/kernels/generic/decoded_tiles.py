@@ -131,7 +131,9 @@ class _TilesInRegisters(_DecodedTiles):
     def __init__(self, problem: Problem, goal: Goal) -> None:
         unit = goal.vectors
         lanes = math.gcd(problem.anchor.shape[3], unit.words)
-        super().__init__(problem, outputs=lanes, inputs=unit.registers // 2, pixels=64, alignment=unit.bytes)
+        super().__init__(
+            problem, outputs=lanes, inputs=unit.registers // 2, pixels=64, alignment=unit.alignment
+        )
 
     def multiply(self, job: Job, batch: _Batch, tap: Sequence[ir.Expr], channel: ir.Expr, depth: int) -> None:
         builder, lane = job.builder, ir.lane_variable(batch.width)
@@ -163,7 +165,8 @@ def _beats_decoding_in_the_inner_loop(problem: Problem, goal: Goal) -> bool:
         return False
     conv = problem.contraction.conv
     return (
-        conv.groups == 1
+        goal.vectors.has_floats
+        and conv.groups == 1
         and conv.shape[3] % FEWEST_LANES == 0
         and problem.contraction.pixels >= _FEWEST_PIXELS_FOR_VECTORS
         and _is_costly_to_decode(conv.weights.operands[0].dtype)

@@ -28,7 +28,7 @@ def rescale_in_lanes(element: ir.Expr, limits_of: LimitsOf) -> ir.Expr:
         shortcut = _shortcut(part, limits_of)
         return _IN_WORDS[part.op](*part.args) if shortcut is None else shortcut
 
-    return _with_saturating_cast(ir.rewrite(element, replaced))
+    return with_saturating_cast(ir.rewrite(element, replaced))
 
 
 def _shortcut(call: ir.Call, limits_of: LimitsOf) -> ir.Expr | None:
@@ -51,7 +51,8 @@ def _shortcut(call: ir.Call, limits_of: LimitsOf) -> ir.Expr | None:
     return None
 
 
-def _with_saturating_cast(element: ir.Expr) -> ir.Expr:
+def with_saturating_cast(element: ir.Expr) -> ir.Expr:
+    """A last clamp and cast to int8 as one operation."""
     if not (isinstance(element, ir.Call) and element.op == "cast" and element.dtype == ir.INT8):
         return element
     match element.args[0]:

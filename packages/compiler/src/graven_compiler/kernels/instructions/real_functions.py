@@ -133,3 +133,25 @@ IN_ARITHMETIC: dict[str, Callable[..., ir.Expr]] = {
     "round": lambda x: ir.call("trunc", x + _copysign(ir.splat(_JUST_BELOW_HALF, x.dtype.lanes), x)),
 }
 """By the name of the operation on float32 that each replaces."""
+
+
+def _nearest_whole(magnitude: ir.Expr) -> ir.Expr:
+    """From 2**23 up, floats have no fraction. So a sum with that rounds off the fraction, ties to even."""
+    return ir.select(magnitude < 2.0**23, (magnitude + 2.0**23) - 2.0**23, magnitude)
+
+
+def _rint(x: ir.Expr) -> ir.Expr:
+    return _copysign(_nearest_whole(ir.call("abs", x)), x)
+
+
+def _floor(x: ir.Expr) -> ir.Expr:
+    return ir.select(_rint(x) > x, _rint(x) - 1, _rint(x))
+
+
+ROUNDINGS_IN_ARITHMETIC: dict[str, Callable[[ir.Expr], ir.Expr]] = {
+    "rint": _rint,
+    "floor": _floor,
+    "ceil": lambda x: -_floor(-x),
+    "trunc": lambda x: _copysign(_floor(ir.call("abs", x)), x),
+}
+"""For the vector units that have no instructions for them."""

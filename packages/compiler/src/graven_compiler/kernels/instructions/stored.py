@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import graven_ir as ir
+from graven_compiler.kernels.instructions import saturating_rescaling
+
+for _name in ("high_multiply", "scale_down", "saturating_add", "lower_negative", "saturate_byte"):
+    ir.intrinsic(f"helium_{_name}")(getattr(saturating_rescaling, _name))
 
 
 @ir.intrinsic("saturate_to_byte", limits=lambda _: (-128, 127))

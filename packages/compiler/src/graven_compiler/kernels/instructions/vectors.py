@@ -27,6 +27,19 @@ def dot_unsigned_bytes(inputs: ir.Expr, weights: ir.Expr, total: ir.Expr) -> ir.
     return sum(((_part(inputs, index, 8) & 255) * _part(weights, index, 8) for index in range(4)), total)
 
 
+@ir.intrinsic("widening_multiply_add", result=lambda *types: types[-1])
+def widening_multiply_add(inputs: ir.Expr, weights: ir.Expr, total: ir.Expr) -> ir.Expr:
+    """Adds the product of two int16 to each word."""
+    return total + inputs.cast(ir.INT32) * weights.cast(ir.INT32)
+
+
+@ir.intrinsic("dot_byte_pairs", result=lambda *types: types[-1])
+def dot_byte_pairs(inputs: ir.Expr, weights: ir.Expr, total: ir.Expr) -> ir.Expr:
+    """Adds to each word the products of the two int8 in an int16."""
+    inputs, weights = inputs.cast(ir.INT32), weights.cast(ir.INT32)
+    return sum((_part(inputs, index, 8) * _part(weights, index, 8) for index in range(2)), total)
+
+
 @ir.intrinsic("fraction_product")
 def fraction_product(a: ir.Expr, b: ir.Expr, nudge: ir.Expr) -> ir.Expr:
     """Bits 31 to 62 of `a * b + nudge`. The nudge is never negative."""

@@ -83,7 +83,7 @@ class Bands:
         if not self._is_copied:
             return None
         count = span(self._down, self.rows) * self._pitch + self.format.slack
-        return Scratch("band", self.format.dtype, count, self.goal.vectors.bytes)
+        return Scratch("band", self.format.dtype, count, self.goal.vectors.alignment)
 
     @property
     def _is_copied(self) -> bool:

@@ -35,7 +35,7 @@ _LONGEST_SCALED = 2**31 // (128 * 128)
 
 class ConvolutionPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
-        decline_other_operands(problem)
+        decline_other_operands(problem, goal.vectors)
         self._contraction, self._unit = contraction, unit = problem.contraction, goal.vectors
         conv, stored = contraction.conv, contraction.weights
         self._product = product = best_product(
@@ -58,10 +58,10 @@ class ConvolutionPlan(Plan):
         self._steps = ceil_div(self._run_length, product.depth)
         self._slack = self._steps * product.depth - self._run_length
 
+        # A scalar is widened by its load.
+        held = conv.source.dtype if unit.takes_scalars and product.depth == 1 else product.inputs
         bands = Bands(
-            problem.geometry,
-            goal,
-            BandFormat(product.inputs, conv.fill, product.input_offset, slack=self._slack),
+            problem.geometry, goal, BandFormat(held, conv.fill, product.input_offset, slack=self._slack)
         )
         steps = math.prod(self._runs) * self._steps
         shape_for = partial(best_shape, unit, product, channels=contraction.outputs, steps=steps)
@@ -211,7 +211,8 @@ class ConvolutionPlan(Plan):
         self, builder: ir.Builder, tile: VectorTile, run: ir.Buffer, weights: list[ir.Expr]
     ) -> None:
         def inputs(y: int, x: int) -> ir.Expr:
-            return run.load(self._bands.pixel_offset(y, x), self._product.total)
+            at, operand = self._bands.pixel_offset(y, x), self._product.operand
+            return run[at].cast(operand) if self._product.depth == 1 else run.load(at, operand)
 
         add_products(builder, self._product, tile, inputs, weights)
         builder.advance(run, self._product.depth)

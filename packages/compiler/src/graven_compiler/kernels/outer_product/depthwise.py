@@ -13,10 +13,11 @@ from graven_compiler.kernels.instructions.real_functions import ROUNDER, whole_p
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes
 from graven_compiler.kernels.long_sums import Blocking
-from graven_compiler.kernels.loops import Blocks, round_up, split
+from graven_compiler.kernels.loops import Blocks, ceil_div, round_up, split
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.nibbles import folded, has_nibbles, unfold
 from graven_compiler.kernels.outer_product.bands import BandFormat, Bands, lanes_within
+from graven_compiler.kernels.outer_product.products import best_product, plain_product
 from graven_compiler.kernels.outer_product.tiles import (
     TileShape,
     VectorTile,
@@ -38,35 +39,48 @@ class DepthwisePlan(Plan):
     """The taps of a window's row are written out, so that the pixels of a tile share their loads."""
 
     def __init__(self, problem: Problem, goal: Goal) -> None:
-        decline_other_operands(problem)
+        decline_other_operands(problem, goal.vectors)
         self._contraction, self._unit = contraction, unit = problem.contraction, goal.vectors
         self._geometry, conv = problem.geometry, contraction.conv
         contraction.decline_unless_words_hold_sums()
         decline_unless(contraction.weights.dtype.bits >= 8, "its vectors would start in the middle of a byte")
-        # Floats have the faster multiply-add, and hold small sums of integers exactly.
-        self._rounds = (
-            conv.dtype.is_integer and unit.has_floats and contraction.largest_sums.max() < ROUNDER / 3
+        product = best_product(
+            unit, conv.source.dtype, contraction.weights.dtype, contraction.sum_type, depth=1
         )
-        self._type = ir.FLOAT32 if self._rounds else contraction.sum_type
+        # Floats have a faster multiply-add than words, and hold small sums of integers exactly.
+        self._rounds = (
+            product.inputs == ir.INT32 and unit.has_floats and contraction.largest_sums.max() < ROUNDER / 3
+        )
+        self._product = plain_product(ir.FLOAT32) if self._rounds else product
+        self._type = self._product.inputs
         self._bands = Bands(
             self._geometry, goal, BandFormat(self._type, conv.fill, repeats=contraction.outputs)
         )
         self._lanes = lanes_within(self._bands.depth, unit.words)
         taps = self._geometry.columns.taps
-        self._unrolled = taps if taps <= _MOST_UNROLLED_TAPS else 1
+        self._unrolled = taps if taps <= _MOST_UNROLLED_TAPS and self._most_pixels(taps) > 1 else 1
         self._shape = cheapest_shape(self._bands.height, self._bands.width, 1, self._cycles)
         self._bands = self._bands.for_tiles(self._shape, unit.caches[0])
         self._band = self._bands.scratch
         count = round_up(contraction.weights.words.size, 2)
-        self._unfolded = Scratch("filters", ir.INT8, count, unit.bytes) if has_nibbles(contraction) else None
+        self._unfolded = (
+            Scratch("filters", ir.INT8, count, unit.alignment) if has_nibbles(contraction) else None
+        )
         self.scratch = list(filter(None, (self._band, self._unfolded)))
+
+    def _most_pixels(self, taps: int) -> int:
+        """The totals that fit the registers beside the weights of so many taps, an input and a product."""
+        # Operands of half the size take half a group.
+        in_group = min(self._product.total.bytes // self._type.bytes, self._unit.group)
+        operands = ceil_div(taps + 2, in_group)
+        return min(self._unit.registers - operands, _TOTALS + 2)
 
     def _cycles(self, shape: TileShape) -> float:
         pixels = shape.rows * shape.columns
-        if pixels + self._unrolled + 2 > self._unit.registers or pixels > _TOTALS + 2:
+        if pixels > self._most_pixels(self._unrolled):
             return math.inf
         return (
-            max(pixels, _TOTALS) * self._unrolled
+            (pixels if self._unit.is_in_order else max(pixels, _TOTALS)) * self._unrolled
             + len(self._readers(shape))
             + 2 * self._unrolled
             + 2 * pixels
@@ -111,7 +125,7 @@ class DepthwisePlan(Plan):
         return unfolded
 
     def write(self, job: Job) -> None:
-        initial = ir.const(ROUNDER if self._rounds else 0, self._type.with_lanes(self._lanes))
+        initial = ir.const(ROUNDER if self._rounds else 0, self._product.total.with_lanes(self._lanes))
         weights = self._readable_weights(job)
         with self._bands.sweep(job, self._band) as band:
             for part in self._parts():
@@ -148,7 +162,7 @@ class DepthwisePlan(Plan):
                 value = builder.let("value", run.load(place, self._type.with_lanes(self._lanes)))
                 for pixel, tap in readers:
                     total = tile.totals[pixel][vector]
-                    builder.assign(total, ir.multiply_add(value, weights[tap], total))
+                    builder.assign(total, self._product.add(value, weights[tap], total))
 
 
 def _is_depthwise(problem: Problem, _: Goal) -> bool:

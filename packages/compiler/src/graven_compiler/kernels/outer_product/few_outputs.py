@@ -33,12 +33,14 @@ _INPUTS_PER_OUTPUT = 32
 
 class FewOutputsPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
-        decline_other_operands(problem)
+        decline_other_operands(problem, goal.vectors)
         self._contraction, self._runs = contraction, runs = problem.contraction, window_runs(problem)
         self._run_length = contraction.terms // math.prod(runs)
         self._lanes = lanes_within(self._run_length, goal.vectors.words)
         bands = Bands(problem.geometry, goal, BandFormat(ir.FLOAT32, contraction.conv.fill))
-        self._shape = cheapest_shape(bands.height, bands.width, contraction.outputs, _cycles)
+        self._shape = cheapest_shape(
+            bands.height, bands.width, contraction.outputs, partial(_cycles, goal.vectors.registers)
+        )
         self._bands = bands.for_tiles(self._shape, goal.vectors.caches[0])
         self._band = self._bands.scratch
         self.scratch = [self._band] if self._band else []
@@ -88,9 +90,10 @@ class FewOutputsPlan(Plan):
                 builder.assign(total, ir.select(is_new, ir.multiply_add(value, weight, total), total))
 
 
-def _cycles(shape: TileShape) -> float:
+def _cycles(registers: int, shape: TileShape) -> float:
     pixels = shape.rows * shape.columns
-    return math.inf if pixels * shape.vectors > _TOTALS else _TOTALS + pixels + shape.vectors
+    fits = pixels * shape.vectors <= min(_TOTALS, registers - 2)
+    return _TOTALS + pixels + shape.vectors if fits else math.inf
 
 
 def _has_few_outputs(problem: Problem, _: Goal) -> bool:

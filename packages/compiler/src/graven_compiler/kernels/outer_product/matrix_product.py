@@ -11,6 +11,7 @@ from graven_compiler.kernels.loops import split
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.outer_product.products import add_products, best_shape, plain_product
 from graven_compiler.kernels.outer_product.tiles import Block, Plane, each_block, lanes_of, tiles
+from graven_compiler.kernels.outer_product.weights import decline_unless_lanes_hold
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import parts_of
@@ -23,13 +24,14 @@ class MatrixProductPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
         self._anchor, self._unit = anchor, unit = problem.layer.anchor_as(MatMul), goal.vectors
         decline_unless(anchor.dtype in (ir.FLOAT32, ir.INT32), f"it has no form for sums of {anchor.dtype}")
+        decline_unless_lanes_hold(unit, anchor.dtype)
         (_, rows, columns), self._depth = anchor.shape, anchor.left.shape[2]
         self._product = plain_product(anchor.dtype)
         self._shape = best_shape(unit, self._product, (rows, 1), columns, self._depth)
         self._parts = split(columns, self._shape.vectors * unit.words)
         self._copy_widths = widths_for(goal, problem.layer, parts_of(problem.layer, anchor.right))
         pitch = self._shape.vectors * lanes_of(self._parts[0], unit.words)
-        self.scratch = [Scratch("columns", anchor.dtype, self._depth * pitch, unit.bytes)]
+        self.scratch = [Scratch("columns", anchor.dtype, self._depth * pitch, unit.alignment)]
 
     def write(self, job: Job) -> None:
         columns = job.reserve(self.scratch[0])

@@ -13,17 +13,20 @@ from graven_runtime import DataType
 
 _LATENCY = 5
 _ISSUED_PER_CYCLE = 2
+_LOOP_INSTRUCTIONS = 3
 
 
 def plain_product(of: DataType) -> DotProduct:
     """One product in each lane, which every vector unit has."""
-    return DotProduct(ir.multiply_add, of, of, temporaries=int(of.is_integer))
+    return DotProduct(ir.multiply_add, of, of, temporaries=int(of.is_integer), operand=of)
 
 
-def best_product(unit: VectorUnit, inputs: DataType, weights: DataType, total: DataType) -> DotProduct:
-    """The first of the unit's instructions whose operands hold these."""
+def best_product(
+    unit: VectorUnit, inputs: DataType, weights: DataType, total: DataType, *, depth: int | None = None
+) -> DotProduct:
+    """The first of the unit's instructions whose operands hold these, and that has any `depth` given."""
     if total.is_integer:
-        for product in unit.dot_products:
+        for product in (each for each in unit.dot_products if depth in (None, each.depth)):
             low, high = (end + product.input_offset for end in ir.type_limits(inputs))
             if ir.fits((low, high), product.inputs) and ir.fits(ir.type_limits(weights), product.weights):
                 return product
@@ -37,12 +40,12 @@ def add_products(
     inputs: Callable[[int, int], ir.Expr],
     weights: Sequence[ir.Expr],
 ) -> None:
-    """`inputs` gives one word for a pixel, and `weights` has `product.depth` elements for each lane."""
+    """`inputs` gives one operand for a pixel, and `weights` has `product.depth` elements for each lane."""
     lanes = tile.block.lanes
-    words = product.total.with_lanes(lanes)
-    held = [builder.let("weight", ir.bitcast(each.cast(product.weights), words)) for each in weights]
+    operands = product.operand.with_lanes(lanes)
+    held = [builder.let("weight", ir.bitcast(each.cast(product.weights), operands)) for each in weights]
     for pixel, totals in tile.totals.items():
-        value = builder.let("value", ir.splat(inputs(*pixel), lanes))
+        value = ir.splat(builder.let("value", inputs(*pixel)), lanes)
         for weight, total in zip(held, totals, strict=True):
             builder.assign(total, product.add(value, weight, total))
 
@@ -59,9 +62,13 @@ def best_shape(
 
     def cycles(shape: TileShape) -> float:
         pixels, vectors = shape.rows * shape.columns, shape.vectors
-        held_weights = vectors if pixels > 1 else 1
-        if pixels * vectors + held_weights + 1 + product.temporaries > unit.registers:
+        held_weights = vectors if pixels > 1 or unit.is_in_order else 1
+        held_inputs = 0 if unit.takes_scalars else 1
+        if pixels * vectors + held_weights + held_inputs + product.temporaries > unit.registers:
             return math.inf
+        if unit.is_in_order:
+            turn = pixels * (1 + held_inputs) + (vectors + pixels * vectors) * unit.group + _LOOP_INSTRUCTIONS
+            return steps * turn + pixels * vectors * unit.group + 2 * _LOOP_INSTRUCTIONS
         misses_cache = steps * vectors * unit.bytes > unit.caches[1]
         loads = pixels + vectors * (3 if misses_cache else 1)
         # Loads overlap with products, but not perfectly.

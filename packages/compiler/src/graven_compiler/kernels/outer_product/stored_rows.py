@@ -81,7 +81,10 @@ class StoredRowsPlan(Plan):
 
         def loaded(name: str, element: ir.Expr, of: DataType, offset: int = 0) -> ir.Expr:
             vector = lanes.vector(element.cast(of))
-            return builder.let(name, ir.bitcast(vector + offset if offset else vector, words))
+            return builder.let(
+                name,
+                ir.bitcast(vector + offset if offset else vector, product.operand.with_lanes(words.lanes)),
+            )
 
         with sums.loop(self._in_vectors, "k", step=self._span) as start:
             k = start + lanes.lane

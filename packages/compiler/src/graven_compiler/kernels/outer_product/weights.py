@@ -6,6 +6,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.machine import VectorUnit
 from graven_compiler.kernels.plan import decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_graph import Array, Constant
@@ -15,8 +16,13 @@ INT4 = dtype("int4")
 _NIBBLES_IN_WORD = 8
 
 
-def decline_other_operands(problem: Problem) -> None:
+def decline_unless_lanes_hold(unit: VectorUnit, total: DataType) -> None:
+    decline_unless(unit.has_floats or not total.is_float, f"there are no vectors of {total}")
+
+
+def decline_other_operands(problem: Problem, unit: VectorUnit) -> None:
     contraction, conv = problem.contraction, problem.contraction.conv
+    decline_unless_lanes_hold(unit, conv.dtype)
     source, stored = conv.source.dtype, contraction.weights.dtype
     if conv.dtype in (ir.INT32, ir.INT64):
         has_form = all(of.is_integer and 8 <= of.bits <= 32 for of in (source, stored))
@@ -37,7 +43,7 @@ def window_runs(problem: Problem) -> tuple[int, int]:
 def vector_buffer(job: Job, constant: Constant, lane_type: DataType) -> ir.Buffer:
     """A constant that is aligned to the vectors that read it. Each lane reads one `lane_type`."""
     unit = job.goal.vectors
-    return job.tensor(constant, alignment=min(unit.words * lane_type.bytes, unit.bytes)).buffer
+    return job.tensor(constant, alignment=min(unit.words * lane_type.bytes, unit.alignment)).buffer
 
 
 def nibble_order(lanes: int) -> Array:
