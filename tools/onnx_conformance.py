@@ -19,10 +19,11 @@ from onnx.backend.test.case.node import collect_testcases
 
 from graven import Artifact
 from graven_compiler import compile_graph
-from graven_graph import BlockedModelError, Graph, ImportOptions, ModelError
+from graven_graph import BlockedModelError, Graph, ImportOptions, Model, ModelError
 from graven_onnx import import_model
 from graven_target import Target, TargetLike
 from graven_toolchain import BuildOptions, Harness, MissingTool
+from testkit.counted_outputs import cut_to_counts
 from testkit.graphs.compiled import side_by_side
 
 Building = Callable[[Artifact], Harness]
@@ -162,11 +163,11 @@ def run_cases(
             yield from _run_together(imported, harness, Target.parse(target))
 
 
-def import_case(case: Case) -> Graph:
+def import_case(case: Case) -> Model:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{case.name}.onnx")
         path.write_bytes(case.model.SerializeToString())
-        return import_model(path, ImportOptions(bindings=case.bindings)).graph
+        return import_model(path, ImportOptions(bindings=case.bindings))
 
 
 def arguments_of(case: Case, graph: Graph) -> list[np.ndarray]:
@@ -179,10 +180,10 @@ def _at_port(array: np.ndarray) -> np.ndarray:
     return array.astype(f"{name[:-1]}8") if name in ("int2", "uint2", "int4", "uint4") else array
 
 
-def _run_together(parts: list[tuple[Case, Graph]], harness: Building, target: Target) -> Iterator[Outcome]:
+def _run_together(parts: list[tuple[Case, Model]], harness: Building, target: Target) -> Iterator[Outcome]:
     try:
-        library = compile_graph(side_by_side([graph for _, graph in parts]), "model", target)
-        inputs = [array for part in parts for array in arguments_of(*part)]
+        library = compile_graph(side_by_side([model.graph for _, model in parts]), "model", target)
+        inputs = [array for case, model in parts for array in arguments_of(case, model.graph)]
         (step,) = harness(Artifact(library, target)).run([inputs], odd_addresses=True)
         if step.status:
             raise RuntimeError(f"the run returned {step.status}")
@@ -195,13 +196,15 @@ def _run_together(parts: list[tuple[Case, Graph]], harness: Building, target: Ta
             yield from _run_together(half, harness, target)
         return
     outputs = iter(step.outputs)
-    for case, graph in parts:
-        yield judge(case, graph, [next(outputs) for _ in graph.outputs])
+    for case, model in parts:
+        padded = [next(outputs) for _ in model.graph.outputs]
+        yield judge(case, model.graph, cut_to_counts(model.outline.outputs, padded))
 
 
 def judge(case: Case, graph: Graph, outputs: Sequence[np.ndarray]) -> Outcome:
     expected = map(_at_port, case.expected)
-    for position, (value, got, want) in enumerate(zip(graph.outputs, outputs, expected, strict=True)):
+    for position, (got, want) in enumerate(zip(outputs, expected, strict=True)):
+        value = graph.outputs[position]
         if (str(value.dtype), got.shape) != (want.dtype.name, want.shape):
             return Outcome(
                 case, Verdict.WRONG, f"output {position} is {value.type}, not {want.dtype}{want.shape}"

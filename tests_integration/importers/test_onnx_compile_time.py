@@ -98,7 +98,7 @@ def doubling_functions():
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (nested_loops(20, "r0 = Unique(v0)"), "Unique"),
+        (nested_loops(20, "r0 = Bernoulli(v0)"), "Bernoulli"),
         (nested_loops(1, "r0 = Concat<axis=0>(v0, x)", 5000), "more than 4096 trips"),
         (nested_loops(2, "r0 = Concat<axis=0>(v0, x)", 400), "more than 100000 nodes"),
         (doubling_functions(), "more than 100000 nodes"),

@@ -27,13 +27,6 @@ _NAMES_BY_REASON = {
         resize_tf_crop_and_resize resize_tf_crop_and_resize_axes_2_3 resize_tf_crop_and_resize_axes_3_2
         resize_tf_crop_and_resize_extrapolation_value""",
     "runtimes disagree": "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-    "its output shape depends on the data": """
-        compress_0 compress_1 compress_bfloat16 compress_default_axis compress_negative_axis nonzero_example
-        nonmaxsuppression_center_point_box_format nonmaxsuppression_flipped_coordinates
-        nonmaxsuppression_identical_boxes nonmaxsuppression_iou_threshold_boundary
-        nonmaxsuppression_limit_output_size nonmaxsuppression_scalar_inputs nonmaxsuppression_single_box
-        nonmaxsuppression_suppress_by_IOU nonmaxsuppression_suppress_by_IOU_and_scores
-        nonmaxsuppression_two_batches nonmaxsuppression_two_classes unique_bfloat16_sorted_without_axis""",
 }
 REFUSED = {f"test_{name}": reason for reason, names in _NAMES_BY_REASON.items() for name in names.split()}
 """Each with a part of its reason. Every other case must pass."""
@@ -53,7 +46,7 @@ def test_exactly_the_named_cases_are_refused(cases):
             refused[case.name] = " ".join(blocker.reason for blocker in error.blockers)
     assert refused.keys() == REFUSED.keys()
     assert {name: reason for name, reason in refused.items() if REFUSED[name] not in reason} == {}
-    assert len(cases) - len(refused) >= 2080
+    assert len(cases) - len(refused) >= 2098
 
 
 def test_the_sample_passes_and_a_wrong_answer_would_show(cases):

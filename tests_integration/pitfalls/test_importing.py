@@ -101,12 +101,12 @@ def test_opset_drift_is_followed(opset):
 
 def three_unsupported_onnx():
     model = onnx_model(
-        """(float[4] x) => (int64[1, ?] y) {
-            a = com.example.Mystery(x)    b = Relu(a)    c = com.example.Enigma(b)    y = NonZero(c)
+        """(float[4] x) => (float[4] y) {
+            a = com.example.Mystery(x)    b = Relu(a)    c = com.example.Enigma(b)    y = Bernoulli(c)
         }"""
     )
     model.opset_import.add(domain="com.example", version=1)
-    return model, ["Mystery", "Enigma", "NonZero"]
+    return model, ["Mystery", "Enigma", "Bernoulli"]
 
 
 def three_unsupported_tflite():

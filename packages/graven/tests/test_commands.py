@@ -93,14 +93,14 @@ def test_inspect_counts_work_and_parameters(dense, weights):
 
 
 def test_inspect_describes_a_model_that_does_not_compile(weights, tmp_path):
-    graph = """(float[1, 3] x, float[batch] z) => (float[1, 4] a, int64[2, k] b, float[batch] c) {
-        h = MatMul(x, w)  a = com.example.Fancy(h)  b = NonZero(h)  c = Relu(z) }"""
+    graph = """(float[1, 3] x, float[batch] z) => (float[1, 4] a, float[1, 4] b, float[batch] c) {
+        h = MatMul(x, w)  a = com.example.Fancy(h)  b = Bernoulli(h)  c = Relu(z) }"""
     path = write_onnx(tmp_path / "blocked.onnx", graph, w=weights)
     found = graven_json("inspect", path)
     assert (found["macs"], found["parameter_bytes"]) == (12, weights.nbytes)
     assert (found["compiled"], len(found["blockers"])) == (None, 3)
     text = graven_command("inspect", path).out
-    assert all(part in text for part in ("Fancy", "NonZero", "--dim batch=", "float32[batch]"))
+    assert all(part in text for part in ("Fancy", "Bernoulli", "--dim batch=", "float32[batch]"))
 
 
 def test_inspect_looks_past_an_open_batch(weights, tmp_path):

@@ -153,8 +153,8 @@ def test_files_that_are_not_gravens_are_never_replaced(dense, tmp_path):
 def test_a_refusal_leaves_the_earlier_library(dense, tmp_path):
     assert graven_command("compile", dense, "-o", tmp_path / "out").status == 0
     before = files_in(tmp_path / "out")
-    write_onnx(dense, "(float[3] x) => (int64[1, n] y) { y = NonZero(x) }")
-    assert "NonZero" in refusal("compile", dense, "-o", tmp_path / "out")
+    write_onnx(dense, "(float[3] x) => (float[3] y) { y = Bernoulli(x) }")
+    assert "Bernoulli" in refusal("compile", dense, "-o", tmp_path / "out")
     assert files_in(tmp_path / "out") == before
 
 

@@ -12,7 +12,7 @@ FLATTEN = """(float[batch,3,width] x, float[batch] gain) => (float[batch,?] y) {
     wide = Cast<to=7>(narrow)
     wanted = Concat<axis=0>(wide, rest)
     y = Reshape(x, wanted)
-    unused = NonZero(x)
+    unused = Bernoulli(x)
 }"""
 
 
@@ -89,7 +89,7 @@ def test_an_input_with_an_initializer_is_a_constant_that_a_binding_replaces(load
 
 
 def test_chosen_outputs_cut_off_what_follows_them(load):
-    model = load("(float[2] x) => (y) { inner = Relu(x) y = NonZero(inner) }", outputs=["inner"])
+    model = load("(float[2] x) => (y) { inner = Relu(x) y = Bernoulli(inner) }", outputs=["inner"])
     assert [port.name for port in model.outline.outputs] == ["inner"]
     assert model.graph.outputs == (model.tensors["inner"],)
 

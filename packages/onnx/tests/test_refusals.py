@@ -18,7 +18,7 @@ def refusal(path):
 
 
 def test_everything_that_blocks_is_named_at_once(tmp_path):
-    body = """[nz] a = NonZero(x)
+    body = """[noise] a = RandomNormalLike(x)
         [mine] b = local.Mine(a)
         [choice] c = If(flag) <then_branch = t () => (r) { [dice] r = RandomUniformLike(b) },
                                else_branch = e () => (s) { [typo] s = Softmux(b) }>
@@ -26,22 +26,16 @@ def test_everything_that_blocks_is_named_at_once(tmp_path):
     error = refusal(save(model(body, "float[2] x, bool flag, float[n] open"), tmp_path))
     assert isinstance(error, BlockedModelError)
     found = {blocker.place: blocker.reason for blocker in error.blockers}
-    causes = {"nz": "depends on the data", "mine": "docs/extending.md", "dice": "random", "zoom": "'area'"}
+    causes = {"noise": "random", "mine": "docs/extending.md", "dice": "random", "zoom": "'area'"}
     assert all(cause in found[f'node "{name}"'] for name, cause in (causes | {"typo": "'Softmax'"}).items())
     assert "--dim n=N" in found['"open"'] and len(found) == 6
 
 
-def test_behind_a_blocked_node_only_a_mask_of_data_is_blocked(tmp_path):
-    body = """a = local.Mine(x) s = Shape(a) [fixed] b = NonZero(s) [varies] c = NonZero(a) y = Add(b, c)"""
-    error = refusal(save(model(body), tmp_path))
-    assert [blocker.place for blocker in error.blockers] == ['node "a"', 'node "varies"']
-
-
 def test_a_blocked_branch_does_not_hide_the_other(tmp_path):
-    body = """y = If(flag) <then_branch = t () => (r) { r = NonZero(x) },
-                           else_branch = e () => (s) { s = Unique(x) }>"""
+    body = """y = If(flag) <then_branch = t () => (r) { r = Bernoulli(x) },
+                           else_branch = e () => (s) { s = RandomNormalLike(x) }>"""
     error = refusal(save(model(body, "float[2] x, bool flag"), tmp_path))
-    assert {blocker.subject for blocker in error.blockers} == {"NonZero", "Unique"}
+    assert {blocker.subject for blocker in error.blockers} == {"Bernoulli", "RandomNormalLike"}
 
 
 LOOP = "body = b (int64 i, bool c) => (bool d, float[2,3] s) { d = Identity(c) s = Relu(x) }"

@@ -7,6 +7,7 @@ from graven_tflite.schema import OPERATOR_NAMES
 from testkit.agreement import assert_agree
 from testkit.tflite.builder import Builder
 from testkit.tflite.cases import CASES
+from testkit.tflite.detectors import DETECTORS, OF_MEDIAPIPE
 from testkit.tflite.references import RUNTIMES, varied_steps
 from testkit.tflite.signal_cases import SIGNAL_CASES, signal_model
 
@@ -48,4 +49,11 @@ def test_every_builtin_of_tflm_is_tested_against_it():
 
 def test_every_supported_operator_has_a_case():
     codes = signal_model(*SIGNAL_CASES.values()).builder.model.operatorCodes
-    assert operators_in(CASES) | {code.customCode for code in codes} == set(supported_operators())
+    detectors = Builder()
+    for build in (DETECTORS | OF_MEDIAPIPE).values():
+        build(detectors)
+    others = {
+        each.customCode or OPERATOR_NAMES[each.builtinCode]
+        for each in (*codes, *detectors.model.operatorCodes)
+    }
+    assert operators_in(CASES) | others == set(supported_operators())

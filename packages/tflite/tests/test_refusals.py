@@ -73,7 +73,7 @@ EDITS = [
     (lambda model: first("tensors")(model).quantization, "zeroPoint", [300], "does not fit int8"),
     (weights, "buffer", 50, "refers to buffer 50"),
     (weights, "shape", [3, 1, 1, 9], "has only 6 bytes"),
-    (weights, "sparsity", schema.SparsityParametersT(), "convert without sparsity"),
+    (weights, "sparsity", schema.SparsityParametersT(), "is damaged"),
     (lambda model: weights(model).quantization, "detailsType", 1, "details CustomQuantization"),
     (lambda model: weights(model).quantization, "detailsType", 3, "details MultiAxisQuantization"),
     (weights, "type", schema.TensorType.FLOAT8_E5M2, "holds float8_e5m2, which is not supported"),
@@ -94,12 +94,12 @@ def test_everything_that_blocks_is_named_at_once_and_nothing_else(builder, load)
     x = builder.input((2, 3), "float32")
     order = builder.op("MyOrder", x, out=builder.tensor((2,), "int32", name="order"))
     turned = builder.op("TRANSPOSE", x, order, out=(3, 2))
-    nested = branch(builder, [x], lambda s, y: [s.op("UNIQUE", y)], lambda s, y: [y])
+    nested = branch(builder, [x], lambda s, y: [s.op("SEGMENT_SUM", y)], lambda s, y: [y])
     wrong_type = builder.op("SIN", builder.input((2,), "int32"))
     with pytest.raises(BlockedModelError) as refusal:
         load(builder.finish(turned, nested, wrong_type))
     blockers = refusal.value.blockers
-    assert [blocker.subject for blocker in blockers] == ["MyOrder", "UNIQUE", "SIN"]
+    assert [blocker.subject for blocker in blockers] == ["MyOrder", "SEGMENT_SUM", "SIN"]
     assert blockers[0].place == 'layer "order"'
     assert blockers[2].reason == "it takes float32, not int32"
     assert [port.shape for port in refusal.value.outline.outputs] == [(3, 2), (2, 3), (2,)]

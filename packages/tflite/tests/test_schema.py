@@ -10,6 +10,7 @@ from flatbuffers.table import Table
 
 from graven_tflite import read_model, schema, supported_operators
 from testkit.tflite.builder import Builder, options_table_of
+from testkit.tflite.detectors import densify
 
 HARMLESS = {
     # Descriptions, and the deprecated form of the metadata.
@@ -29,6 +30,7 @@ HARMLESS = {
     "ArgMaxOptions": {"output_type"},
     "ArgMinOptions": {"output_type"},
     "ShapeOptions": {"out_type"},
+    "UniqueOptions": {"idx_out_type"},
     "PackOptions": {"values_count"},
     "UnpackOptions": {"num"},
     "SplitOptions": {"num_splits"},
@@ -42,10 +44,7 @@ HARMLESS = {
     "StableHLOCompositeOptions": {"name", "version", "composite_attributes", "composite_attributes_format"},
 }
 # A tensor that has one of these is refused by name.
-REFUSED = {
-    *("SparsityParameters", "DimensionMetadata", "Int32Vector", "Uint16Vector", "Uint8Vector"),
-    *("VariantSubType", "CustomQuantization", "MultiAxisQuantization"),
-}
+REFUSED = {"VariantSubType", "CustomQuantization", "MultiAxisQuantization"}
 TABLES = {name[:-1] for name, each in vars(litert).items() if name.endswith("T") and hasattr(each, "Pack")}
 OPTION_TABLES = TABLES & {*vars(litert.BuiltinOptions), *vars(litert.BuiltinOptions2)}
 
@@ -69,6 +68,8 @@ def file_with_every_table(folder):
     y = builder.op("FULLY_CONNECTED", x, weights, out=(1, 1))
     builder.op("Custom", builder.constant([[1], [2]], "int8", [1.0, 2.0]))
     builder.op("STABLEHLO_COMPOSITE", x)
+    densify(builder)
+    densify(builder, index_type="Uint16Vector")
     builder.model.signatureDefs = [litert.SignatureDefT([litert.TensorMapT("x", 0)], [], "main", 0)]
     builder.compress(builder.constant([1, 2], "int8"), 1)
     return builder.finish(y)
@@ -89,6 +90,9 @@ def positions_of_tables(content):
             pending += [value for value in values if hasattr(value, "_tab")]
             if name == "Details" and values[0]:
                 found["BlockwiseQuantization"].add(values[0].Pos)
+            if name in ("ArraySegments", "ArrayIndices") and values[0]:
+                kinds = {number: kind for kind, number in vars(litert.SparseIndexVector).items()}
+                found[kinds[getattr(table, f"{name}Type")()]].add(values[0].Pos)
     return found
 
 

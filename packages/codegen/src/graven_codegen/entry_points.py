@@ -27,6 +27,7 @@ class Status(IntEnum):
     WRONG_BLOB_FORMAT = 5
     WRONG_BLOB_BYTE_ORDER = 6
     WRONG_BLOB_LAYOUT = 7
+    TOO_MANY_ROWS = 8
 
     @property
     def expr(self) -> ir.Expr:
@@ -60,6 +61,8 @@ class Argument:
     """Of an input's real values, in the samples that the model was calibrated on."""
     class_names: tuple[str, ...] = ()
     """If its elements are indices of labels, the text of each."""
+    counted_axis: int | None = None
+    """Of an output: the axis whose length depends on the data. The counts are the last outputs, in order."""
 
     @property
     def count(self) -> int:
@@ -91,6 +94,7 @@ class EntryPoints:
     state_bytes: int = 0
     pools: tuple[Pool, ...] = ()
     takes_blob: bool = False
+    limits_rows: bool = False
     layers: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -120,8 +124,12 @@ class EntryPoints:
 
     @property
     def errors(self) -> tuple[Status, ...]:
-        always = Status.MISALIGNED_WORKSPACE, Status.INDEX_OUT_OF_RANGE
-        return (*always, *BLOB_ERRORS) if self.takes_blob else always
+        errors = [Status.MISALIGNED_WORKSPACE, Status.INDEX_OUT_OF_RANGE]
+        if self.takes_blob:
+            errors += BLOB_ERRORS
+        if self.limits_rows:
+            errors.append(Status.TOO_MANY_ROWS)
+        return tuple(errors)
 
     def macro(self, *words: str) -> str:
         return "_".join((self.name, *words)).upper()

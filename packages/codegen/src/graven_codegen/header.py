@@ -64,6 +64,9 @@ def _memory_macros(entry: EntryPoints) -> Iterator[str]:
 def _tensor_macros(entry: EntryPoints, role: str, name: str, argument: Argument) -> str:
     prefix = entry.macro(name)
     lines = [c_comment(f"{role} {argument.name}: {argument.dtype}{list(argument.shape)}")]
+    if argument.counted_axis is not None:
+        length = f"The output {argument.name}_count is its length along axis {argument.counted_axis}."
+        lines.append(c_comment(f"{length} The rest is zeros."))
     lines += shape_macros(prefix, argument.shape, argument.count, argument.bytes)
     scales = [c_literal(scale, ir.FLOAT32) for scale in argument.scales]
     zero_points = _zero_points(argument)

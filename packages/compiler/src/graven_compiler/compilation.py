@@ -19,7 +19,7 @@ from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.run_function import Addresses, write_reset, write_run
 from graven_compiler.schedule.search import choose_program
 from graven_datatype import lower_datatypes
-from graven_graph import Constant, Graph, Outline, Port, Value
+from graven_graph import AtMost, Constant, Graph, Outline, Port, Value
 from graven_graph.hops import HopPlan, Windows, incremental_graph, plans
 from graven_graph.passes import (
     PIPELINE,
@@ -61,6 +61,7 @@ def compile_graph(
         state_bytes=plan.state_bytes,
         pools=tuple(Pool(pool.region.scope, pool.bytes, pool.alignment) for pool in plan.extra_pools),
         takes_blob=linked.in_blob,
+        limits_rows=any(isinstance(call.layer.anchor, AtMost) for call in program.kernel_calls),
         layers=tuple(call.layer.name for call in program.lifetimes.calls),
     )
     _check_address_space(entry, linked.parameter_bytes, target)
@@ -157,14 +158,21 @@ def _arguments(values: Sequence[Value], ports: Sequence[Port] | None, kind: str)
 
 
 def _argument(value: Value, port: Port) -> Argument:
+    plain = Argument(
+        port.name,
+        value.shape,
+        value.dtype,
+        seen_range=port.seen_range,
+        class_names=port.class_names,
+        counted_axis=port.counted_axis,
+    )
     known = port.quantization
     if known is None:
-        return Argument(
-            port.name, value.shape, value.dtype, seen_range=port.seen_range, class_names=port.class_names
-        )
+        return plain
     scales, zero_points = tuple(known.scales.ravel().tolist()), tuple(known.zero_points.ravel().tolist())
-    axis = known.axis if len(scales) > 1 else None
-    return Argument(port.name, value.shape, value.dtype, scales, zero_points, axis, port.seen_range)
+    return replace(
+        plain, scales=scales, zero_points=zero_points, axis=known.axis if len(scales) > 1 else None
+    )
 
 
 def _entry_functions(entry: EntryPoints, program: Program) -> list[ir.Function]:

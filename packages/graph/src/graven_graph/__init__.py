@@ -1,6 +1,6 @@
 """A tensor graph of a few primitives, with shape inference and passes."""
 
-from graven_graph import ops, passes, quantized
+from graven_graph import bounded, ops, passes, quantized
 from graven_graph.butterflies import Butterflies
 from graven_graph.canonical import canonical, number_of
 from graven_graph.complex_numbers import Complex
@@ -11,6 +11,7 @@ from graven_graph.errors import (
     FormatRangeError,
     GraphError,
     IndexOutOfRangeError,
+    TooManyRowsError,
     require,
 )
 from graven_graph.folding import limited_folding
@@ -24,6 +25,7 @@ from graven_graph.graph import Graph, State, count_uses, evaluate
 from graven_graph.primitives import (
     FOURIER_PRIMES,
     ArgReduce,
+    AtMost,
     BandedProduct,
     Broadcast,
     Concat,
@@ -39,7 +41,9 @@ from graven_graph.primitives import (
     Map,
     MatMul,
     Pad,
+    PartialGather,
     PartialSort,
+    Ramp,
     Reduce,
     Reshape,
     Scan,
@@ -50,9 +54,12 @@ from graven_graph.primitives import (
     Sort,
     Spectrum,
     Splice,
+    Suppress,
+    SuppressionRules,
     Sweep,
     Transpose,
     Trees,
+    TruePositions,
     View,
     Window,
     array_type,
@@ -94,6 +101,7 @@ __all__ = [
     "Access",
     "ArgReduce",
     "Array",
+    "AtMost",
     "BandedProduct",
     "BlockedModelError",
     "Blocker",
@@ -131,9 +139,11 @@ __all__ = [
     "Outline",
     "OutputError",
     "Pad",
+    "PartialGather",
     "PartialSort",
     "Port",
     "Quantization",
+    "Ramp",
     "Reduce",
     "Reshape",
     "Result",
@@ -149,17 +159,22 @@ __all__ = [
     "Splice",
     "State",
     "Step",
+    "Suppress",
+    "SuppressionRules",
     "Sweep",
     "TensorType",
+    "TooManyRowsError",
     "Traits",
     "Transpose",
     "Trees",
+    "TruePositions",
     "Value",
     "View",
     "Window",
     "array_type",
     "as_signed",
     "as_unsigned",
+    "bounded",
     "broadcast_index",
     "can_bind",
     "canonical",

@@ -21,6 +21,7 @@ from graven_graph.primitives import (
     Gather,
     Map,
     Pad,
+    PartialGather,
     Reduce,
     Reshape,
     Slice,
@@ -225,7 +226,7 @@ def _padded_decoding(value: Pad, source: Value) -> Value | None:
 @_simpler.register
 def _gather(value: Gather) -> Value | None:
     source, indices, axis = value.source, value.indices, value.axis
-    if not isinstance(indices, Constant):
+    if not isinstance(indices, Constant) or isinstance(value, PartialGather):
         return None
     picked = indices.data.ravel().astype(np.int64)
     if picked.min() < 0 or picked.max() >= source.shape[axis]:

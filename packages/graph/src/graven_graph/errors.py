@@ -15,6 +15,14 @@ class IndexOutOfRangeError(GraphError):
     """What evaluation raises where the compiled model would return its error code."""
 
 
+class TooManyRowsError(GraphError):
+    """Likewise, for a length that depends on the data and exceeds the user's bound."""
+
+
+class UnsupportedError(GravenError):
+    """An operator raises this for a valid node that it cannot compile. The message is the reason."""
+
+
 class FormatRangeError(GraphError):
     """A constant that the chosen number format cannot hold."""
 

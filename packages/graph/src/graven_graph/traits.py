@@ -34,6 +34,8 @@ class Access(Enum):
     """Each at most once, at a position that the primitive works out."""
     REPEATED = auto()
     """Some more than once, so an operand that is not stored would be computed again."""
+    SPARSE = auto()
+    """Only the few that the data picks, so that computing those again beats computing and storing all."""
     STORED = auto()
     """From memory: the kernel needs the operand's address."""
 

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from graven.running.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
-from graven.running.ports import Array, LibraryPort, conform_step, in_order
+from graven.running.ports import Array, LibraryPort, conform_step, cut_to_length, in_order, without_counts
 from graven.running.signals import hops_of, in_steps, is_signal
 from graven_linker import Library, Manifest
 from graven_target import Target
@@ -77,6 +77,13 @@ class Artifact:
         self, steps: Iterable[Sequence[ArrayLike]], build: BuildOptions | None = None
     ) -> list[list[Array]]:
         """The outputs of a series of calls from the initial state, all in one process of their own."""
+        own = without_counts(self.outputs)
+        return [cut_to_length(own, outputs) for outputs in self.run_padded_steps(steps, build)]
+
+    def run_padded_steps(
+        self, steps: Iterable[Sequence[ArrayLike]], build: BuildOptions | None = None
+    ) -> list[list[Array]]:
+        """The same as the C gives them: where a length depends on the data, with padding and a count."""
         inputs = [conform_step(self.inputs, step) for step in steps]
         _log.info("building and running %s", self.name)
         harness = self.harness(build)

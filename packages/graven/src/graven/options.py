@@ -41,9 +41,11 @@ class Options(TypedDict, total=False):
     bind: Assignments[ArrayLike | os.PathLike[str]]
     rounding: str
     signature: str
+    inputs: Sequence[str]
     outputs: Sequence[str]
     state: Assignments[str]
     stream: Assignments[int]
+    max_rows: int | str
     optimize: str
     ram_budget: int | str
     flash_budget: int | str
@@ -73,7 +75,7 @@ def check_names(options: Options) -> Options:
 
 
 def import_options(options: Options) -> ImportOptions:
-    outputs = options.get("outputs")
+    inputs, outputs = options.get("inputs"), options.get("outputs")
     if outputs is not None:
         outputs = [outputs] if isinstance(outputs, str) else outputs
         outputs = [*outputs, *(name for name in paired_states(options) if name not in outputs)]
@@ -84,7 +86,15 @@ def import_options(options: Options) -> ImportOptions:
         rounding=choice("rounding", options.get("rounding", "tflm"), ("tflm", "litert")),
         signature=options.get("signature"),
         outputs=outputs,
+        inputs=[inputs] if isinstance(inputs, str) else inputs,
+        max_rows=_max_rows(options["max_rows"]) if "max_rows" in options else None,
     )
+
+
+def _max_rows(given: int | str) -> int:
+    if not (str(given).strip().isdecimal() and int(given) > 0):
+        raise OptionError(f"--max-rows must be a whole number above 0, not {given!r}")
+    return int(given)
 
 
 def paired_states(options: Options) -> dict[str, str]:

@@ -9,8 +9,8 @@ from graven_linker.manifest_types import (
     Manifest,
     ParameterEntry,
     ParameterPlace,
+    PortDetails,
     PortEntry,
-    PortLabels,
     QuantizationEntry,
     TensorEntry,
 )
@@ -64,8 +64,12 @@ def _argument(c_name: str, argument: Argument) -> PortEntry:
         "zero_points": list(map(int, argument.zero_points)),
         "axis": argument.axis,
     }
-    labels: PortLabels = {"class_names": list(argument.class_names)} if argument.class_names else {}
-    return {**_tensor(argument, c_name), "quantization": quantization if argument.scales else None, **labels}
+    details: PortDetails = {}
+    if argument.class_names:
+        details["class_names"] = list(argument.class_names)
+    if argument.counted_axis is not None:
+        details["counted_axis"] = argument.counted_axis
+    return {**_tensor(argument, c_name), "quantization": quantization if argument.scales else None, **details}
 
 
 def _parameter(parameter: Parameter, slot: Slot) -> ParameterEntry:

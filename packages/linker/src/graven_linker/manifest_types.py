@@ -17,13 +17,14 @@ class QuantizationEntry(TypedDict):
     axis: int | None
 
 
-class PortLabels(TypedDict, total=False):
-    """An output has these if its elements are indices that stand for strings."""
+class PortDetails(TypedDict, total=False):
+    """An output has these if its elements stand for strings, or its length depends on the data."""
 
     class_names: list[str]
+    counted_axis: int
 
 
-class PortEntry(TensorEntry, PortLabels):
+class PortEntry(TensorEntry, PortDetails):
     """An input or an output."""
 
     quantization: QuantizationEntry | None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import onnx
@@ -41,8 +41,12 @@ def declared_port(info: onnx.ValueInfoProto) -> Port:
 
 
 def resolve_inputs(
-    infos: Sequence[onnx.ValueInfoProto], initialized: Iterable[str], options: ImportOptions
+    infos: Sequence[onnx.ValueInfoProto],
+    initialized: Iterable[str],
+    options: ImportOptions,
+    dropped: Container[str] = (),
 ) -> Inputs:
+    """The options may still name the inputs that are `dropped`, to give the shapes of others."""
     declared = list(map(declared_port, infos))
     ports = {port.name: port for port in declared}
     constant = set(initialized) - set(options.bindings)
@@ -53,7 +57,7 @@ def resolve_inputs(
     dims = _implied_dims(ports, options.shapes) | dict(options.dims)
     result = Inputs()
     for port, info in zip(declared, infos, strict=True):
-        if port.name in constant:
+        if port.name in constant or port.name in dropped:
             continue
         if port.name in options.shapes:
             port = pinned_to(_pinned(port, options.dims), options.shapes[port.name], "--shape")
@@ -69,6 +73,17 @@ def resolve_inputs(
             result.arguments.append(argument)
             result.values[port.name] = narrowed(argument, port.dtype) if is_narrow(port.dtype) else argument
     return result
+
+
+def options_for(infos: Sequence[onnx.ValueInfoProto], options: ImportOptions) -> ImportOptions:
+    """Only those that concern these inputs."""
+    ports = list(map(declared_port, infos))
+    names, symbols = {port.name for port in ports}, {extent for port in ports for extent in port.shape}
+    return ImportOptions(
+        shapes={name: shape for name, shape in options.shapes.items() if name in names},
+        dims={name: extent for name, extent in options.dims.items() if name in symbols},
+        bindings={name: given for name, given in options.bindings.items() if name in names},
+    )
 
 
 def _require_among(option: str, given: Iterable[str], names: Sequence[str], kind: str) -> None:

@@ -9,6 +9,7 @@ from typing import Protocol, TypeAlias, runtime_checkable
 import numpy as np
 
 from graven_graph import Array, Value, ops
+from graven_graph.bounded import Bounded
 from graven_graph.frontend import NotKnownError, UnsupportedError
 from graven_graph.quantized import Quantized
 from graven_onnx.limits import require_small
@@ -42,7 +43,7 @@ class Labels:
         return ops.take(Labels.of([*names, *self.names]).indices[len(names) :], self.indices, checked=False)
 
 
-Item: TypeAlias = Value | Quantized | Labels | list[Value] | None
+Item: TypeAlias = Value | Quantized | Labels | Bounded | list[Value] | None
 """A tensor, a sequence of tensors (whose length is known), or an optional without a value."""
 Ints: TypeAlias = Sequence[int]
 Floats: TypeAlias = Sequence[float]
@@ -78,7 +79,7 @@ class Subgraph(Protocol):
         """The tensors of enclosing graphs that it uses, other than constants."""
 
 
-def plain(item: Item) -> Value | list[Value] | None:
+def plain(item: Item) -> Value | Bounded | list[Value] | None:
     if isinstance(item, Labels):
         raise UnsupportedError(
             "it computes with strings, which can only be labels that are looked up or moved"

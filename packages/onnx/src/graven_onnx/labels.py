@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 import onnx
 
 from graven_graph import Value
+from graven_graph.bounded import Bounded
+from graven_graph.frontend import require_supported
 from graven_onnx.items import Item, Labels
 from graven_onnx.structure import Node
 
@@ -30,4 +32,6 @@ def with_labels(
     results = results_of([item.indices_in(names) if isinstance(item, Labels) else item for item in inputs])
     if node.op_type in _MEASURING:
         return results
+    is_fixed = not any(isinstance(each, Bounded) for each in results)
+    require_supported(is_fixed, "the number of its strings depends on the data")
     return [Labels(each, names) if isinstance(each, Value) else each for each in results]

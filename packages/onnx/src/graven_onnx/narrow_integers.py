@@ -6,6 +6,7 @@ the operators that take it look through that cast. So it is never stored, and a 
 
 import graven_ir as ir
 from graven_graph import Broadcast, Value, ops
+from graven_graph.bounded import Bounded
 from graven_onnx.items import Item
 from graven_runtime import DataType
 
@@ -18,6 +19,7 @@ def is_narrow(of: DataType) -> bool:
 
 
 def is_unstorable(item: Item) -> bool:
+    item = item.padded if isinstance(item, Bounded) else item
     return isinstance(item, Value) and is_narrow(item.dtype) and not item.is_constant
 
 

@@ -5,10 +5,6 @@ import onnx
 from graven_onnx.registry import OPERATORS
 from graven_runtime import suggest
 
-DATA_DEPENDENT = "its output shape depends on the data; export the model without it"
-MASKED = ("Compress", "NonZero")
-"""These compile only if their last input is a constant."""
-_SELECTING = ("NonMaxSuppression", "Unique")
 RANDOM = (
     "Bernoulli",
     "Multinomial",
@@ -25,8 +21,6 @@ def why_missing(domain: str, name: str, opset: int) -> str:
     if (domain, name) in registered:
         first = min(each.since for each in registered[domain, name])
         return f"it is supported from opset {first}, and the model has opset {opset}"
-    if not domain and name in _SELECTING:
-        return DATA_DEPENDENT
     if not domain and name in RANDOM:
         return "it is random, and compiled models are not; make its result an input"
     if name in ("CastMap", "DictVectorizer"):

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from graven_graph.frontend import Definition, Registry
-from graven_onnx.items import Item
+from graven_graph import Value
+from graven_graph.bounded import Bounded, follows_counts
+from graven_graph.frontend import Definition, NotKnownError, Registry
+from graven_onnx.items import Item, plain
 from graven_onnx.signatures import Attributes, converted_inputs, has_quantized_inputs
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,6 +21,7 @@ ML = "ai.onnx.ml"
 
 @dataclass(kw_only=True)
 class Operator(Definition):
+    standard_name: str = ""
     integer_rule: Operator | None = None
 
     @cached_property
@@ -26,6 +29,19 @@ class Operator(Definition):
         return Attributes(self.parameters)
 
     def __call__(self, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> Any:
+        """Its bounded rule takes over where a length, or a size that it needs, depends on the data."""
+        rule = _BOUNDED_RULES.get(self.standard_name) if self.is_built_in else None
+        if rule is None or not any(isinstance(item, Bounded) for item in inputs):
+            try:
+                return self.on_fixed_shapes(inputs, attributes)
+            except NotKnownError as error:
+                if rule is None or not follows_counts(error.value):
+                    raise
+        if "on_padded" in rule.parameters.named:
+            return rule(inputs, {**attributes, "on_padded": OnPadded(self, inputs, attributes)})
+        return rule(inputs, attributes)
+
+    def on_fixed_shapes(self, inputs: Sequence[Item], attributes: Mapping[str, Any]) -> Any:
         rule = self.integer_rule
         if rule and has_quantized_inputs(inputs, rule.parameters):
             result = rule(inputs, attributes)
@@ -41,6 +57,25 @@ class Operator(Definition):
         return result if several else (result,)
 
 
+@dataclass(frozen=True)
+class OnPadded:
+    """Lets a bounded rule run the operator itself, with padded tensors in place of its first inputs."""
+
+    operator: Operator
+    inputs: Sequence[Item]
+    attributes: Mapping[str, Any]
+
+    def __call__(self, *padded: Value) -> list[Value]:
+        result = self.operator.on_fixed_shapes([*padded, *self.inputs[len(padded) :]], self.attributes)
+        results = map(plain, result if isinstance(result, tuple) else [result])
+        return [each for each in results if isinstance(each, Value)]
+
+    def attribute(self, name: str) -> Any:
+        """As the node gives it, or its default in the node's opset."""
+        return self.attributes.get(name, self.operator.parameters.named[name].default)
+
+
+_BOUNDED_RULES: dict[str, Operator] = {}
 OPERATORS = Registry[tuple[str, str], Operator]()
 """By domain and name."""
 
@@ -54,7 +89,8 @@ def operator(name: str, *, since: int = 1, domain: str = "") -> Callable[[F], F]
     """
 
     def register(function: F) -> F:
-        OPERATORS.add(("" if domain == "ai.onnx" else domain, name), Operator(function=function, since=since))
+        key = "" if domain == "ai.onnx" else domain, name
+        OPERATORS.add(key, Operator(function=function, since=since, standard_name="" if key[0] else name))
         return function
 
     return register
@@ -65,6 +101,16 @@ def integer_rule(name: str) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         built_in(name).integer_rule = Operator(function=function)
+        return function
+
+    return register
+
+
+def bounded_rule(*names: str) -> Callable[[F], F]:
+    """Registers how standard operators work where a length depends on the data. It may take `on_padded`."""
+
+    def register(function: F) -> F:
+        _BOUNDED_RULES.update(dict.fromkeys(names, Operator(function=function)))
         return function
 
     return register

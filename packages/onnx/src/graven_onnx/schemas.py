@@ -10,6 +10,7 @@ import onnx
 from onnx.helper import make_attribute
 
 from graven_graph import GraphError, Value, require
+from graven_graph.bounded import Bounded
 from graven_graph.frontend import require_supported
 from graven_graph.quantized import Quantized
 from graven_onnx.element_types import type_code
@@ -49,7 +50,7 @@ class Schema:
             require(position < len(inputs) and inputs[position] is not None, f"its input {name!r} is missing")
         bound: dict[str, DataType] = {}
         for position, item in enumerate(inputs):
-            if isinstance(item, Value | Quantized):
+            if isinstance(item, Value | Quantized | Bounded):
                 variable, allowed, homogeneous = self._inputs[min(position, len(self._inputs) - 1)]
                 names = _type_names(item.dtype)
                 require(not allowed.isdisjoint(names), f"its input {position} cannot be {item.dtype}")

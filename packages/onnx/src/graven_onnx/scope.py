@@ -6,10 +6,9 @@ from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from graven_graph import ModelError, Step, Value
+from graven_graph import ModelError, Step
 from graven_graph.frontend import Remedies
-from graven_graph.quantized import Quantized
-from graven_onnx.items import Attempts, Item, Labels
+from graven_onnx.items import Attempts, Item
 from graven_onnx.limits import MAX_NESTING, MAX_NODES
 from graven_onnx.parsing import Parser
 from graven_onnx.stored_tensors import StoredTensor
@@ -51,8 +50,6 @@ class Scope:
     job: Job
     opsets: Mapping[str, int]
     items: ChainMap[str, Item | StoredTensor] = field(default_factory=ChainMap)
-    varying: set[str] = field(default_factory=set)
-    """The blocked tensors whose elements depend on the model's inputs."""
     call_attributes: Mapping[str, object] = field(default_factory=dict)
     caller: str = ""
     """The name of the node whose function this is the body of."""
@@ -79,16 +76,3 @@ class Scope:
         """The scope around a function's body, which sees no tensor of its caller."""
         opsets, given = {**self.opsets, **function.opsets}, {**function.attributes, **attributes}
         return Scope(self.job, opsets, call_attributes=given, caller=self.name_of(node), depth=self.depth)
-
-    def varies(self, name: str) -> bool:
-        if name not in self.items:
-            return name in self.varying
-        item = self.items[name]
-        if isinstance(item, Labels):
-            item = item.indices
-        stored = item.stored if isinstance(item, Quantized) else item
-        return isinstance(stored, Value) and not stored.is_constant
-
-    def mark_blocked(self, node: Node) -> None:
-        if node.op_type not in ("Shape", "Size") and any(map(self.varies, node.inputs)):
-            self.varying.update(filter(None, node.outputs))

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import numpy as np
 
 from graven_graph import Array, GraphError, Value
+from graven_graph.bounded import PADDING_MATTERS, Bounded
 from graven_graph.frontend import Parameter, Parameters, require_supported
 from graven_graph.quantized import Quantized
 from graven_onnx.element_types import element_type
@@ -88,10 +89,15 @@ def _converted(given: Any, types: tuple[Any, ...], what: str) -> Any:
     """`given` as one of `types`: unchanged if it is one, and otherwise as the first that is no tensor."""
     if isinstance(given, Quantized | Labels) and type(given) in types:
         return given
+    if isinstance(given, Bounded):
+        require_supported(Bounded in types, PADDING_MATTERS)
+        return given
     given = plain(given)
     if _is_one_of(given, types):
         return given
-    wanted = next((each for each in types if each not in (Value, Quantized, Labels, NoneType)), Value)
+    wanted = next(
+        (each for each in types if each not in (Value, Quantized, Labels, Bounded, NoneType)), Value
+    )
     if isinstance(given, Value) and wanted not in (list[Value], Subgraph):
         elements = known(given, what)
         if wanted == Array:

@@ -71,6 +71,11 @@ class Block:
                 needed.update(node.reads)
         return live[::-1]
 
+    def read_for(self, outputs: Iterable[str]) -> set[str]:
+        """These tensors, and all that they depend on."""
+        names = set(outputs)
+        return names.union(*(node.reads for node in self.nodes_for(names)))
+
 
 @dataclass(frozen=True)
 class Function:

@@ -9,13 +9,14 @@ from typing import TypeGuard
 
 import graven_ir as ir
 from graven_graph import Blocker, ModelError, Step, Value, named, ops, require
+from graven_graph.bounded import PADDING_MATTERS, Bounded, Tensor, follows_counts, padded_of, settled
 from graven_graph.frontend import UnsupportedError, require_supported
 from graven_onnx.errors import BlockedError, blockers_of
 from graven_onnx.items import Attempts, Item, plain
 from graven_onnx.labels import with_labels
 from graven_onnx.limits import MAX_NESTING, MAX_NODES
 from graven_onnx.narrow_integers import CONVERTERS, is_unstorable
-from graven_onnx.refusals import DATA_DEPENDENT, MASKED, RANDOM, why_missing
+from graven_onnx.refusals import RANDOM, why_missing
 from graven_onnx.registry import find_operator
 from graven_onnx.schemas import Schema, find_schema
 from graven_onnx.scope import NAMES_PER_NODE, Scope
@@ -50,7 +51,6 @@ def translate(nodes: Iterable[Node], scope: Scope) -> list[Blocker]:
             raise
         except (ValueError, IndexError, ArithmeticError) as error:
             raise _NodeError(f"{node.op_type} {place}: {error}") from error
-        scope.mark_blocked(node)
     return blockers
 
 
@@ -58,6 +58,7 @@ def _import(node: Node, scope: Scope) -> None:
     inputs = [scope[name] for name in node.inputs]
     _require_storable(node, inputs)
     results = with_labels(node, inputs, partial(_results, node, scope))
+    results = [settled(each) if isinstance(each, Value) else each for each in results]
     _require_storable(node, results)
     wanted = max((position + 1 for position, name in enumerate(node.outputs) if name), default=0)
     require_supported(wanted <= len(results), f"only {len(results)} of its {wanted} outputs are supported")
@@ -72,8 +73,6 @@ def _require_storable(node: Node, items: Iterable[Item]) -> None:
 def _check(node: Node, scope: Scope) -> list[Blocker]:
     """For a node whose inputs are unknown: its operator, its attributes and its subgraphs."""
     _results(node, scope, None)
-    is_masked = not node.domain and node.op_type in MASKED
-    require_supported(not (is_masked and any(map(scope.varies, node.inputs[-1:]))), DATA_DEPENDENT)
     return [each for block in node.blocks for each in blockers_of(partial(_call, block, scope, None))]
 
 
@@ -128,6 +127,7 @@ def _expand_standard(
     schema: Schema, node: Node, scope: Scope, attributes: Mapping[str, object], inputs: Sequence[Item]
 ) -> list[Item]:
     """Half-precision floats are widened for the whole body, which so rounds only at its end."""
+    require_supported(not any(isinstance(item, Bounded) for item in inputs), PADDING_MATTERS)
     parser = scope.job.parser
     given: list[Item] = [plain(item) for item in inputs]
     halves = [item.dtype for item in given if _is_half(item)]
@@ -194,18 +194,24 @@ class _Subgraph:
         return flags.issuperset(self.block.outputs[:1])
 
     def outer_values(self) -> list[Value]:
-        return list(self._captured().values())
+        return list(map(padded_of, self._captured().values()))
 
     def __call__(self, *inputs: Item, captured: Mapping[Value, Value] | None = None) -> list[Item]:
         count = len(self.block.inputs)
         require(len(inputs) == count, f"its subgraph takes {count} inputs, not {len(inputs)}")
         items = self.scope.items.new_child()
         if captured:
-            items.update((name, captured[value]) for name, value in self._captured().items())
+            for name, item in self._captured().items():
+                value = captured[padded_of(item)]
+                items[name] = replace(item, padded=value) if isinstance(item, Bounded) else value
         return [plain(item) for item in _call(self.block, replace(self.scope, items=items), inputs)]
 
-    def _captured(self) -> dict[str, Value]:
+    def _captured(self) -> dict[str, Tensor]:
+        """Without arithmetic on counts, for which a stand-in would hide the bounds."""
         outer = {name: plain(self.scope[name]) for name in self.block.captures}
         return {
-            name: item for name, item in outer.items() if isinstance(item, Value) and not item.is_constant
+            name: item
+            for name, item in outer.items()
+            if isinstance(item, Bounded)
+            or (isinstance(item, Value) and not item.is_constant and not follows_counts(item))
         }

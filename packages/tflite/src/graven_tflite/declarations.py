@@ -15,11 +15,11 @@ from graven_graph import MAX_RANK, Array, ModelError, Quantization
 from graven_graph.frontend import DataFiles
 from graven_tflite import schema
 from graven_tflite.flatbuffer import Slots, Source, item, require_sound
+from graven_tflite.sparse_data import read_sparsity
 from graven_tflite.structure import BlockScales, Declaration, Palette
 
 _COMPRESSION = "COMPRESSION_METADATA"
 """The one entry of metadata that changes what a model means. It is TFLM's, with a schema of its own."""
-_SPARSE = "a sparse tensor; convert without sparsity"
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -96,7 +96,8 @@ class TensorReader:
         type_name = schema.TYPE_NAMES.get(table.Type(), f"type {table.Type()}")
         element = schema.DTYPES.get(type_name)
         data, why_unreadable = self._data(table, name)
-        if data is not None and element is not None and not why_unreadable:
+        sparsity = table.Sparsity() and read_sparsity(table.Sparsity(), self._source)
+        if data is not None and element is not None and not why_unreadable and not sparsity:
             size = (math.prod(shape) * (palette.index_bits if palette else element.bits) + 7) // 8
             require_sound(
                 data.size >= size, f"tensor {name!r}, {element}{list(shape)}, has only {data.size} bytes"
@@ -115,22 +116,23 @@ class TensorReader:
             is_variable=table.IsVariable(),
             open_axes=tuple(np.flatnonzero(signature < 0).tolist()),
             palette=palette,
+            sparsity=sparsity,
             why_unreadable=why_unreadable,
         )
 
     def _data(self, table: Any, name: str) -> tuple[Array | None, str | None]:
         """A tensor's bytes, if it has any, and the reason if they cannot be understood."""
-        why_unreadable = _SPARSE if table.Sparsity() is not None else None
         key = Slots(table, self._source).number(schema.TENSOR_EXTERNAL_BUFFER, Uint32Flags)
         if not key:
             # Buffer 0 stands for no data.
-            return item(self._buffers, table.Buffer(), "buffer") if table.Buffer() else None, why_unreadable
+            return item(self._buffers, table.Buffer(), "buffer") if table.Buffer() else None, None
         require_sound(
             key in self._external, f"tensor {name!r} is in external buffer {key}, which is not listed"
         )
         buffer, fields = self._external[key], schema.ExternalBuffer
         location = item(self._groups, buffer.number(fields.GROUP, Uint32Flags), "external buffer group")
         offset, length = (buffer.number(field, Uint64Flags) for field in (fields.OFFSET, fields.LENGTH))
+        why_unreadable = None
         if (packing := buffer.text(fields.PACKING)) not in ("", "unpacked"):
             why_unreadable = f"an external buffer with the packing {packing!r}, which is not supported"
         try:

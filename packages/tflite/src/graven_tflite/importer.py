@@ -25,9 +25,19 @@ from graven_graph import (
     importing,
     ops,
 )
-from graven_graph.frontend import UNNAMED, Remedies, bound_constant, why_open
+from graven_graph.bounded import padded_of
+from graven_graph.frontend import (
+    UNNAMED,
+    Remedies,
+    bound_constant,
+    count_blockers,
+    returnable,
+    why_open,
+    with_counts,
+)
 from graven_runtime import suggest
 from graven_tflite.call_tree import CallTree
+from graven_tflite.cutting import cut
 from graven_tflite.reader import read_model
 from graven_tflite.structure import Declaration, Instruction, ModelFile, Signature, Subgraph
 from graven_tflite.translation import Translation
@@ -39,7 +49,7 @@ _MOST_LISTED = 12
 
 def import_model(path: str | os.PathLike[str], options: ImportOptions = ImportOptions()) -> Model:  # noqa: B008
     """Raises `BlockedModelError` if the model cannot be compiled, and `ModelError` if it is malformed."""
-    with importing(path):
+    with importing(path, options.max_rows):
         return _import(Path(path), options)
 
 
@@ -53,10 +63,19 @@ def _import(path: Path, options: ImportOptions) -> Model:
         raise ModelError("it has no outputs")
     if len(set(subgraph.inputs)) < len(subgraph.inputs):
         raise ModelError("it lists one tensor as two inputs")
-    if options.outputs:
-        outputs = [_find(name, subgraph.tensors, signature, "tensor") for name in options.outputs]
-        subgraph = _cut(subgraph, outputs)
-    shapes, bindings = _by_input(options.shapes, signature), _by_input(options.bindings, signature)
+    starts, ends = (
+        [_find(name, subgraph.tensors, signature, "tensor") for name in names or ()]
+        for names in (options.inputs, options.outputs)
+    )
+    starts = list(dict.fromkeys(starts))
+    namable = [*starts, *(each for each in subgraph.inputs if each not in starts)]
+    shapes = _by_input(options.shapes, namable, signature)
+    bindings = _by_input(options.bindings, namable, signature)
+    if starts or ends:
+        calls = CallTree(file.subgraphs, subgraph)
+        if starts and shapes.keys() - starts:
+            shapes = _shapes_at(starts, cut(subgraph, calls, [], starts), file, shapes, bindings) | shapes
+        subgraph = cut(subgraph, calls, starts, ends or subgraph.outputs)
     ports = {each: _input_port(each, shapes.get(each)) for each in subgraph.inputs}
     args = {each: _argument(each, port, bindings.get(each)) for each, port in ports.items()}
     inputs = {each: arg for each, arg in args.items() if isinstance(arg, Input)}
@@ -73,22 +92,27 @@ def _import(path: Path, options: ImportOptions) -> Model:
     )
     values = translation.run(subgraph, list(args.values()))
     aliases = {tensor: alias for alias, tensor in signature.aliases.items()}
+    outputs = with_counts(
+        [
+            (replace(_output_port(each, padded_of(values[each])), alias=aliases.get(each)), values[each])
+            for each in subgraph.outputs
+        ]
+    )
     outline = Outline(
         tuple(replace(ports[each], name=each.name_in_file, alias=aliases.get(each)) for each in inputs),
-        tuple(
-            replace(_output_port(each, values[each]), alias=aliases.get(each)) for each in subgraph.outputs
-        ),
-        tuple(map(_step, subgraph.instructions)),
+        tuple(port for port, _ in outputs),
+        tuple(_step(each, each in translation.blocked_instructions) for each in subgraph.instructions),
         sum(each.data.size for part in file.subgraphs for each in part.tensors if each.data is not None),
         tuple(_step(each) for callee in translation.called for each in callee.instructions),
     )
     blockers += [*_port_blockers([*inputs, *subgraph.outputs]), *translation.blockers.values()]
+    blockers += [found for each in subgraph.outputs for found in count_blockers(each.name, values[each])]
     if blockers:
-        raise BlockedModelError(path.name, outline, blockers, values.values())
-    results = tuple(values[each] for each in subgraph.outputs)
+        raise BlockedModelError(path.name, outline, blockers, map(padded_of, values.values()))
+    results = tuple(value for _, value in outputs)
     graph = Graph(tuple(inputs.values()), results, states=translation.variables.states())
-    tensors = {each.name: value for each, value in values.items() if each.dtype}
-    return Model(outline, graph, tensors, file.data_files)
+    tensors, counted_axes = returnable({each.name: value for each, value in values.items() if each.dtype})
+    return Model(outline, graph, tensors, file.data_files, counted_axes=counted_axes)
 
 
 def _signature(file: ModelFile, key: str | None) -> Signature:
@@ -118,19 +142,26 @@ def _find(name: str, among: Sequence[Declaration], signature: Signature, kind: s
     raise ModelError(f"it has no {kind} {name!r}{suggest(name, names) or '; it has ' + _listing(names)}")
 
 
-def _by_input(given: Mapping[str, T], signature: Signature) -> dict[Declaration, T]:
-    return {_find(name, signature.subgraph.inputs, signature, "input"): each for name, each in given.items()}
+def _by_input(
+    given: Mapping[str, T], inputs: Sequence[Declaration], signature: Signature
+) -> dict[Declaration, T]:
+    return {_find(name, inputs, signature, "input"): each for name, each in given.items()}
 
 
-def _cut(subgraph: Subgraph, outputs: Sequence[Declaration]) -> Subgraph:
-    """The subgraph with other outputs, and without the operators that neither they nor the state need."""
-    needed: set[Declaration | None] = set(outputs)
-    kept: list[Instruction] = []
-    for instruction in reversed(subgraph.instructions):
-        if instruction.changes_state or instruction.callees or not needed.isdisjoint(instruction.outputs):
-            needed.update(instruction.inputs)
-            kept.append(instruction)
-    return replace(subgraph, outputs=tuple(outputs), instructions=tuple(reversed(kept)))
+def _shapes_at(
+    starts: Sequence[Declaration],
+    head: Subgraph,
+    file: ModelFile,
+    shapes: Mapping[Declaration, Sequence[int]],
+    bindings: Mapping[Declaration, ArrayLike],
+) -> dict[Declaration, Sequence[int]]:
+    """The shapes that inner tensors have once the model's own inputs are resized."""
+    args = [_argument(each, _input_port(each, shapes.get(each)), bindings.get(each)) for each in head.inputs]
+    calls = CallTree(file.subgraphs, head)
+    values = Translation(calls, Remedies(), follows_litert=False, is_resized=True, is_open=False).run(
+        head, args
+    )
+    return {each: tuple(map(int, _output_port(each, padded_of(values[each])).shape)) for each in starts}
 
 
 def _input_port(tensor: Declaration, shape: Sequence[int] | None) -> Port:
@@ -162,9 +193,10 @@ def _output_port(tensor: Declaration, value: Value) -> Port:
     )
 
 
-def _step(instruction: Instruction) -> Step:
+def _step(instruction: Instruction, is_blocked: bool = False) -> Step:
     written = tuple(each.name for each in instruction.outputs if each.dtype)
-    return Step(instruction.name, instruction.operator, written)
+    read = tuple(each.name for each in instruction.inputs if each)
+    return Step(instruction.name, instruction.operator, written, read, is_blocked)
 
 
 def _port_blockers(ports: Iterable[Declaration]) -> list[Blocker]:

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from graven_graph import Value, require
-from graven_graph.frontend import Definition, Registry, require_supported
+from graven_graph.bounded import PADDING_MATTERS, Bounded, follows_counts, padded_of, with_lengths_of
+from graven_graph.frontend import Definition, NotKnownError, Registry, UnsupportedError, require_supported
 from graven_tflite.requantization import on_scale_of
 from graven_tflite.tensors import Tensor
 
 if TYPE_CHECKING:
     from graven_tflite.translation import Call
 
-Results: TypeAlias = Value | Sequence[Value]
+Results: TypeAlias = Value | Bounded | Sequence[Value | Bounded]
 Function = TypeVar("Function", bound=Callable[..., Results])
 
 FLOAT = ("float32",)
@@ -31,7 +32,20 @@ class Operator(Definition):
     types: tuple[str, ...] | None
     keeps_scale: bool
 
-    def apply(self, call: Call, inputs: Sequence[Tensor | None]) -> list[Value]:
+    def apply(self, call: Call, inputs: Sequence[Tensor | None]) -> list[Value | Bounded]:
+        """Its bounded rule takes over where a length, or a size that it needs, depends on the data."""
+        rule = _BOUNDED_RULES.get(self.name) if self.is_built_in else None
+        if not any(each and each.extents for each in inputs):
+            try:
+                return self.on_fixed_shapes(call, inputs)
+            except NotKnownError as error:
+                if rule is None or not follows_counts(error.value):
+                    raise
+        if rule is None:
+            raise UnsupportedError(PADDING_MATTERS)
+        return rule.on_fixed_shapes(call, inputs)
+
+    def on_fixed_shapes(self, call: Call, inputs: Sequence[Tensor | None]) -> list[Value | Bounded]:
         options = {name: value for name, value in call.options.items() if name in self.parameters.named}
         for name, value in options.items():
             is_fraction = isinstance(value, float) and self.parameters.named[name].types == (int,)
@@ -43,14 +57,17 @@ class Operator(Definition):
             found = data.declaration.type_name
             require_supported(found in self.types, f"it takes {', '.join(self.types)}, not {found}")
         returned = self.function(*args, **keywords)
-        results = [returned] if isinstance(returned, Value) else list(returned)
+        results = [returned] if isinstance(returned, Value | Bounded) else list(returned)
         if self.keeps_scale and data and len(results) == len(call.outputs):
             pairs = zip(call.outputs, results, strict=True)
-            return [on_scale_of(output, replace(data, value=result)) for output, result in pairs]
+            return [
+                with_lengths_of(x, on_scale_of(out, replace(data, value=padded_of(x)))) for out, x in pairs
+            ]
         return results
 
 
 OPERATORS = Registry[str, Operator]()
+_BOUNDED_RULES: dict[str, Operator] = {}
 
 
 def operator(
@@ -68,6 +85,22 @@ def operator(
         listed = None if types is None else tuple(types)
         for name in names:
             OPERATORS.add(name, Operator(function=function, name=name, types=listed, keeps_scale=keeps_scale))
+        return function
+
+    return register
+
+
+def bounded_rule(
+    *names: str, types: Sequence[str] | None = None, keeps_scale: bool = False
+) -> Callable[[Function], Function]:
+    """As `operator`, for where a length depends on the data. Operators without such a rule refuse that."""
+
+    def register(function: Function) -> Function:
+        listed = None if types is None else tuple(types)
+        for name in names:
+            _BOUNDED_RULES[name] = Operator(
+                function=function, name=name, types=listed, keeps_scale=keeps_scale
+            )
         return function
 
     return register

@@ -1,4 +1,4 @@
-"""Decodes constants: packed integers, palettes, and scales by block."""
+"""Decodes constants: packed integers, palettes, sparse data, and scales by block."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Array, GraphError, Value, ops, require
+from graven_graph.folding import counted
 from graven_graph.frontend import long_axes
 from graven_runtime import DataType
+from graven_tflite.sparse_data import densified
 from graven_tflite.structure import BlockScales, Declaration, Palette
 
 
@@ -18,11 +20,19 @@ def stored_constant(tensor: Declaration) -> Value:
     element, count = tensor.element_type(), math.prod(tensor.shape)
     if tensor.why_unreadable:
         raise GraphError(f"tensor {tensor.name!r} is {tensor.why_unreadable}")
-    require(tensor.data is not None or not count, f"tensor {tensor.name!r} must be a constant")
-    data = np.zeros(0, np.uint8) if tensor.data is None else tensor.data
-    elements = (
-        _looked_up(tensor, data, tensor.palette) if tensor.palette else _elements(data, element)[:count]
+    require(
+        tensor.data is not None or tensor.sparsity or not count, f"tensor {tensor.name!r} must be a constant"
     )
+    data = np.zeros(0, np.uint8) if tensor.data is None else tensor.data
+    if tensor.sparsity:
+        # A few bytes can stand for a large tensor, so it counts against the limit of computed constants.
+        of = counted(ops.placeholder(tensor.name, tensor.shape, element)).type
+        values = _elements(data[: data.size - data.size % element.bytes], element)
+        elements = densified(values, tensor.sparsity, of, tensor.name)
+    elif tensor.palette:
+        elements = _looked_up(tensor, data, tensor.palette)
+    else:
+        elements = _elements(data, element)[:count]
     return ops.constant(elements.reshape(tensor.shape), element, name=tensor.name_in_file)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from graven_graph import Array, GraphError, Quantization, Shape
 from graven_runtime import DataType
@@ -41,6 +41,7 @@ class Declaration:
     """Those whose extent the converter did not know."""
     blocks: BlockScales | None = None
     palette: Palette | None = None
+    sparsity: Sparsity | None = None
     why_unreadable: str | None = None
     """Set if it is stored or quantised in a way that is not supported."""
 
@@ -70,6 +71,25 @@ class Palette:
     values: Array
     """The bytes of the tables."""
     index_bits: int
+
+
+class Level(NamedTuple):
+    """One axis of a sparse tensor: whole or, with `segments` and `indices`, in compressed sparse rows."""
+
+    dense_size: int
+    segments: Array | None = None
+    indices: Array | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sparsity:
+    """The axes of blocks are numbered after the tensor's own."""
+
+    traversal_order: tuple[int, ...]
+    """The axis of each level."""
+    block_map: tuple[int, ...]
+    """For each axis of a block, the tensor's axis that it divides."""
+    levels: tuple[Level, ...]
 
 
 @dataclass(frozen=True, eq=False)

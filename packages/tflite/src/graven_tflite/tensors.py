@@ -9,6 +9,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Array, GraphError, Quantization, Shape, TensorType, Value, centered, ops, require
+from graven_graph.bounded import Bounded, Extent
 from graven_graph.frontend import NotKnownError, require_supported
 from graven_runtime import DataType
 from graven_tflite.stored_data import dequantized_by_block
@@ -116,6 +117,12 @@ class Tensor(Declared):
     """An input of an operator."""
 
     value: Value
+    extents: tuple[Extent, ...] | None = None
+    """Set if a length depends on the data, so that `value` is padded. Only bounded rules are given such."""
+
+    @property
+    def whole(self) -> Value | Bounded:
+        return Bounded(self.value, self.extents) if self.extents else self.value
 
     @property
     def shape(self) -> Shape:
@@ -153,7 +160,7 @@ class Tensor(Declared):
     @property
     def array(self) -> Array:
         """The elements, which must be known at compile time."""
-        if not self.value.is_constant:
+        if self.extents or not self.value.is_constant:
             raise NotKnownError(f"tensor {self.name!r}", self.value)
         return ops.constant_value(self.value)
 

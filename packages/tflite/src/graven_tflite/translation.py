@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import graven_ir as ir
 from graven_graph import Blocker, GraphError, ModelError, Shape, Value, named, ops, require
+from graven_graph.bounded import Bounded, padded_of, settled
 from graven_graph.frontend import NotKnownError, Remedies, UnsupportedError, long_axes, require_supported
 from graven_runtime import DataType
 from graven_tflite.call_tree import CallTree
@@ -18,6 +19,13 @@ from graven_tflite.stored_data import stored_constant
 from graven_tflite.structure import Declaration, Instruction, Subgraph
 from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.variables import Resources, Variables
+
+_Values: TypeAlias = Mapping[Declaration, Value | Bounded]
+
+_TENSOR_LIST = (
+    "it belongs to a recurrent layer that was converted with an open batch size; fix the batch size before "
+    "converting, as with keras.Input(shape, batch_size=1)"
+)
 
 
 @dataclass(frozen=True)
@@ -82,6 +90,8 @@ class Translation:
         self.variables = Variables()
         self.resources = Resources(calls.subgraphs)
         self.blockers: dict[Instruction, Blocker] = {}
+        self.blocked_instructions: set[Instruction] = set()
+        """Those of the blockers, and those that call them."""
         self.called: dict[Subgraph, None] = {}
         self.unrolled_loops: set[Instruction] = set()
         self.blocked_loops: set[Instruction] = set()
@@ -122,18 +132,24 @@ class Translation:
         )
         self.called[subgraph] = None
         values = self.run(subgraph, args)
-        return [values[output] for output in subgraph.outputs]
+        results = [values[output] for output in subgraph.outputs]
+        is_fixed = not any(isinstance(each, Bounded) for each in results)
+        require_supported(is_fixed, "the length of a result of its subgraph depends on the data")
+        return list(map(padded_of, results))
 
-    def run(self, subgraph: Subgraph, args: Sequence[Value]) -> dict[Declaration, Value]:
+    def run(self, subgraph: Subgraph, args: Sequence[Value]) -> dict[Declaration, Value | Bounded]:
         """The value of each tensor that the subgraph uses."""
-        values = dict(zip(subgraph.inputs, args, strict=True))
+        values: dict[Declaration, Value | Bounded] = dict(zip(subgraph.inputs, args, strict=True))
         for instruction in subgraph.instructions:
+            known = len(self.blockers)
             with named(instruction.name):
                 results = self._translate(instruction, values)
+            if len(self.blockers) > known:
+                self.blocked_instructions.add(instruction)
             values.update(zip(instruction.outputs, results, strict=True))
         return values | {output: self._value_of(output, values) for output in subgraph.outputs}
 
-    def _value_of(self, tensor: Declaration, values: Mapping[Declaration, Value]) -> Value:
+    def _value_of(self, tensor: Declaration, values: _Values) -> Value | Bounded:
         if tensor in values:
             return values[tensor]
         if tensor.is_variable:
@@ -141,14 +157,14 @@ class Translation:
                 self.variables.declare(tensor, tensor.name, _cleared(Declared(tensor)))
             return self.variables.read(tensor)
         if tensor not in self._constants:
-            if tensor.data is None and 0 not in tensor.shape:
+            if tensor.data is None and not tensor.sparsity and 0 not in tensor.shape:
                 raise ModelError(
                     f"it is cyclic or incomplete: tensor {tensor.name!r} is read before anything writes it"
                 )
             self._constants[tensor] = stored_constant(tensor)
         return self._constants[tensor]
 
-    def _translate(self, instruction: Instruction, values: Mapping[Declaration, Value]) -> list[Value]:
+    def _translate(self, instruction: Instruction, values: _Values) -> Sequence[Value | Bounded]:
         if not self._doubtful.isdisjoint(instruction.inputs):
             self._doubtful.update(instruction.outputs)
         try:
@@ -168,19 +184,20 @@ class Translation:
             return not self._doubtful.isdisjoint(instruction.inputs)
         return self._is_open and isinstance(error, GraphError)
 
-    def _apply(self, instruction: Instruction, values: Mapping[Declaration, Value]) -> list[Value]:
+    def _apply(self, instruction: Instruction, values: _Values) -> Sequence[Value | Bounded]:
         kind = "custom" if instruction.is_custom else "builtin"
-        require_supported(
-            instruction.operator in self._operators,
-            f"this {kind} operator is not supported; docs/extending.md shows how to supply it",
-        )
+        if instruction.operator not in self._operators:
+            missing = f"this {kind} operator is not supported; docs/extending.md shows how to supply it"
+            raise UnsupportedError(_TENSOR_LIST if "TensorList" in instruction.operator else missing)
         for each in (*instruction.inputs, *instruction.outputs):
             if each and each.why_unreadable:
                 raise UnsupportedError(f"it uses {each.why_unreadable}")
-        inputs = [Tensor(each, self._value_of(each, values)) if each else None for each in instruction.inputs]
+        inputs = [
+            _as_input(each, self._value_of(each, values)) if each else None for each in instruction.inputs
+        ]
         operator = self._operators[instruction.operator]
 
-        def apply(own: Instruction, tensors: Sequence[Tensor | None]) -> list[Value]:
+        def apply(own: Instruction, tensors: Sequence[Tensor | None]) -> list[Value | Bounded]:
             return operator.apply(Call(own, self), tensors)
 
         has_complex = any(each and each.is_complex for each in instruction.inputs)
@@ -196,17 +213,22 @@ class Translation:
         )
         for result, declared in zip(results, instruction.outputs, strict=True):
             self._require_as_declared(result, declared)
-        return results
+        return [settled(each) if isinstance(each, Value) else each for each in results]
 
-    def _require_as_declared(self, result: Value, declared: Declaration) -> None:
+    def _require_as_declared(self, given: Value | Bounded, declared: Declaration) -> None:
         # Converters write an empty shape where they do not know one, and disagree about axes of 1.
-        is_open = self._is_resized or declared.open_axes or not declared.shape
+        result = padded_of(given)
+        is_open = self._is_resized or declared.open_axes or not declared.shape or result is not given
         fits = is_open or long_axes(result.shape) == long_axes(_held_shape(declared))
         require(
             result.dtype == _element_type(declared) and fits,
             f"it gives {result.type}, but tensor {declared.name!r} is "
             f"{declared.type_name}{list(declared.shape)}",
         )
+
+
+def _as_input(declared: Declaration, x: Value | Bounded) -> Tensor:
+    return Tensor(declared, x.padded, x.extents) if isinstance(x, Bounded) else Tensor(declared, x)
 
 
 def _element_type(tensor: Declaration) -> DataType:

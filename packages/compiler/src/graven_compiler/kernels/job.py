@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -17,12 +17,14 @@ from graven_compiler.options import CompileError
 from graven_datatype import decode, is_emulated
 from graven_graph import (
     REQUANTIZATIONS,
+    Concat,
     Constant,
     Conv,
     Gather,
     Index,
     Layer,
     Map,
+    Ramp,
     Shape,
     Splice,
     Value,
@@ -171,6 +173,10 @@ class Job:
                 return visit(part.source, part.source_index(at))
             if isinstance(part, Splice):
                 return spliced(part, at)
+            if isinstance(part, Ramp):
+                return visit(part.start, []) + at[0]
+            if isinstance(part, Concat):
+                return _joined_element(part, at, visit)
             assert isinstance(part, Gather), f"{part} is neither stored nor computed by {self.layer.root}"
             end = part.axis + part.indices.rank
             position = visit(part.indices, at[part.axis : end]).cast(ir.INT32)
@@ -228,13 +234,16 @@ class Job:
 
     def checked_index(self, index: ir.Expr, extent: int) -> ir.Expr:
         """An index that came from data. The run fails here unless it is below `extent`."""
-        self.can_fail = True
         wide = self.builder.let("index", index.cast(ir.UINT64 if index.dtype.bits > 32 else ir.UINT32))
-        with self.builder.when(wide >= extent):
-            self.builder.leave(Status.INDEX_OUT_OF_RANGE.expr)
+        self.fail_if(wide >= extent, Status.INDEX_OUT_OF_RANGE)
         checked = ir.Var(ir.INT32, "at", (0, max(extent - 1, 0)))
         self.builder.emit(ir.Let(checked, wide.cast(ir.INT32)))
         return checked
+
+    def fail_if(self, condition: ir.Expr, status: Status) -> None:
+        self.can_fail = True
+        with self.builder.when(condition):
+            self.builder.leave(status.expr)
 
     def finish(self) -> ir.Function:
         if self.can_fail:
@@ -273,6 +282,19 @@ class Job:
         position = stored.offset(index)
         nibble = (stored.buffer[position // 2].cast(ir.INT32) >> (position % 2 * 4)) & 15
         return ((nibble ^ 8) - 8 if of.is_int else nibble).cast(ir.INT8)
+
+
+def _joined_element(join: Concat, index: Index, element: Callable[[Value, Index], ir.Expr]) -> ir.Expr:
+    """Of a concatenation that is not stored: a choice among the parts that the index can lie in."""
+    position, axis = index[join.axis], join.axis
+    found: ir.Expr | None = None
+    for part, start in zip(join.parts, join.starts, strict=True):
+        last = part.shape[axis] - 1
+        if position.limits[0] <= start + last and position.limits[1] >= start:
+            own = element(part, [*index[:axis], ir.clamp(position - start, 0, last), *index[axis + 1 :]])
+            found = own if found is None else ir.select(position < start, found, own)
+    assert found is not None
+    return found
 
 
 def _role_of(constant: Constant, layer: Layer) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from graven_graph.errors import GraphError
+from graven_graph.bounded import bounding
+from graven_graph.errors import GraphError, UnsupportedError
 from graven_graph.folding import limited_folding
 from graven_graph.frontend.model import ModelError, Outline
 from graven_graph.primitives import Input
@@ -17,10 +18,6 @@ from graven_node import post_order
 from graven_runtime import GravenError
 
 _PLACES_NAMED = 3
-
-
-class UnsupportedError(GravenError):
-    """An operator raises this for a valid node that it cannot compile. The message is the reason."""
 
 
 class NotKnownError(UnsupportedError):
@@ -95,15 +92,20 @@ class BlockedModelError(ModelError):
         self.outline, self.blockers = outline, tuple(dict.fromkeys(blockers))
         self.imported = tuple(imported)
         """The tensors that could be translated all the same."""
+        self.advice: str | None = None
+        """The options with which a part of the model compiles, if a caller has found some."""
         count = "1 thing blocks" if len(self.blockers) == 1 else f"{len(self.blockers)} things block"
         super().__init__("\n".join([f"{count} {file_name}", *blocker_lines(self.blockers)]))
 
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.advice}" if self.advice else super().__str__()
+
 
 @contextmanager
-def importing(path: str | os.PathLike[str]) -> Iterator[None]:
+def importing(path: str | os.PathLike[str], max_rows: int | None = None) -> Iterator[None]:
     """An importer reads a file inside this. It bounds the folding, and names the file in each refusal."""
     try:
-        with limited_folding():
+        with limited_folding(), bounding(max_rows):
             yield
     except BlockedModelError:
         raise

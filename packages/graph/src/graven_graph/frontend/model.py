@@ -33,6 +33,10 @@ class ImportOptions:
     """Which entry point of a model that has several."""
     outputs: Sequence[str] | None = None
     """Tensors to return, by name, in place of the model's own outputs."""
+    inputs: Sequence[str] | None = None
+    """Tensors to start at, by name. Of the model's own inputs, only those that are still needed follow."""
+    max_rows: int | None = None
+    """A tighter bound for lengths that depend on the data."""
 
 
 @dataclass(frozen=True)
@@ -49,15 +53,19 @@ class Port:
     """Its name in a TFLite signature."""
     class_names: tuple[str, ...] = ()
     """If the file has strings here: the string that each index stands for."""
+    counted_axis: int | None = None
+    """Of an output: the axis whose length depends on the data. The counts are the last outputs, in order."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """One operator of the file, with the names of the tensors that it writes."""
+    """One operator of the file, with the names of the tensors that it writes and reads."""
 
     name: str
     operator: str
     outputs: tuple[str, ...]
+    inputs: tuple[str, ...] = ()
+    is_blocked: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,3 +100,5 @@ class Model:
     """If it was quantised after it was read."""
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Of the tensors that are strings in the file, and indices in the graph."""
+    counted_axes: Mapping[str, int] = field(default_factory=dict)
+    """For each of `tensors` that is padded, the axis whose length depends on the data."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
 
@@ -36,6 +36,8 @@ def pair_states(model: Model, pairs: Mapping[str, str]) -> Model:
             raise ModelError(f"{option}: the output comes first; use --state {input_name}={output_name}")
         source = position_of(output_name, outline.outputs, option, "output")
         target = position_of(input_name, outline.inputs, option, "input")
+        if outline.outputs[source].counted_axis is not None or source >= _own_outputs(outline.outputs):
+            raise ModelError(f"{option}: the output's length depends on the data, and a state's cannot")
         if target in fed:
             raise ModelError(f"--state gives the input {input_name!r} two outputs")
         fed[target], current = source, graph.inputs[target]
@@ -113,3 +115,8 @@ def _have_one_type(output: Port, other: Port) -> bool:
         return False
     pairs = zip(output.shape, other.shape, strict=True)
     return all(a == b or isinstance(a, str) or isinstance(b, str) for a, b in pairs)
+
+
+def _own_outputs(ports: Sequence[Port]) -> int:
+    """How many there are without the counts."""
+    return len(ports) - sum(port.counted_axis is not None for port in ports)

@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 from graven_graph.fusion.epilogues import anchored_layers
 from graven_graph.fusion.layer import MOST_TENSORS, MOST_VALUES, Layer, storage_of, tensor_operands
-from graven_graph.primitives import Constant, Map, Reshape, Splice, View
+from graven_graph.primitives import Concat, Constant, Map, Ramp, Reshape, Splice, View
 from graven_graph.traits import Access, Fusion
 from graven_graph.value import Value, topological_order
 
 _MOST_WITH_DECODING = 128
 """A full layer still decodes its narrow constants, which would otherwise be widened into memory."""
 _LONGEST_WIDENING = 5
+_MOST_SPARSE_USES = 16
+_MOST_SPARSE_PARTS = 4
+"""An element of a concatenation that is not stored may compute one of each part, and choose among them."""
 
 
 def fuse(results: Sequence[Value]) -> list[Layer]:
@@ -32,13 +35,15 @@ class _Use(NamedTuple):
     layer: Layer
     access: Access
     route: tuple[Value, ...] = ()
-    """For `ONCE`, the values whose indexing lies between. Two routes read each element twice."""
+    """For `ONCE` and `SPARSE`, the values whose indexing lies between. Two routes read each element twice."""
 
     def of_operand(self, value: Value, position: int) -> _Use:
         """How the layer reads an operand, if it computes the value for this use."""
         access = value.access(position)
         if access is Access.IN_STEP:
             return self
+        if Access.SPARSE in (access, self.access) and access is not Access.STORED:
+            return _Use(self.layer, Access.SPARSE, (*self.route, value))
         if access is not Access.ONCE:
             return _Use(self.layer, access)
         return self if self.access is Access.REPEATED else _Use(self.layer, access, (*self.route, value))
@@ -86,8 +91,11 @@ class _Grouping:
                 self._uses[operand][use.of_operand(value, position)] = None
 
     def _is_inlined(self, value: Value, uses: Sequence[_Use]) -> bool:
-        """Whether its readers compute it: it must be cheap, or each element must be needed only once."""
-        if value.fusion is not Fusion.INLINE or value in self._results or value in self._anchored:
+        """Whether its readers compute it: it is cheap, few elements are needed, or each only once."""
+        is_sparse = len(uses) <= _MOST_SPARSE_USES and all(use.access is Access.SPARSE for use in uses)
+        is_short_join = isinstance(value, Concat) and len(value.parts) <= _MOST_SPARSE_PARTS
+        is_expression = value.fusion is Fusion.INLINE or (is_sparse and is_short_join)
+        if not is_expression or value in self._results or value in self._anchored:
             return False
         if any(use.access is Access.STORED for use in uses):
             return False
@@ -99,7 +107,9 @@ class _Grouping:
         if value in self._cheap:
             return True
         is_read_once = len(uses) == 1 and uses[0].access is not Access.REPEATED
-        return is_read_once and len(self._tensors[uses[0].layer]) < MOST_TENSORS
+        return (is_read_once or is_sparse) and all(
+            len(self._tensors[use.layer]) < MOST_TENSORS for use in uses
+        )
 
 
 class _Widening(NamedTuple):
@@ -120,4 +130,4 @@ def _cheap_values(values: Sequence[Value]) -> set[Value]:
             bits, steps = widenings.get(sources[0], _Widening(sources[0].dtype.bits, 0))
             if bits < value.dtype.bits and steps < _LONGEST_WIDENING:
                 widenings[value] = _Widening(bits, steps + 1)
-    return {value for value in values if isinstance(value, View | Splice) or value in widenings}
+    return {value for value in values if isinstance(value, View | Splice | Ramp) or value in widenings}

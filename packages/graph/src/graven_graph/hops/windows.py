@@ -88,6 +88,9 @@ def stream_inputs(model: Model, streams: Sequence[Stream]) -> Model:
     windows, whole = _windows(model, streams), _with_leading_axes_apart(model.graph)
     tracks = windows.tracks(whole)
     outputs = tuple(_newest(output, tracks.get(output)) for output in whole.outputs)
+    for port, output in zip(model.outline.outputs, outputs, strict=True):
+        if (axis := port.counted_axis) is not None and output.shape[axis] != port.shape[axis]:
+            raise ModelError(f"--stream: the length of {port.name!r} along the stream depends on the data")
     graph = windows.closed(with_fields(whole, outputs=outputs))
     inputs, outputs_now = _ports(model.outline.inputs, graph.inputs), _ports(model.outline.outputs, outputs)
     return replace(model, graph=graph, outline=replace(model.outline, inputs=inputs, outputs=outputs_now))

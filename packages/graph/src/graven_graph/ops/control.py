@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import graven_ir as ir
 from graven_graph.canonical import number_of
@@ -36,8 +36,17 @@ def loop(
     return _results(Loop(entered, tuple(carried), tuple(captured), graph, trips))
 
 
-def branch(condition: Value, args: Sequence[Value], then: Body, otherwise: Body) -> list[Value]:
-    """`then(*args)` or `otherwise(*args)`. Only what depends on the arguments is skipped when not chosen."""
+def branch(
+    condition: Value,
+    args: Sequence[Value],
+    then: Callable[..., Sequence[Any]],
+    otherwise: Callable[..., Sequence[Any]],
+    reconcile: Callable[[Any, Any], Sequence[Sequence[Value]]] = lambda *results: results,
+) -> list[Value]:
+    """`then(*args)` or `otherwise(*args)`. Only what depends on the arguments is skipped when not chosen.
+
+    `reconcile` takes the results of both, and gives for each side values of the same types.
+    """
     known = number_of(condition)
     if known is not None:
         return list((then if known else otherwise)(*args))
@@ -46,6 +55,8 @@ def branch(condition: Value, args: Sequence[Value], then: Body, otherwise: Body)
     for body in (then, otherwise):
         inputs = {arg: Input(arg.type, name=arg.name) for arg in passed}
         traces.append((list(inputs.values()), list(body(*(inputs.get(arg, arg) for arg in args)))))
+    owns, results = zip(*traces, strict=True)
+    traces = list(zip(owns, map(list, reconcile(*results)), strict=True))
     captured = list(dict.fromkeys(value for trace in traces for value in _outer_values(*trace)))
     graphs = [_closed(own, captured, outputs) for own, outputs in traces]
     return _results(Branch(reshape(condition, ()), (*passed, *captured), *graphs))

@@ -17,6 +17,8 @@ from graven_graph.primitives.indexing import (
 )
 from graven_graph.primitives.leaves import Constant, Input, array_type
 from graven_graph.primitives.reductions import ArgReduce, PartialSort, Reduce, Scan, Sort, identity_of
+from graven_graph.primitives.selection import AtMost, PartialGather, Ramp, TruePositions
+from graven_graph.primitives.suppression import Suppress, SuppressionRules
 from graven_graph.primitives.trees import Forest, Trees
 from graven_graph.primitives.views import (
     Broadcast,
@@ -35,6 +37,7 @@ from graven_graph.sweep import Sweep
 __all__ = [
     "FOURIER_PRIMES",
     "ArgReduce",
+    "AtMost",
     "BandedProduct",
     "Broadcast",
     "Concat",
@@ -50,7 +53,9 @@ __all__ = [
     "Map",
     "MatMul",
     "Pad",
+    "PartialGather",
     "PartialSort",
+    "Ramp",
     "Reduce",
     "Reshape",
     "Scan",
@@ -61,9 +66,12 @@ __all__ = [
     "Sort",
     "Spectrum",
     "Splice",
+    "Suppress",
+    "SuppressionRules",
     "Sweep",
     "Transpose",
     "Trees",
+    "TruePositions",
     "UncheckedScatter",
     "View",
     "Window",

@@ -170,6 +170,8 @@ class Gather(Value):
         return {"source": self.axis} if self.source.rank > 1 else {}
 
     def access(self, position: int) -> Access:
+        if position == 0 and self.checked and 2 * self.indices.size <= self.source.shape[self.axis]:
+            return Access.SPARSE
         if position == 0 or self.indices.size < self.size:
             return Access.REPEATED
         return Access.IN_STEP if self.is_lookup else Access.ONCE

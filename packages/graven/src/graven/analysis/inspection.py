@@ -53,6 +53,8 @@ class Inspection:
     parameter_bytes: int
     """As the file declares them, before any is pruned or packed for a kernel."""
     blockers: list[Blocker]
+    advice: str | None = None
+    """The `--inputs` and `--outputs` with which a part of a blocked model compiles."""
     compiled: Costs | None
     """None if anything blocks the model."""
 
@@ -65,11 +67,11 @@ def inspect(
 
 
 def examine(request: Request) -> tuple[Inspection, Artifact | None]:
-    artifact, costs, state_bytes = None, None, 0
+    artifact, costs, advice, state_bytes = None, None, None, 0
     try:
         model = request.read()
     except BlockedModelError as blocked:
-        outline = blocked.outline
+        outline, advice = blocked.outline, blocked.advice
         results, blockers = _beyond_an_open_batch(request, blocked)
     else:
         outline, results, blockers = model.outline, model.graph.results, []
@@ -92,6 +94,7 @@ def examine(request: Request) -> tuple[Inspection, Artifact | None]:
         macs=macs.total(),
         parameter_bytes=outline.parameter_bytes,
         blockers=blockers,
+        advice=advice,
         compiled=costs,
     )
     return inspection, artifact

@@ -32,7 +32,9 @@ def add_model(parser: ArgumentParser) -> None:
     add("--bind", action="append", metavar="INPUT=VALUE", help="make an input a number, list or .npy file")
     add("--rounding", metavar="tflm|litert", help="whose integer rounding a TFLite model gets (default tflm)")
     add("--signature", metavar="NAME", help="the entry point of a TFLite model that has several")
+    add("--inputs", action="append", metavar="TENSOR", help="start at this tensor, not at the model's inputs")
     add("--outputs", action="append", metavar="TENSOR", help="return this tensor, not the model's outputs")
+    add("--max-rows", metavar="N", help="a tighter bound for lengths that depend on the data")
 
 
 def add_time(parser: ArgumentParser) -> None:

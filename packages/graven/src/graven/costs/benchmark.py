@@ -6,7 +6,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import Unpack, cast
 
 from numpy.typing import ArrayLike
 
@@ -53,7 +53,7 @@ class Costs:
     """With `--stream`, which layers are incremental."""
 
 
-def bench(
+def bench(  # type: ignore[misc]
     path: str | os.PathLike[str],
     target: TargetLike = "native",
     *,
@@ -62,10 +62,16 @@ def bench(
     cycles: bool = True,
     **options: Unpack[Options],
 ) -> Costs:
-    """Compiles, builds and measures a model, on `inputs` (an array for each) or on generated ones."""
-    request = Request.parse(path, target, options)
+    """Compiles, builds and measures a model, on the arrays among `inputs` or on generated ones.
+
+    Texts among `inputs` name the tensors to start at, as for `graven.compile`.
+    """
+    given = [inputs] if isinstance(inputs, str) else inputs or ()
+    starts = [each for each in given if isinstance(each, str)]
+    arrays = [each for each in given if not isinstance(each, str)] or None
+    request = Request.parse(path, target, cast(Options, {**options, "inputs": starts or None}))
     model = request.read()
-    return measured_costs(model, request.compile(model), inputs, build, cycles=cycles)
+    return measured_costs(model, request.compile(model), arrays, build, cycles=cycles)
 
 
 def planned_costs(model: Model, artifact: Artifact) -> Costs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,7 @@ def _labels(ports: Iterable[Port]) -> list[dict[str, Any]]:
     """What a graph does not hold, and the header needs."""
     return [
         {"name": port.name, "quantization": port.quantization, "class_names": port.class_names}
+        | ({} if port.counted_axis is None else {"counted_axis": port.counted_axis})
         for port in ports
     ]
 
@@ -106,8 +107,11 @@ def _ports(labels: Iterable[Mapping[str, Any]], values: Iterable[Value]) -> tupl
     for label, value in zip(labels, values, strict=True):
         if not (isinstance(label["name"], str) and isinstance(label["quantization"], Quantization | None)):
             raise TypeError("an input or output lacks its name or its quantisation")
-        names = tuple(map(str, label.get("class_names", ())))
-        ports.append(Port(label["name"], value.shape, value.dtype, label["quantization"], class_names=names))
+        names, axis = tuple(map(str, label.get("class_names", ()))), label.get("counted_axis")
+        if axis is not None and axis not in range(value.rank):
+            raise ValueError("an output is counted along an axis that it lacks")
+        port = Port(label["name"], value.shape, value.dtype, label["quantization"])
+        ports.append(replace(port, class_names=names, counted_axis=axis))
     return tuple(ports)
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import logging
 import re
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 
+from graven.files.cuts import cut_advice
 from graven.files.dumps import read_dumped_model
 from graven.files.mistaken_models import describe_file, describe_folder
-from graven_graph import ImportOptions, Model, ModelError
+from graven_graph import BlockedModelError, ImportOptions, Model, ModelError
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +38,16 @@ def model_format(path: Path) -> Format:
 
 
 def read_model(path: Path, options: ImportOptions) -> Model:
+    """The refusal of a blocked model also says which part of it would compile."""
     _log.info("reading %s", path.name)
+    try:
+        return _imported(path, options)
+    except BlockedModelError as blocked:
+        blocked.advice = cut_advice(blocked.outline, options, partial(_imported, path))
+        raise
+
+
+def _imported(path: Path, options: ImportOptions) -> Model:
     match model_format(path):
         case Format.TFLITE:
             import graven_tflite

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,10 +60,38 @@ def _model(query: Query) -> tuple[onnx.ModelProto, list[str]]:
     rewrite_classical_nodes(model)
     own = [each.name for each in model.graph.output]
     wanted = list(query.options.outputs or own)
+    if query.options.inputs:
+        _start_at(model.graph, query, wanted)
+        own = []
     computed = _pin(model.graph, query)
     wanted = [computed.get(name, name) for name in wanted]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted({*wanted} - {*own}))
     return model, wanted
+
+
+def _start_at(graph: onnx.GraphProto, query: Query, wanted: Sequence[str]) -> None:
+    """Makes the tensors of `--inputs` inputs. The nodes before them go, since a runtime may lack those."""
+    starts = query.start_types
+    needed, kept = {*wanted, *query.pinned}, []
+    for node in reversed(graph.node):
+        node.output[:] = [f"{name} (unused)" if name in starts else name for name in node.output]
+        if not needed.isdisjoint(node.output):
+            needed.update(
+                name for part in _messages(node) if isinstance(part, onnx.NodeProto) for name in part.input
+            )
+            kept.append(node)
+    needed -= starts.keys()
+    inputs = [_value_info(name, of.dtype.numpy, of.shape) for name, of in starts.items()]
+    inputs += [each for each in graph.input if each.name in needed]
+    stored = [each for each in graph.initializer if each.name in needed]
+    for field, items in (graph.node, kept[::-1]), (graph.input, inputs), (graph.initializer, stored):
+        del field[:]
+        field.extend(items)
+    del graph.output[:], graph.value_info[:]
+
+
+def _value_info(name: str, element: np.dtype[Any], shape: Sequence[int]) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(element), shape)
 
 
 def _pin(graph: onnx.GraphProto, query: Query) -> dict[str, str]:
@@ -72,8 +100,7 @@ def _pin(graph: onnx.GraphProto, query: Query) -> dict[str, str]:
     for node in graph.node:
         node.output[:] = [computed.get(name, name) for name in node.output]
     for name, (first, *_) in query.pinned.items():
-        element = onnx.helper.np_dtype_to_tensor_dtype(first.dtype)
-        graph.input.append(onnx.helper.make_tensor_value_info(name, element, first.shape))
+        graph.input.append(_value_info(name, first.dtype, first.shape))
     return computed
 
 

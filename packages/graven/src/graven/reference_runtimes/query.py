@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from graven.reference_runtimes.feedback import Feedback
-from graven_graph import Array, ImportOptions
+from graven_graph import Array, ImportOptions, TensorType
 
 Results: TypeAlias = Iterator[list[Array]]
 
@@ -51,6 +51,8 @@ class Query:
     has_data_files: bool
     feedback: Sequence[Feedback] = ()
     """In the order of their inputs."""
+    start_types: Mapping[str, TensorType] = field(default_factory=dict)
+    """With `--inputs`, of each tensor that it names."""
 
     def answer(self, runner: str) -> list[list[Array]]:
         """The wanted tensors after each step, from the function `MODULE:FUNCTION` of this package."""

@@ -62,11 +62,22 @@ class Editor:
         builder.Finish(self._model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
 
+    def start_at(self, inputs: Sequence[int]) -> None:
+        """Makes these tensors the only inputs. Their operators write to new ones, which nothing reads."""
+        graph = self._graph
+        unused = {index: self._add_tensor(copy(graph.tensors[index])) for index in inputs}
+        for operator in graph.operators:
+            operator.outputs = [unused.get(index, index) for index in operator.outputs]
+        graph.inputs = list(inputs)
+
+    def declare_shape(self, tensor: int, shape: Sequence[int]) -> None:
+        self._graph.tensors[tensor].shape = list(shape)
+
     def pin(self, pinned: Mapping[int, Sequence[int]], wanted: Sequence[int]) -> list[int]:
         """Makes tensors inputs of these shapes, and gives the new outputs. Unneeded operators go."""
         graph = self._graph
         for index, shape in pinned.items():
-            graph.tensors[index].shape = list(shape)
+            self.declare_shape(index, shape)
         computed = {index: self._add_tensor(copy(graph.tensors[index])) for index in pinned}
         for operator in graph.operators:
             operator.outputs = [computed.get(index, index) for index in operator.outputs]

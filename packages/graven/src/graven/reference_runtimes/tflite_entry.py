@@ -19,6 +19,8 @@ class EntryPoint:
     """The signature's own names for the inputs and outputs."""
     by_name: Mapping[str, Declaration]
     wanted: tuple[Declaration, ...]
+    inputs: tuple[Declaration, ...]
+    """With `--inputs`, those that it names and those that are bound."""
 
 
 def entry_point(path: Path, options: ImportOptions) -> EntryPoint:
@@ -28,4 +30,8 @@ def entry_point(path: Path, options: ImportOptions) -> EntryPoint:
     aliases = next((each.aliases for each in signatures if each.subgraph is graph), {})
     by_name = {**aliases, **{tensor.name: tensor for tensor in graph.tensors}}
     wanted = tuple(by_name[name] for name in options.outputs) if options.outputs else graph.outputs
-    return EntryPoint(file.subgraphs.index(graph), graph, aliases, by_name, wanted)
+    named = dict.fromkeys(
+        by_name[name] for name in (*(options.inputs or ()), *options.bindings) if name in by_name
+    )
+    inputs = tuple(named) if options.inputs else graph.inputs
+    return EntryPoint(file.subgraphs.index(graph), graph, aliases, by_name, wanted, inputs)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any
 
+import numpy as np
 import tflite
 
 from graven.reference_runtimes.query import Form, Query, Results
+from graven.reference_runtimes.tflite_custom import also_read, corrected, undeclared_shapes
 from graven.reference_runtimes.tflite_entry import entry_point
-from graven.reference_runtimes.tflite_signals import without_unwritten
 from graven_graph import Array
 
 _OUTPUTS_FIELD = 8
@@ -30,21 +34,33 @@ class _Program:
 
         self.subgraph = entry.subgraph
         self.element_count = sum(math.prod(tensor.shape) for tensor in index)
-        self.inputs = [*(index[tensor] for tensor in entry.graph.inputs), *pinned]
+        self.inputs = [*(index[tensor] for tensor in entry.inputs), *pinned]
         self.aliases = {index[tensor]: alias for alias, tensor in entry.aliases.items()}
-        self.wanted = [index[tensor] for tensor in entry.wanted]
-        first_outputs = {each.outputs[0]: each for each in entry.graph.instructions if each.outputs}
-        self.writers = [first_outputs.get(tensor) for tensor in entry.wanted]
+        self._answered = entry.wanted
+        self._writers = {tensor: each for each in entry.graph.instructions for tensor in each.outputs}
+        writers = (self._writers[tensor] for tensor in entry.wanted if tensor in self._writers)
+        self._read = list(dict.fromkeys([*entry.wanted, *chain(*map(also_read, writers))]))
+        self.wanted, undeclared = [index[tensor] for tensor in self._read], undeclared_shapes(entry.graph)
         bound = [
             query.bound([each.name, self.aliases.get(index[each], "")], each.shape, each.type_name.lower())
-            for each in entry.graph.inputs
+            for each in entry.inputs
         ]
         self._feeds = query.feeds([*bound, *(None for _ in pinned)])
         self._scales = {}
-        if pinned or query.has_data_files or query.form is not Form.AS_STORED:
+        if (
+            pinned
+            or undeclared
+            or query.options.inputs
+            or query.has_data_files
+            or query.form is not Form.AS_STORED
+        ):
             from graven.reference_runtimes.tflite_editor import Editor
 
             editor = Editor(query.path, self.subgraph)
+            for tensor, shape in undeclared.items():
+                editor.declare_shape(index[tensor], shape)
+            if query.options.inputs:
+                editor.start_at([index[tensor] for tensor in entry.inputs])
             self.wanted = self.outputs = editor.pin(pinned, self.wanted)
             if query.form in (Form.FLOAT_WEIGHTS, Form.STAGED_SUMS):
                 editor.dequantize_weights()
@@ -65,8 +81,18 @@ class _Program:
                 for index, array in zip(self.inputs, feed, strict=True)
             }
 
-    def result(self, index: int, array: Array) -> Array:
-        return self._scales[index].steps(array) if index in self._scales else array
+    def results(self, read: Callable[[int], Array], run: int) -> list[Array]:
+        """The query's tensors, given a way to read those that are `wanted`."""
+        arrays = {
+            tensor: self._scales[index].steps(read(index)) if index in self._scales else read(index)
+            for tensor, index in zip(self._read, self.wanted, strict=True)
+        }
+        return [
+            corrected(self._writers[tensor], tensor, arrays, run)
+            if tensor in self._writers
+            else arrays[tensor]
+            for tensor in self._answered
+        ]
 
 
 def _with_outputs(content: bytes, subgraph: int, outputs: Sequence[int]) -> bytes:
@@ -96,9 +122,18 @@ def run_litert(query: Query, resolver: str = "BUILTIN_REF") -> Results:
             for index, array in arrays.items():
                 interpreter.set_tensor(index, array)
             interpreter.invoke()
-        yield [
-            program.result(each, interpreter.get_tensor(each, program.subgraph)) for each in program.wanted
-        ]
+        yield program.results(partial(_tensor_of, interpreter, program.subgraph), step)
+
+
+def _tensor_of(interpreter: Any, subgraph: int, index: int) -> Array:
+    try:
+        return np.asarray(interpreter.get_tensor(index, subgraph))
+    except ValueError:
+        # LiteRT hands out no tensor without elements.
+        details = next(each for each in interpreter.get_tensor_details(subgraph) if each["index"] == index)
+        if details["shape"].all():
+            raise
+        return np.zeros(details["shape"], details["dtype"])
 
 
 def run_xnnpack(query: Query) -> Results:
@@ -119,8 +154,4 @@ def run_tflm(query: Query) -> Results:
         for position, array in enumerate(arrays.values()):
             interpreter.set_input(array, position)
         interpreter.invoke()
-        outputs = [interpreter.get_output(positions[index]) for index in program.wanted]
-        yield [
-            output if writer is None else without_unwritten(writer, output, run)
-            for writer, output in zip(program.writers, outputs, strict=True)
-        ]
+        yield program.results(lambda index: interpreter.get_output(positions[index]), run)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graven.running.ports import Array, LibraryPort, conform_step, in_order
+from graven.running.ports import Array, LibraryPort, conform_step, cut_to_length, in_order, without_counts
 from graven_codegen import Status
 from graven_linker import Manifest
 from graven_toolchain import Argument, Harness, Role, RunError
@@ -27,7 +27,8 @@ class LoadedModel(ABC):
     def __init__(self, manifest: Manifest) -> None:
         self.name: str = manifest["name"]
         self.inputs = tuple(map(LibraryPort.read, manifest["inputs"]))
-        self.outputs = tuple(map(LibraryPort.read, manifest["outputs"]))
+        self._library_outputs = tuple(map(LibraryPort.read, manifest["outputs"]))
+        self.outputs = without_counts(self._library_outputs)
         self.is_stateful = manifest["state_bytes"] > 0
 
     def __call__(self, /, *listed: ArrayLike, **named: ArrayLike) -> Any:
@@ -37,7 +38,8 @@ class LoadedModel(ABC):
 
     def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
         """Takes and gives lists in the model's order, whatever their lengths."""
-        return self._run(conform_step(self.inputs, inputs))
+        outputs = self._run(conform_step(self.inputs, inputs))
+        return outputs if len(outputs) == len(self.outputs) else cut_to_length(self.outputs, outputs)
 
     @abstractmethod
     def reset(self) -> None:
@@ -50,7 +52,8 @@ class LoadedModel(ABC):
 def run_failure(name: str, status: int) -> RunError:
     # An external function may return any code.
     meaning = f": {Status(status).message}" if status in list(Status) else ""
-    return RunError(f"{name}_run returned {status}{meaning}")
+    advice = "; raise --max-rows" if status == Status.TOO_MANY_ROWS else ""
+    return RunError(f"{name}_run returned {status}{meaning}{advice}")
 
 
 class NativeModel(LoadedModel):
@@ -77,7 +80,7 @@ class NativeModel(LoadedModel):
                 self._idle.put(memory)
 
     def _run(self, inputs: list[Array]) -> list[Array]:
-        outputs = [np.empty(each.shape, each.dtype) for each in self.outputs]
+        outputs = [np.empty(each.shape, each.dtype) for each in self._library_outputs]
         pointers = [
             _point_at(each) if each.flags.writeable else each.ctypes.data for each in inputs + outputs
         ]

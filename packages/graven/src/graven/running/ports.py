@@ -36,14 +36,25 @@ class LibraryPort:
     """If the model's labels are strings: the string that each index stands for."""
     streamed_axis: int | None = None
     """Of an input that takes the next hop of a signal."""
+    counted_axis: int | None = None
+    """Of an output: the axis whose length depends on the data. `shape` is then its largest."""
 
     @classmethod
     def read(cls, entry: PortEntry) -> LibraryPort:
         """From its entry in the manifest."""
         element, shape = dtype(entry["dtype"]).numpy, tuple(entry["shape"])
         words_of = None if element.name == entry["dtype"] else entry["dtype"]
-        names = tuple(entry.get("class_names", ()))
-        return cls(entry["name"], entry["c_name"], shape, element, entry["quantization"], words_of, names)
+        names, axis = tuple(entry.get("class_names", ())), entry.get("counted_axis")
+        return cls(
+            entry["name"],
+            entry["c_name"],
+            shape,
+            element,
+            entry["quantization"],
+            words_of,
+            names,
+            counted_axis=axis,
+        )
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.dtype}{list(self.shape)})"
@@ -145,6 +156,20 @@ class LibraryPort:
             formula = f"np.clip({steps}, {limits.min}, {limits.max}).astype('{self.dtype}')"
             return f"; quantise the real values x with {formula}"
         return f"; if these are the values that the model expects, use .astype('{self.dtype}')"
+
+
+def without_counts(outputs: Sequence[LibraryPort]) -> tuple[LibraryPort, ...]:
+    """The model's own outputs. A library has one more, after them all, for each that is counted."""
+    return tuple(outputs[: len(outputs) - sum(port.counted_axis is not None for port in outputs)])
+
+
+def cut_to_length(own: Sequence[LibraryPort], arrays: Sequence[Array]) -> list[Array]:
+    """The model's own outputs, without their padding, from all that a call of the library gave."""
+    counts = map(int, arrays[len(own) :])
+    return [
+        array if port.counted_axis is None else array.take(np.arange(next(counts)), port.counted_axis)
+        for port, array in zip(own, arrays, strict=False)
+    ]
 
 
 def conform_step(inputs: Sequence[LibraryPort], values: Sequence[ArrayLike]) -> list[Array]:

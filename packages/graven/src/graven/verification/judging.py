@@ -17,7 +17,7 @@ from graven.errors import VerificationError
 from graven.running.ports import Array
 from graven.verification.conditioning import MOST_ACCURATE, NOISE_MARGIN, rounding_allowances
 from graven.verification.differences import Comparison, largest_errors
-from graven.verification.references import FLOAT64, ONNX, REAL_VALUED, TFLM, Reference
+from graven.verification.references import FLOAT64, ONNX, REAL_VALUED, TFLM, XNNPACK, Reference
 from graven.verification.ties import Choice
 from graven.verification.trial import Trial, Values
 from graven_runtime import GravenError
@@ -199,7 +199,7 @@ class _Dispute:
     def _allow_for_conditioning(self) -> None:
         """Where rounding alone moves the references by more than is allowed, the C may move as well."""
         names = [name for name, each in self.open.items() if each.tolerance.is_float_rounding]
-        if not (names and self._trial.second_opinions):
+        if not (names and (self._trial.second_opinions or self._trial.reference is XNNPACK)):
             return
         try:
             best, allowances = rounding_allowances(self._trial, self._answers, names, self._pinned)

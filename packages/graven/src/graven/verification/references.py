@@ -24,6 +24,7 @@ from graven_toolchain import MissingTool
 _log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 600
+_ONLY_IN_XNNPACK = frozenset(("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D"))
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ REAL_VALUED = replace(LITERT, name="real", title="the same operators on real num
 
 
 CONVERTED_GRAPH = "graph"
-TITLES = {each.name: each.title for each in (*REFERENCES.values(), FLOAT_WEIGHTS)}
+TITLES = {each.name: each.title for each in (*REFERENCES.values(), FLOAT_WEIGHTS, XNNPACK)}
 """Of all that can be a model's reference."""
 TITLES[CONVERTED_GRAPH] = "its converted graph"
 
@@ -114,6 +115,10 @@ def candidates(file_format: Format, model: Model, rounding: str) -> list[Referen
         return [ONNXRUNTIME, ONNX]
     if _only_tflm_runs(model):
         return [TFLM]
+    if needs_xnnpack(model):
+        return [XNNPACK]
+    if model.counted_axes:
+        return [LITERT]  # TFLM follows the shapes that the file declares.
     if _is_hybrid(model):
         return [LITERT, FLOAT_WEIGHTS]  # TFLM would read the integer weights as floats.
     if not _is_quantized(model):
@@ -125,7 +130,7 @@ def second_opinions(first: Reference, model: Model, *, same_runtime: bool) -> li
     """Those to ask, in this order, where the C and `first` differ."""
     if first.format is Format.ONNX:
         opinions = [FLOAT64, ONNX]
-    elif _only_tflm_runs(model):
+    elif _only_tflm_runs(model) or first is XNNPACK:
         opinions = []
     elif _is_quantized(model):
         opinions = [*([FLOAT_WEIGHTS] if _is_hybrid(model) else []), REAL_VALUED, TFLM, LITERT]
@@ -143,6 +148,11 @@ def _only_tflm_runs(model: Model) -> bool:
     return any(
         step.operator.startswith("Signal") for step in (*model.outline.steps, *model.outline.inner_steps)
     )
+
+
+def needs_xnnpack(model: Model) -> bool:
+    """LiteRT has MediaPipe's operators only among its optimised kernels."""
+    return not _ONLY_IN_XNNPACK.isdisjoint(model.outline.operators.values())
 
 
 def _is_quantized(model: Model) -> bool:

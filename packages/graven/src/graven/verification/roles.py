@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graven.files.models import Format
+from graven.verification.counts import count_names
 from graven.verification.differences import Tolerance, float_share
 from graven.verification.ties import Choice, Rounding
 from graven.verification.wiring import Operator, Wiring
-from graven_graph import Model
+from graven_graph import Model, ops
 
 _MOVES = frozenset(
     """ArrayFeatureExtractor Concat DepthToSpace Expand Flatten Gather GatherElements GatherND Identity
@@ -20,7 +21,9 @@ _MOVES = frozenset(
 _CASTS = ("Cast", "CastLike", "CAST")
 _JUMPS = frozenset(
     """Ceil Floor Greater GreaterOrEqual Less LessOrEqual Round Sign CEIL FLOOR GREATER GREATER_EQUAL LESS
-    LESS_EQUAL ROUND SIGN Binarizer TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor""".split()  # noqa: SIM905
+    LESS_EQUAL ROUND SIGN Binarizer TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor
+    MaxPoolingWithArgmax2D NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 NonMaxSuppression
+    TFLite_Detection_PostProcess""".split()  # noqa: SIM905
 )
 """Operators that, like a cast to integers, can turn a float's last bit into a difference of 1."""
 _JOINS = ("Concat", "CONCATENATION", "PACK")
@@ -31,6 +34,8 @@ _VOTED = "SVMClassifier", 0
 """An output that is a label, though no scores show whether it tied."""
 _ROUNDS = ("QuantizeLinear", "DynamicQuantizeLinear", "QGemm")
 _QUANTISES_INSIDE = ("DynamicQuantizeLSTM", "DynamicQuantizeMatMul")
+_DETECTS = "TFLite_Detection_PostProcess"
+"""Its runtimes leave unused rows unwritten, which operators after it then read."""
 _ONE_STEP_OF_A_BYTE = 1 / 127
 _ROUNDED_TWICE = 0.76
 _APPROXIMATED = {
@@ -47,8 +52,10 @@ class Roles:
     """Tensors go by the names that tell them apart. `share` is the user's `--tolerance`."""
 
     def __init__(self, wiring: Wiring, model: Model, file_format: Format, share: float | None) -> None:
-        self._values, self._is_onnx, self._share = model.tensors, file_format is Format.ONNX, share
-        self.outputs, self._fed_back = wiring.outputs, wiring.fed_back
+        counts = count_names(model, wiring.outputs)
+        self._values = {**model.tensors, **{name: ops.placeholder(name, (), "int32") for name in counts}}
+        self._is_onnx, self._share, self._padded = file_format is Format.ONNX, share, model.counted_axes
+        self.outputs, self._fed_back = (*wiring.outputs, *counts), wiring.fed_back
         self.writers: dict[str, Operator] = {}
         """Of the tensors that the C can return, in the model's order."""
         self.ties: dict[str, Choice | Rounding] = {}
@@ -63,7 +70,7 @@ class Roles:
                 if self._is_computed(name):
                     self._classify(name, operator, position)
             self.pinnable += self._floats_before_a_jump(operator)
-        self.pinnable = list(dict.fromkeys(self.pinnable))
+        self.pinnable = [name for name in dict.fromkeys(self.pinnable) if name not in self._padded]
 
     def tolerance(self, name: str, *, is_output: bool = True) -> Tolerance:
         """The user's share is for the outputs alone, since errors add up from layer to layer."""
@@ -106,14 +113,16 @@ class Roles:
         if element.bits >= 8 or element.is_bool:
             self.writers[name] = operator
             has_fixed_bits = not self._is_onnx and not element.is_float
-            if name in self.ties or has_fixed_bits or operator.kind in _QUANTISES_INSIDE:
+            if name in self.ties or has_fixed_bits or operator.kind in (*_QUANTISES_INSIDE, _DETECTS):
                 self.pinnable.append(name)
 
     def _floats_before_a_jump(self, operator: Operator) -> list[str]:
         """Pinned, they must agree as floats do, and the operator's result must then be equal."""
         results = [self._values[name] for name in operator.outputs if name in self.writers]
         truncates = operator.kind in _CASTS and any(not value.dtype.is_float for value in results)
-        if not (results and (truncates or operator.kind in _JUMPS)):
+        # What is padded cannot be pinned, so the floats that it is selected from are.
+        selects = any(name in self._padded for name in operator.outputs)
+        if not (results and (truncates or selects or operator.kind in _JUMPS)):
             return []
         computed = (name for name in operator.inputs if name in self.writers)
         return [name for name in computed if str(self._values[name].dtype) in ("float32", "float64")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -13,10 +13,11 @@ from graven.compilation import Request
 from graven.reference_runtimes.feedback import Feedback
 from graven.reference_runtimes.query import Query
 from graven.running.ports import Array
+from graven.verification.counts import counted_tensors, padded
 from graven.verification.differences import as_rows, check_shapes
 from graven.verification.references import Reference
 from graven.verification.roles import Roles
-from graven_graph import Model
+from graven_graph import Model, TensorType
 from graven_toolchain import BuildOptions
 
 Values: TypeAlias = dict[str, Array]
@@ -33,6 +34,7 @@ class Trial:
     reference: Reference
     second_opinions: Sequence[Reference]
     feedback: Sequence[Feedback] = ()
+    start_types: Mapping[str, TensorType] = field(default_factory=dict)
 
     def narrowed(self, wanted: Sequence[int]) -> tuple[Trial, list[int]]:
         """With the fewest steps that give the results of the wanted ones, and the numbers of those steps."""
@@ -41,7 +43,7 @@ class Trial:
 
     def outputs_of(self, artifact: Artifact) -> list[Array]:
         """Each with a row for each step."""
-        columns = zip(*artifact.run_steps(self.steps, self.build), strict=True)
+        columns = zip(*artifact.run_padded_steps(self.steps, self.build), strict=True)
         ports = artifact.manifest["outputs"]
         return [as_rows(column, port["dtype"]) for port, column in zip(ports, columns, strict=True)]
 
@@ -51,7 +53,7 @@ class Trial:
             return {}
         importing = replace(self.request.importing, outputs=[*names, *self.request.states])
         request = replace(self.request, importing=importing, dumped_passes=frozenset())
-        return dict(zip(names, self.outputs_of(request.compile(request.read())), strict=True))
+        return dict(zip(names, self.outputs_of(request.compile(request.read())), strict=False))
 
     def ask(self, reference: Reference, names: Sequence[str], pinned: Mapping[str, Array]) -> Values:
         """The reference's values of these tensors, if the pinned ones have the values given."""
@@ -60,24 +62,35 @@ class Trial:
         class_names = self.model.class_names
         for name in shaped.keys() & class_names.keys():
             shaped[name] = [np.array(class_names[name], object)[step, ...] for step in shaped[name]]
-        importing = replace(self.request.importing, outputs=names)
+        counted = counted_tensors(self.model)
+        asked = list(dict.fromkeys(counted.get(name, name) for name in names))
+        has_data_files = bool(self.model.data_files)
         query = Query(
             self.request.path,
-            importing,
+            replace(self.request.importing, outputs=asked),
             self.steps,
             shaped,
             reference.form,
-            bool(self.model.data_files),
+            has_data_files,
             self.feedback,
+            self.start_types,
         )
-        steps = reference.run(query)
-        values = {}
-        for name, column in zip(names, zip(*steps, strict=True), strict=True):
-            check_shapes(name, tensors[name].shape, column)
-            values[name] = as_rows(column, str(tensors[name].dtype))
-            if name in class_names:
-                values[name] = _indices(values[name], class_names[name])
-        return values
+        columns = dict(zip(asked, zip(*reference.run(query), strict=True), strict=True))
+        return {
+            name: self._counts(counted[name], columns) if name in counted else self._rows(name, columns[name])
+            for name in names
+        }
+
+    def _rows(self, name: str, column: Sequence[Array]) -> Array:
+        value, axis = self.model.tensors[name], self.model.counted_axes.get(name)
+        if axis is not None:
+            column = [padded(name, value.shape, axis, each) for each in column]
+        check_shapes(name, value.shape, column)
+        rows, class_names = as_rows(column, str(value.dtype)), self.model.class_names.get(name)
+        return rows if class_names is None else _indices(rows, class_names)
+
+    def _counts(self, name: str, columns: Mapping[str, Sequence[Array]]) -> Array:
+        return np.array([[each.shape[self.model.counted_axes[name]]] for each in columns[name]], np.int32)
 
 
 def _indices(strings: Array, names: Sequence[str]) -> Array:

@@ -19,10 +19,19 @@ from graven.running.sample_inputs import FLOAT_RANGES, Range, sample_steps
 from graven.verification.differences import Comparison, Difference, ShapeMismatch
 from graven.verification.judging import Judgement, SecondOpinion, Side, judge
 from graven.verification.layers import DifferingLayer, first_among_all_layers, first_fused_layer, layer_of
-from graven.verification.references import LITERT, REFERENCES, TFLM, candidates, second_opinions
+from graven.verification.references import (
+    LITERT,
+    REFERENCES,
+    TFLM,
+    XNNPACK,
+    candidates,
+    needs_xnnpack,
+    second_opinions,
+)
 from graven.verification.roles import Roles
 from graven.verification.self_test import with_self_test
 from graven.verification.shared_mistakes import shared_mistakes
+from graven.verification.starts import with_every_input_named
 from graven.verification.states import split_outputs
 from graven.verification.trial import Trial, Values
 from graven.verification.windows import Hopping
@@ -74,6 +83,7 @@ class Verifier:
         file_format = model_format(request.path)
         if file_format is Format.DUMP:
             raise VerificationError(f"{request.path} is a dump, which no other runtime reads; give the model")
+        request, self._start_types = with_every_input_named(request)
         self._request, self._build, self._model = request, build, request.read_whole()
         self._chooses_reference = reference is None
         if reference is None:
@@ -81,6 +91,8 @@ class Verifier:
         else:
             names = [each.name for each in REFERENCES.values() if each.format is file_format]
             self._references = [REFERENCES[choice("reference", reference, names)]]
+            if self._references == [LITERT] and needs_xnnpack(self._model):
+                self._references = [XNNPACK]
         streamed = stream_inputs(self._model, request.streams)
         self.artifact, self._hopping = request.compile(streamed), Hopping(self._model, streamed)
         if request.streams:
@@ -192,6 +204,7 @@ class Verifier:
                 reference,
                 others,
                 self._feedback,
+                self._start_types,
             )
             result.reference, result.notes = reference.name, list(map(str, failures))
             try:

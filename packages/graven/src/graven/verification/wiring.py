@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,14 @@ class Wiring:
 
 
 def read_wiring(path: Path, file_format: Format, options: ImportOptions) -> Wiring:
-    return _read_onnx(path, options) if file_format is Format.ONNX else _read_tflite(path, options)
+    """No operator writes a tensor that `--inputs` names."""
+    wiring = _read_onnx(path, options) if file_format is Format.ONNX else _read_tflite(path, options)
+    starts = set(options.inputs or ())
+    operators = (
+        replace(each, outputs=tuple("" if name in starts else name for name in each.outputs))
+        for each in wiring.operators
+    )
+    return replace(wiring, operators=tuple(operators))
 
 
 def _read_onnx(path: Path, options: ImportOptions) -> Wiring:

@@ -4,6 +4,7 @@
 from graven_onnx.operators import (
     activations,
     arithmetic,
+    bounded,
     casts,
     classical,
     constants,
@@ -20,6 +21,7 @@ from graven_onnx.operators import (
     reductions,
     resize,
     sampling,
+    selection,
     sequences,
     shapes,
     signal,

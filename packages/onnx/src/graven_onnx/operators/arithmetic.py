@@ -15,7 +15,7 @@ _SAME_NAME = (
     *("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh"),
     *("Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Sqrt"),
 )
-_OPERATIONS = {name: name.lower() for name in _SAME_NAME} | {
+OPERATIONS = {name: name.lower() for name in _SAME_NAME} | {
     "BitwiseAnd": "and",
     "BitwiseNot": "not",
     "BitwiseOr": "or",
@@ -36,7 +36,7 @@ def _register_operation(name: str, op: str) -> None:
         return ops.apply(op, *operands)
 
 
-for _name, _op in _OPERATIONS.items():
+for _name, _op in OPERATIONS.items():
     _register_operation(_name, _op)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 import graven_ir as ir
-from graven_graph import Value, number_of, ops, require
+from graven_graph import Value, bounded, number_of, ops, require
+from graven_graph.bounded import Bounded, Tensor
 from graven_graph.frontend import UnsupportedError, require_supported
 from graven_onnx.errors import BlockedError, blockers_of
 from graven_onnx.items import Ints, Item, Subgraph
@@ -15,9 +16,17 @@ from graven_onnx.registry import operator
 _TRUE = ops.constant(True)
 
 
-def tensors(items: Sequence[Item]) -> list[Value]:
-    found = [item for item in items if isinstance(item, Value)]
+def _any_tensors(items: Sequence[Item]) -> list[Tensor]:
+    found = [item for item in items if isinstance(item, Value | Bounded)]
     require_supported(len(found) == len(items), "a sequence or optional in it varies at run time")
+    return found
+
+
+def tensors(items: Sequence[Item]) -> list[Value]:
+    found = [item for item in _any_tensors(items) if isinstance(item, Value)]
+    require_supported(
+        len(found) == len(items), "the length of a tensor that it passes on depends on the data"
+    )
     return found
 
 
@@ -26,23 +35,21 @@ def branch(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) ->
     condition = ops.reshape(condition, ())
     if (choice := number_of(condition)) is not None:
         return tuple((then_branch if choice else else_branch)())
+    # With no argument, nothing would count as inside the branches, not even what can fail.
     outer = [*then_branch.outer_values(), *else_branch.outer_values()]
-    types = []
+    if all(value.is_constant for value in outer):
+        outer.append(condition)
+    finished = []
 
-    def run(body: Subgraph, args: Sequence[Value]) -> list[Value]:
-        results = tensors(body(captured=dict(zip(outer, args, strict=True))))
-        types.append(", ".join(str(result.type) for result in results))
-        require_supported(
-            types[0] == types[-1], f"its output shapes depend on the data: {' or '.join(types)}"
-        )
+    def run(body: Subgraph, *args: Value) -> list[Tensor]:
+        results = _any_tensors(body(captured=dict(zip(outer, args, strict=True))))
+        finished.append(body)
         return results
 
     try:
-        return tuple(
-            ops.branch(condition, outer, lambda *a: run(then_branch, a), lambda *a: run(else_branch, a))
-        )
+        return tuple(bounded.branch(condition, outer, partial(run, then_branch), partial(run, else_branch)))
     except BlockedError as error:
-        raise BlockedError([*error.blockers, *(() if types else blockers_of(else_branch))]) from None
+        raise BlockedError([*error.blockers, *(() if finished else blockers_of(else_branch))]) from None
 
 
 @operator("Loop")

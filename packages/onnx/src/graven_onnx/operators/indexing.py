@@ -3,15 +3,12 @@
 import math
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 import graven_ir as ir
-from graven_graph import Array, Value, ops, require
-from graven_graph.frontend import addressed_rows, require_supported
+from graven_graph import Value, ops, require
+from graven_graph.frontend import addressed_rows
 from graven_onnx.items import known
 from graven_onnx.operators.positions import flat_positions, from_start, positions
 from graven_onnx.operators.precision import widen
-from graven_onnx.refusals import DATA_DEPENDENT
 from graven_onnx.registry import operator
 
 Combiner: TypeAlias = Literal["none", "add", "mul", "min", "max", "mean"]
@@ -140,19 +137,3 @@ def trilu(x: Value, k: Value | None = None, *, upper: bool = True) -> Value:
     diagonal = positions(x.shape, -1, ir.INT64) - positions(x.shape, -2, ir.INT64)
     offset = 0 if k is None else ops.reshape(k, ())
     return ops.where(diagonal >= offset if upper else diagonal <= offset, x, 0)
-
-
-def _mask(x: Value) -> Array:
-    require_supported(x.is_constant, DATA_DEPENDENT)
-    return known(x, "input")
-
-
-@operator("Compress")
-def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
-    chosen = ops.constant(np.flatnonzero(_mask(condition)), ir.INT64)
-    return gather(ops.reshape(x, [x.size]), chosen) if axis is None else gather(x, chosen, axis=axis)
-
-
-@operator("NonZero")
-def non_zero(x: Value) -> Value:
-    return ops.constant(np.argwhere(_mask(x)).T, ir.INT64)

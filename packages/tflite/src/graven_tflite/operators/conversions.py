@@ -33,3 +33,9 @@ def dequantize(call: Call, x: Tensor) -> Value:
 @operator("CAST")
 def cast(call: Call, x: Tensor) -> Value:
     return ops.cast(x.value, call.output.dtype)
+
+
+@operator("DENSIFY", keeps_scale=True)
+def densify(_: Call, x: Tensor) -> Value:
+    """A sparse constant is made dense as it is read."""
+    return x.value

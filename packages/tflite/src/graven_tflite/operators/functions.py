@@ -13,7 +13,7 @@ from graven_tflite.translation import Call
 
 
 @operator("EXP", types=("float32", "int8", "int16"))
-@operator("SQRT", "SIN", "COS", "FLOOR", "CEIL", types=FLOAT)
+@operator("SIN", "COS", "FLOOR", "CEIL", types=FLOAT)
 def standard_function(call: Call, x: Tensor) -> Value:
     return through_reals(x, call.output, lambda r: ops.apply(call.operator.lower(), r))
 
@@ -25,6 +25,19 @@ def log(call: Call, x: Tensor) -> Value:
     output = call.output
     least = float32(output.scale * (ir.type_limits(x.dtype)[0] - output.zero_point))
     return through_reals(x, output, lambda r: ops.where(r > 0, ops.apply("log", r), least))
+
+
+@operator("SQRT", types=("float32", "int8", "int16"))
+def square_root(call: Call, x: Tensor) -> Value:
+    """LiteRT rounds a quantised root down. Each step is exact in IEEE arithmetic, so machines agree."""
+    if x.is_float:
+        return ops.apply("sqrt", x.value)
+
+    def stored(q: Value) -> Value:
+        root = ops.apply("sqrt", ops.cast(centered(q, x.zero_point), ir.FLOAT32) * x.scale)
+        return to_output(ops.cast(ops.minimum(root / call.output.scale, 2**17), ir.INT32), call.output)
+
+    return tabulated(x.value, stored)
 
 
 @operator("ROUND", types=FLOAT)

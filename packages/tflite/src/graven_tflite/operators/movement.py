@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graven_graph import Value, ops, require
+from graven_graph.bounded import follows_counts
 from graven_tflite.registry import operator
 from graven_tflite.requantization import on_scale_of
 from graven_tflite.tensors import Tensor
@@ -11,7 +12,7 @@ from graven_tflite.translation import Call
 
 @operator("RESHAPE", keeps_scale=True)
 def reshape(call: Call, x: Tensor, shape: Tensor | None = None, *, new_shape: tuple[int, ...] = ()) -> Value:
-    if shape is not None and shape.rank == 1 and shape.value.is_constant:
+    if shape is not None and shape.rank == 1 and (shape.value.is_constant or follows_counts(shape.value)):
         return ops.reshape(x.value, shape.integers)
     # Old converters wrote [0] for a scalar.
     return ops.reshape(x.value, call.output.shape if new_shape in ((), (0,)) else new_shape)

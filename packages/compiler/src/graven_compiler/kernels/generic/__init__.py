@@ -4,10 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from graven_compiler.kernels import banded, fourier, maps, pooling, reductions
-from graven_compiler.kernels.generic import contractions, decoded_tiles, indexing, sequential, sorting, trees
+from graven_compiler.kernels.generic import (
+    contractions,
+    decoded_tiles,
+    indexing,
+    selection,
+    sequential,
+    sorting,
+    suppression,
+    trees,
+)
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.plan import Kernel, Plan
-from graven_graph import ArgReduce, Conv, Gather, MatMul, Scan, Scatter, Value
+from graven_graph import ArgReduce, AtMost, Conv, Gather, MatMul, Scan, Scatter, TruePositions, Value
 
 
 @dataclass
@@ -40,4 +49,7 @@ KERNELS = (
     fourier.GENERIC,
     banded.GENERIC,
     *trees.KERNELS,
+    suppression.KERNEL,
+    _for_primitive(TruePositions, selection.true_positions),
+    _for_primitive(AtMost, selection.at_most),
 )

@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.maps import fill_box
 from graven_compiler.kernels.problem.boxes import boxes
-from graven_graph import Gather, Scatter, storage_of
+from graven_graph import Gather, PartialGather, Scatter, storage_of
 
 
 def gather(job: Job) -> None:
     root, builder = job.layer.anchor_as(Gather), job.builder
     source, axis = root.source, root.axis
-    with builder.loops(root.indices.shape, "k") as which:
+    extents: Sequence[ir.Expr | int] = root.indices.shape
+    if isinstance(root, PartialGather):
+        extents = [builder.let("count", ir.clamp(job.element(root.count, []), 0, root.indices.size))]
+        with builder.loop(root.indices.size, "k", start=extents[0]) as rest, _slab(job) as (outer, inner):
+            job.store([*outer, rest, *inner], ir.const(0, root.dtype))
+    with builder.loops(extents, "k") as which:
         position = job.checked_index(job.element(root.indices, which), source.shape[axis])
-        with (
-            builder.loops(source.shape[:axis]) as outer,
-            builder.loops(source.shape[axis + 1 :], "j") as inner,
-        ):
+        with _slab(job) as (outer, inner):
             job.store([*outer, *which, *inner], job.element(source, [*outer, position, *inner]))
+
+
+@contextmanager
+def _slab(job: Job) -> Iterator[tuple[list[ir.Expr], list[ir.Expr]]]:
+    """Loops over what one index picks: the axes before the indexed one, and those after it."""
+    root = job.layer.anchor_as(Gather)
+    before, after = root.source.shape[: root.axis], root.source.shape[root.axis + 1 :]
+    with job.builder.loops(before) as outer, job.builder.loops(after, "j") as inner:
+        yield outer, inner
 
 
 def scatter(job: Job) -> None:

@@ -44,7 +44,7 @@ def run(arguments: Namespace) -> Outcome:
     else:
         consequence = ", so there is no report" if arguments.report else ""
         view.append(f"\nIt does not compile{consequence}:")
-        view += blocker_lines(found.blockers)
+        view += [*blocker_lines(found.blockers), *filter(None, [found.advice])]
     return Outcome(asdict(found), view)
 
 

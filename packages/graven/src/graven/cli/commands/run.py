@@ -17,7 +17,7 @@ from graven.cli.option_groups import add_build, add_compilation, add_inputs, bui
 from graven.errors import OptionError
 from graven.files.arrays import read_steps, write_arrays
 from graven.files.outputs import check_replaceable, replacing
-from graven.running.ports import LibraryPort
+from graven.running.ports import LibraryPort, cut_to_length, without_counts
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,12 +36,17 @@ def run(arguments: Namespace) -> Outcome:
     request = request_of(arguments)
     artifact = request.compile(request.read())
     steps = read_steps(arguments.input, artifact.inputs, stacked=arguments.stacked)
-    results = artifact.run_steps(steps, build_of(arguments))
-    columns = map(np.stack, zip(*results, strict=True)) if arguments.stacked or len(steps) > 1 else results[0]
-    arrays = dict(zip(_distinct_names(artifact.outputs), columns, strict=True))
+    results, ports = artifact.run_padded_steps(steps, build_of(arguments)), artifact.outputs
+    if arguments.stacked or len(steps) > 1:
+        # Arrays of different lengths cannot be stacked, so they keep their padding and their counts.
+        columns = list(map(np.stack, zip(*results, strict=True)))
+    else:
+        ports = without_counts(ports)
+        columns = cut_to_length(ports, results[0])
+    arrays = dict(zip(_distinct_names(ports), columns, strict=True))
 
     view, described = [], []
-    for port, (name, array) in zip(artifact.outputs, arrays.items(), strict=True):
+    for port, (name, array) in zip(ports, arrays.items(), strict=True):
         text = np.array2string(array, threshold=200, precision=6)
         described.append({"name": name, "shape": array.shape, "dtype": str(array.dtype), "values": array})
         if port.class_names:

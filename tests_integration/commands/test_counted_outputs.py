@@ -1,0 +1,95 @@
+"""What users get where a length depends on the data: in C, in Python and from the commands."""
+
+import numpy as np
+import pytest
+
+import graven
+from testkit.command_line import graven_json, refusal, write_onnx
+from testkit.tflite.builder import Builder
+from testkit.tflite.detectors import masked_head, pool_and_unpool, post_process, tied_steps
+
+X = np.float32([0, 5, 0, 7, 9])
+
+
+@pytest.fixture
+def model(tmp_path):
+    graph = "(float[5] x) => (int64[1, n] places, float[5] negated) { places = NonZero(x) negated = Neg(x) }"
+    return write_onnx(tmp_path / "sparse.onnx", graph)
+
+
+def test_the_c_gives_zeros_and_a_count_and_python_cuts(model):
+    artifact = graven.compile(model, "native")
+    ports = [
+        (each["name"], each["shape"], each["dtype"], each.get("counted_axis"))
+        for each in artifact.manifest["outputs"]
+    ]
+    assert ports == [
+        ("places", [1, 5], "int64", 1),
+        ("negated", [5], "float32", None),
+        ("places_count", [], "int32", None),
+    ]
+    assert [each.tolist() for each in artifact.run_padded_steps([[X]])[0]] == [
+        [[1, 3, 4, 0, 0]],
+        (-X).tolist(),
+        3,
+    ]
+    for outputs in artifact.load()(X), artifact.run_steps([[X]])[0]:
+        assert [each.tolist() for each in outputs] == [[[1, 3, 4]], (-X).tolist()]
+
+
+def test_run_cuts_unless_it_stacks(model, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    np.save(tmp_path / "xs.npy", [X, X * 0])
+    outputs = graven_json("run", model, "--input", tmp_path / "x.npy")["outputs"]
+    assert [(each["name"], each["shape"]) for each in outputs] == [("places", [1, 3]), ("negated", [5])]
+    outputs = graven_json("run", model, "--input", tmp_path / "xs.npy", "--stacked")["outputs"]
+    assert (outputs[0]["shape"], outputs[2]["values"]) == ([2, 1, 5], [3, 0])
+
+
+def test_a_run_beyond_max_rows_returns_its_code(model, tmp_path):
+    artifact = graven.compile(model, "native", max_rows=2)
+    assert artifact.outputs[0].shape == (1, 2)
+    assert (
+        "#define SPARSE_ERROR_TOO_MANY_ROWS 8" in (artifact.save(tmp_path / "out") / "sparse.h").read_text()
+    )
+    assert [step.status for step in artifact.harness().run([[X], [X * (X > 5)]])] == [8, 0]
+    with pytest.raises(graven.GravenError, match="too many rows; raise --max-rows"):
+        artifact.load()(X)
+    for bad in "0", "-1", "1.5":
+        assert "--max-rows must be a whole number" in refusal("inspect", model, f"--max-rows={bad}")
+
+
+def test_a_dump_keeps_its_counts(model, tmp_path):
+    (dump,) = graven.compile(model, dump_ir="import").save(tmp_path / "out").glob("ir/*.json")
+    assert graven.compile(dump, "native").load()(X)[0].tolist() == [[1, 3, 4]]
+
+
+def test_verify_compares_the_lengths_too(model, monkeypatch):
+    """The place 0 looks like padding, so only the count shows that it was lost."""
+    steps, run = [[X], [X * 0], [np.float32([1, 0, 0, 0, 0])]], graven.Artifact.run_padded_steps
+
+    def losing_a_lone_row(*given):
+        return [[*each[:-1], each[-1] * (each[-1] != 1)] for each in run(*given)]
+
+    monkeypatch.setattr(graven.Artifact, "run_padded_steps", losing_a_lone_row)
+    result = graven.verify(model, steps=steps, outputs=["places"], reference="onnxruntime")
+    assert not result.agrees
+    assert [(each.name, each.first_step) for each in result.outputs] == [
+        ("places", None),
+        ("places_count", 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("build", "reference", "used"),
+    [
+        (post_process, "tflm", "tflm"),
+        (masked_head, None, "litert"),
+        (pool_and_unpool, "litert", "xnnpack"),
+    ],
+)
+def test_verify_takes_the_runtime_that_runs_it_and_ignores_stale_rows(build, reference, used, tmp_path):
+    builder, path = Builder(), tmp_path / "model.tflite"
+    path.write_bytes(content := builder.finish(*build(builder)))
+    result = graven.verify(path, steps=tied_steps(content, 8), reference=reference, layers=used == "xnnpack")
+    assert (result.agrees, result.reference, result.second_opinions) == (True, used, [])
