@@ -1,4 +1,4 @@
-"""Vector kernels off the int8 path, and selection, as compiled C."""
+"""Kernels off the int8 path, and selection, as compiled C."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from graven_toolchain import BuildOptions
 from testkit.graphs import layer_types
 from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
-from testkit.graphs.tuned_layers import STRICT
+from testkit.graphs.tuned_layers import STRICT, assert_runs_exactly
 from testkit.onnx.models import parse, save, session_of
 from testkit.vector_builds import VECTOR_BUILDS
 
@@ -71,3 +71,28 @@ def test_helium_floats_at_special_values(compiler):
     for number, (actual, expected) in enumerate(zip(result.outputs, graph.evaluate(inputs), strict=True)):
         tolerance = 0 if number < len(exact) else 6e-7
         np.testing.assert_allclose(actual, expected, tolerance, err_msg=repr(graph.outputs[number]))
+
+
+@pytest.mark.parametrize("flags", [(), ("-ffp-contract=off",)], ids=["fused", "unfused"])
+def test_scalar_floats_with_an_fpu(flags):
+    special = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -0.5, 2.5, 3e9, -3e9, 32767.5, -32500, 1e-40]
+    random = np.random.default_rng(0)
+    numbers = np.float32([*special, *random.normal(0, 2, 2000), *np.geomspace(1e-9, 90, 2000)])
+    x = ops.placeholder("x", numbers.shape, ir.FLOAT32)
+    rounded = [ops.apply(name, x) + zero for name in ("rint", "round") for zero in (-334, 32767)]
+    exact = [ops.cast(each, ir.INT16) for each in rounded]
+    functions = [ops.apply(name, x) for name in ("expm1", "log", "log1p", "tanh", "erf")]
+    graph = Graph((x,), (*exact, *functions))
+    (result,) = harness_for(graph, "cortex-m4", build=BuildOptions(flags=(*STRICT, *flags))).run([[numbers]])
+    for number, (actual, expected) in enumerate(zip(result.outputs, graph.evaluate([numbers]), strict=True)):
+        relative, absolute = (0, 0) if number < len(exact) else (4e-7, 3e-45)
+        np.testing.assert_allclose(actual, expected, relative, absolute, err_msg=repr(graph.outputs[number]))
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", M55])
+def test_a_product_of_computed_matrices_beyond_32_bits(target):
+    layers = RandomLayers(0)
+    left, right = layers.image([2, 5, 37], ir.INT16), layers.image([2, 37, 3], ir.INT16)
+    layers.outputs.append(ops.matmul(left, right, result=ir.INT64))
+    (layer,) = assert_runs_exactly(layers, target)["layers"]
+    assert layer["kernel"] == "scalar_tile.matrix_product"

@@ -93,7 +93,7 @@ int4 depthwise   generic  scalar  scalar  scalar  inner   scalar  outer   outer 
 int16 conv       generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
 float conv       generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
 float depthwise  generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
-float16 weights  decoded  decoded decoded decoded decoded decoded outer   outer   outer   decoded outer
+float16 weights  decoded  decoded decoded scalar  inner   decoded outer   outer   outer   decoded outer
 posit weights    decoded  decoded decoded decoded decoded decoded decoded decoded decoded decoded decoded
 float matmul     generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
 int8 max pool    generic  generic generic lanes   lanes   generic lanes   lanes   lanes   lanes   lanes

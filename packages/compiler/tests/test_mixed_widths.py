@@ -1,4 +1,4 @@
-"""The scalar machines' kernels for 4-bit weights, 16-bit activations and attention, in the interpreter."""
+"""Microcontrollers' kernels for narrow weights, 16-bit activations and attention, in the interpreter."""
 
 import os
 
@@ -6,8 +6,11 @@ import pytest
 
 import graven_ir as ir
 from graven_compiler import CompileOptions, Optimize
+from testkit.graphs.helium_assembly import helium_routine
 from testkit.graphs.interpreted import assert_interprets_as_evaluated
+from testkit.graphs.layer_types import sums
 from testkit.graphs.mixed_widths import MixedWidthLayers
+from testkit.graphs.random_layers import RandomLayers
 
 TARGETS = ["cortex-m0plus", "cortex-m3", "cortex-m4", "riscv32"]
 SEEDS = range(max(int(os.environ.get("GRAVEN_FUZZ_ROUNDS", "100")) // 100, 1))
@@ -31,6 +34,21 @@ def test_each_kind_of_layer(target, weight_bits, of, seed):
     kernels = check(layers, target, optimize)
     assert "scalar_tile.convolution" in kernels
     assert optimize is Optimize.SIZE or "generic.convolution" not in kernels
+
+
+@pytest.mark.parametrize("weights", ["float16", "bfloat16", "float8_e5m2", "int16", "int4", "int2"])
+@pytest.mark.parametrize(
+    ("target", "family"), [("cortex-m4", "scalar_tile"), ("cortex-m55", "inner_product")]
+)
+def test_float_layers_decode_cheap_weights_in_their_tiles(target, family, weights):
+    layers = RandomLayers(0)
+    layers.outputs += [
+        sums(layers, [1, 1, 6, 3], "float32", (5, 1, 3, 3), weights),
+        sums(layers, [1, 1, 1, 9], "float32", (11, 1, 1, 9), weights),
+        sums(layers, [1, 2, 2, 5], "float32", (5, 3, 3, 1), weights, 5),
+    ]
+    kernels = assert_interprets_as_evaluated(layers.graph, layers.steps()[:1], target, None, helium_routine)
+    assert {name.partition(".")[0] for name in kernels} == {family}
 
 
 @pytest.mark.parametrize("weight_bits", [4, 8])

@@ -126,7 +126,7 @@ class _Core:
                 return [pointer.moved(offset) for offset in offsets.view(np.int32).tolist()]
             case "vdup", bits, int(value):
                 return np.full(128 // int(bits), value % 2 ** int(bits), f"uint{bits}")
-            case "vshl" | "vshr" as name, "s8" | "s16" as suffix, vector, int(shift):
+            case "vshl" | "vshr" as name, "s8" | "s16" | "s32" as suffix, vector, int(shift):
                 lanes = vector.view(f"int{suffix[1:]}")
                 return lanes << shift if name == "vshl" else lanes >> shift
             case "asr", "", int(value), int(shift):
@@ -143,6 +143,10 @@ class _Core:
                 return (total + (self.read(destination) if name == "vmladava" else 0)) % 2**32
             case "vcvt", "f32.s32", vector:
                 return vector.view(np.int32).astype(np.float32)
+            case "vcvt", "f32.s32", vector, int(fraction_bits):
+                return np.ldexp(vector.view(np.int32).astype(np.float32), -fraction_bits)
+            case "vcvtb", "f32.f16", vector:
+                return vector.view(np.float16)[::2].astype(np.float32)
             case "vfma", "f32", vector, factor:
                 bits = np.uint32(factor) if isinstance(factor, int) else factor
                 product = vector.view(np.float32).astype(np.float64) * bits.view(np.float32)

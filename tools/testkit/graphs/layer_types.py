@@ -10,10 +10,13 @@ def sums(layers, image, of, shape, weights, groups=1, *, stride=1, dilation=1, z
     """A padded convolution. Integer ones give their sums, so that no rounding hides an error."""
     x = layers.image(image, of)
     sweeps = [Sweep(taps, stride, dilation, taps // 2, taps // 2 * dilation) for taps in shape[1:3]]
-    low, high = {"int8": (-128, 127), "uint8": (0, 255), "uint4": (0, 15)}.get(weights, (-8, 7))
+    low, high = {"int8": (-128, 127), "uint8": (0, 255), "uint4": (0, 15), "int2": (-2, 1)}.get(
+        weights, (-8, 7)
+    )
     numbers = layers.random.integers(low, high + 1, shape)
     numbers[0], numbers[-1] = low, high
-    filters = ops.constant(numbers, weights)
+    is_integer = "int" in weights
+    filters = ops.constant(numbers, weights) if is_integer else ops.cast(ops.constant(numbers, of), weights)
     if x.dtype.is_float:
         return ops.conv(x, ops.cast(filters, of), sweeps, groups=groups)
     if weights.endswith("4"):
@@ -49,6 +52,15 @@ def depthwise_layers(layers):
     ]
 
 
+def narrow_weights_of_floats(layers):
+    for weights in "float16", layers.pick("bfloat16", "float8_e5m2", "int16"), layers.pick("int4", "int2"):
+        layers.outputs += [
+            sums(layers, [1, 2, 5, 3], "float32", (8, 1, 3, 3), weights),
+            sums(layers, [1, 1, 1, 7], "float32", (16, 1, 1, 7), weights),
+            sums(layers, [1, 2, 3, 5], "float32", (5, 3, 3, 1), weights, 5),
+        ]
+
+
 def sums_of_int64(layers):
     """The first needs more than 32 bits for inputs at their extremes. The second is narrowed."""
     long = sums(layers, [1, 1, 2, 1029], "int16", (5, 1, 1, 1029), "int8")
@@ -56,6 +68,15 @@ def sums_of_int64(layers):
     padded = sums(layers, [1, 2, 3, 4], "int16", (4, 3, 3, 4), "int8", zero_point=1000)
     bias, scales = ops.constant(np.arange(6) * 1001, ir.INT64), 0.003 / 3.0 ** np.arange(6)
     layers.outputs += [long, padded, saturate(rescale_long(short + bias, scales), ir.INT16)]
+
+
+def few_integer_outputs(layers):
+    layers.outputs += [
+        sums(layers, [1, 1, 1, 141], "int8", (3, 1, 1, 141), "int8", zero_point=-3),
+        sums(layers, [1, 1, 1, 256], "int16", (9, 1, 1, 256), "int8"),
+        sums(layers, [1, 1, 1, 99], "int8", (1, 1, 1, 99), "uint8"),
+        sums(layers, [1, 2, 2, 30], "int8", (2, 3, 3, 30), "int8", stride=2, zero_point=100),
+    ]
 
 
 def pools_of_16_bits(layers):
@@ -94,6 +115,10 @@ def float_maps(layers):
 def tables_and_transposes(layers):
     for of, table in (ir.INT8, ir.INT8), (ir.UINT8, ir.INT8), (ir.INT8, ir.UINT8):
         layers.outputs.append(ops.lookup(ops.constant(layers.numbers([256], table)), layers.image([301], of)))
+    for of, size in (ir.INT8, 256), (ir.UINT16, 64), (ir.INT16, 192), (ir.FLOAT32, 256), (ir.INT32, 512):
+        places = ops.clip(ops.cast(layers.image([19], ir.UINT8), ir.INT32) * size >> 8, 0, size - 1)
+        entries = ops.take(ops.constant(layers.numbers([size], of)), places, checked=False)
+        layers.outputs.append(ops.cast(entries, ir.FLOAT32) * 2)
     for of, shape in (
         (ir.INT8, [2, 17, 70]),
         (ir.INT8, [1, 9, 5]),
@@ -106,7 +131,9 @@ def tables_and_transposes(layers):
 TUNED = (
     int4_weights,
     depthwise_layers,
+    narrow_weights_of_floats,
     sums_of_int64,
+    few_integer_outputs,
     pools_of_16_bits,
     matrix_products,
     float_maps,

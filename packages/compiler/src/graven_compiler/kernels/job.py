@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import graven_ir as ir
 from graven_codegen import Status
+from graven_compiler.kernels.instructions.real_functions import in_scalar_arithmetic
 from graven_compiler.kernels.instructions.word_rescaling import in_word_instructions
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Scratch
@@ -202,15 +203,21 @@ class Job:
 
     def limits_of(self, integer: ir.Expr) -> ir.Limits:
         """Narrower than the expression's own limits if it is an element of a constant."""
-        for memory, buffer in self.buffers.items():
-            if isinstance(integer, ir.Load) and buffer is integer.buffer and isinstance(memory, Constant):
-                return int(memory.data.min()), int(memory.data.max())
-        return integer.limits
+        constant = self.constant_in(integer.buffer) if isinstance(integer, ir.Load) else None
+        return integer.limits if constant is None else (int(constant.data.min()), int(constant.data.max()))
+
+    def constant_in(self, buffer: ir.Buffer) -> Constant | None:
+        memories = (memory for memory, own in self.buffers.items() if own is buffer)
+        return next((memory for memory in memories if isinstance(memory, Constant)), None)
 
     def in_instructions(self, element: ir.Expr) -> ir.Expr:
-        """The same scalar, in the machine's own rescaling instructions if it has any."""
+        """The same scalar, in the machine's own rescaling instructions and floats, if it has any."""
         scalars = self.goal.machine.scalars
-        return element if scalars is None else in_word_instructions(scalars, element)
+        if scalars is None:
+            return element
+        if scalars.has_floats:
+            element = ir.rewrite(element, in_scalar_arithmetic)
+        return in_word_instructions(scalars, element)
 
     def store(self, index: Sequence[ir.Expr | int], value: ir.Expr) -> None:
         self.builder.store(self.output.buffer, self.output.offset(index), value)

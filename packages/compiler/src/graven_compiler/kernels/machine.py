@@ -46,8 +46,8 @@ class ScalarUnit:
     """Clamps a number below 2**30 to bounds that are at most 255 apart."""
     clamp_to_halfword: Callable[[ir.Expr, int, int], ir.Expr] = ir.clamp
     """The same for bounds that are at most 65,535 apart."""
-    round_to_halfword: Callable[[ir.Expr, str], ir.Expr] | None = None
-    """Gives the int16 of a float32 by `rint` or `round`, where that beats the C library."""
+    round_to_halfword: Callable[[ir.Expr, str, int], ir.Expr] | None = None
+    """The int16 of a float32 by `rint` or `round`, plus a zero point, where that beats the C library."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,8 @@ class VectorUnit:
     """Whether one instruction takes the lanes of two vectors in turns."""
     table_widths: tuple[int, ...] = ()
     """The numbers of lanes in which it spells `look_up_bytes`."""
+    table_pairs: int = 0
+    """The most pairs of vectors from which `look_up_words` picks faster than a load for each lane."""
     totals: int = 4
     """How many vectors a reduction sums side by side, to hide the latency of one."""
     caches: tuple[int, int] = (16 << 10, 384 << 10)

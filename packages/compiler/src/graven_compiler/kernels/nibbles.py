@@ -1,4 +1,4 @@
-"""Keeps the int4 weights of an integer layer two to a byte, for the kernels that compute in vectors."""
+"""Keeps int4 weights two to a byte, for the kernels that compute in vectors."""
 
 from __future__ import annotations
 
@@ -39,6 +39,9 @@ def folded(numbers: Array, name: str) -> Constant:
 
 def unfold(lanes: Lanes, to: ir.Buffer, source: ir.Buffer, count: int) -> None:
     """Writes the numbers that `folded` left in `count` bytes."""
-    top = to.dtype.bits - 4
-    write_run(lanes, to, ir.as_index(0), count, lambda at: (source[at].cast(to.dtype) << top) >> top)
-    write_run(lanes, to, ir.as_index(count), count, lambda at: source[at].cast(to.dtype) >> 4)
+    wide = ir.INT32 if to.dtype.is_float else to.dtype
+    top = wide.bits - 4
+    write_run(
+        lanes, to, ir.as_index(0), count, lambda at: ((source[at].cast(wide) << top) >> top).cast(to.dtype)
+    )
+    write_run(lanes, to, ir.as_index(count), count, lambda at: (source[at].cast(wide) >> 4).cast(to.dtype))

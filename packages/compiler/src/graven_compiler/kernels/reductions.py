@@ -138,6 +138,9 @@ class ReductionPlan(Plan):
         totals.sums.finish()
         merge = partial(combine, anchor.op)
         merged = reduce(merge, (lanes.element_of(total, anchor.dtype) for total in totals.vectors))
+        if anchor.dtype.is_integer and anchor.dtype.bits < 32:
+            # Half a vector of bytes fills no register, so a compiler would take it apart.
+            merged = merged.cast(ir.INT32)
         return combine_lanes(merge, job.builder.let("merged", lanes.vector(merged))).cast(anchor.dtype)
 
     def _term(self, job: Job, line: Sequence[ir.Expr], first: ir.Expr | int, ahead: ir.Expr) -> ir.Expr:

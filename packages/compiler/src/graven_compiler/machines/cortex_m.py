@@ -83,13 +83,17 @@ def _before_shift(x: ir.Expr, less: int) -> tuple[ir.Expr, ir.Expr]:
     return x - less, _NO_SHIFT
 
 
-def _round_to_halfword(x: ir.Expr, op: str) -> ir.Expr:
+def _round_to_halfword(x: ir.Expr, op: str, zero_point: int) -> ir.Expr:
     if op == "rint":
         nearest = words.nearest_word(x)
     else:
         halves = words.truncated_word(x + x)
         nearest = ir.select(halves < 0, halves >> 1, halves - (halves >> 1))
-    return words.shift_into_halfword(nearest, _NO_SHIFT).cast(ir.INT16)
+    if not zero_point:
+        return words.shift_into_halfword(nearest, _NO_SHIFT).cast(ir.INT16)
+    low, high = ir.type_limits(ir.INT16)
+    moved = ir.clamp(nearest, low - zero_point, high - zero_point) + zero_point
+    return ir.select(ir.call("isnan", x), 0, moved).cast(ir.INT16)
 
 
 def _instruction(text: str, call: ir.Call) -> Form:

@@ -40,6 +40,7 @@ def describe(features: Features) -> Machine | None:
             dot_products=(unsigned_bytes, halves) if has_vnni else (halves,),
             has_interleaves=True,
             table_widths=(32, size),
+            table_pairs=8 if size == 64 else 0,
         ),
         spellings={op: partial(_spell, form, size, sets) for op, form in _FORMS.items()},
         has_ample_memory=features.pointer_bits == 64,
@@ -274,4 +275,20 @@ def _look_up_bytes(call: ir.Call, r: _Register) -> Form:
             found = [r.call("mask_blend_epi8", r.call("movepi8_mask", at_top), *pair) for pair in pairs]
         else:
             found = [r.call("blendv_epi8", *pair, at_top) for pair in pairs]
+    return _form(found[0])
+
+
+@_x86("look_up_words")
+def _look_up_words(call: ir.Call, r: _Register) -> Form:
+    """The low five bits of an index permute each pair of vectors, and each higher bit halves the choice."""
+    found = [
+        r.call("permutex2var_epi32", r.argument(part), r.argument(0), r.argument(part + 1))
+        for part in range(1, len(call.args), 2)
+    ]
+    bit = 2 * r.of.lanes
+    while len(found) > 1:
+        is_set = r.call("test_epi32_mask", r.argument(0), r.call("set1_epi32", bit))
+        pairs = [found[first : first + 2] for first in range(0, len(found), 2)]
+        found = [r.call("mask_blend_epi32", is_set, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        bit *= 2
     return _form(found[0])

@@ -17,14 +17,11 @@ from graven_compiler.kernels.loops import pieces
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.contraction import is_costly_to_decode
 from graven_compiler.options import Optimize
-from graven_datatype import find_format, storage_type
 from graven_graph import Map, ops
-from graven_node import post_order
-from graven_runtime import DataType
 
 _FEWEST_PIXELS, _FEWEST_PIXELS_FOR_VECTORS = 4, 32
-_CHEAP_DECODING_STEPS = 4
 
 
 class _Batch(NamedTuple):
@@ -169,16 +166,8 @@ def _beats_decoding_in_the_inner_loop(problem: Problem, goal: Goal) -> bool:
         and conv.groups == 1
         and conv.shape[3] % FEWEST_LANES == 0
         and problem.contraction.pixels >= _FEWEST_PIXELS_FOR_VECTORS
-        and _is_costly_to_decode(conv.weights.operands[0].dtype)
+        and is_costly_to_decode(conv.weights.operands[0].dtype)
     )
-
-
-def _is_costly_to_decode(of: DataType) -> bool:
-    format = find_format(of)
-    if format is None or format.decode_inline is None:
-        return of.is_custom
-    steps = post_order([format.decode_inline(ir.Var(storage_type(of), "word"))], ir.operands)
-    return sum(isinstance(step, ir.Call) for step in steps) > _CHEAP_DECODING_STEPS
 
 
 IN_MEMORY = Kernel("decoded_tiles.memory", _reuses_decoded_weights, _TilesInMemory)

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from graven_runtime import DataType
+import graven_ir as ir
+from graven_runtime import DataType, dtype
 
 VECTOR_BYTES = 16
 LANES = 4
@@ -22,6 +23,19 @@ class Unit(Enum):
     MEMORY = auto()
     MULTIPLIER = auto()
     ADDER = auto()
+
+
+_FROM_INTEGER = "vcvt.f32.s32 {0}, {0}", Unit.MULTIPLIER
+_FROM_HALF = "vcvtb.f32.f16 {0}, {0}", Unit.MULTIPLIER
+TO_FLOATS = {
+    ir.FLOAT32: (),
+    ir.INT8: (_FROM_INTEGER,),
+    ir.INT16: (_FROM_INTEGER,),
+    ir.FLOAT16: (_FROM_HALF,),
+    dtype("bfloat16"): (("vshl.s32 {0}, {0}, #16", Unit.ADDER),),
+    dtype("float8_e5m2"): (("vshl.s32 {0}, {0}, #8", Unit.ADDER), _FROM_HALF),
+}
+"""By the type of weights, the steps from their words in 32-bit lanes to float32."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +73,18 @@ def transfer(mnemonic: str, register: str, pointer: str, step: int) -> list[Inst
 def word_load(of: DataType) -> str:
     """The instruction that loads four elements into 32-bit lanes."""
     return "vldrw.32" if of.bytes == 4 else f"vldr{'bh'[of.bytes - 1]}.{'s' if of.is_int else 'u'}32"
+
+
+def vectors_for_floats(of: DataType) -> tuple[str, ...]:
+    """Where `load_floats` may put weights. GNU as 2.40 encodes `vcvtb` wrongly with any vector but q0."""
+    return ("q0",) if _FROM_HALF in TO_FLOATS[of] else ("q0", "q1")
+
+
+def load_floats(of: DataType, vector: str, pointer: str) -> list[Instruction]:
+    """Loads four weights as float32, and moves the pointer past them."""
+    assert vector in vectors_for_floats(of)
+    steps = (Instruction(text.format(vector), unit, (vector,)) for text, unit in TO_FLOATS[of])
+    return [*transfer(word_load(of), vector, pointer, LANES * of.bytes), *steps]
 
 
 def shift(mnemonic: str, result: str, source: str, amount: int) -> Instruction:

@@ -9,7 +9,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.epilogue import EpilogueWriter
-from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES
+from graven_compiler.kernels.inner_product.assembly import LANES, TO_FLOATS, VECTOR_BYTES
 from graven_compiler.kernels.inner_product.copying import copy_cells, fill, fillable_scratch
 from graven_compiler.kernels.inner_product.dot_products import DotTile
 from graven_compiler.kernels.inner_product.float_products import FloatTile
@@ -23,6 +23,7 @@ from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.nibbles import nibble_offsets
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.contraction import INT4
 from graven_compiler.options import Optimize
 from graven_graph import Array, Constant, ops
 
@@ -52,7 +53,7 @@ def _integer_tile(problem: Problem, goal: Goal) -> AssemblyTile:
 def _float_tile(problem: Problem, goal: Goal) -> AssemblyTile:
     contraction = problem.contraction
     decline_unless(goal.vectors.has_floats, "the machine has no vectors of floats")
-    contraction.decline_unless_types((ir.FLOAT32,), (ir.FLOAT32, ir.INT8))
+    contraction.decline_unless_types((ir.FLOAT32,), (*TO_FLOATS, INT4), has_nibbles=True)
     decline_unless(contraction.outputs >= LANES, f"a group has fewer than {LANES} outputs")
     decline_unless(not contraction.conv.fill, "it pads floats only with zero")
     pixels = 1 if goal.optimize is Optimize.SIZE else _pixels(problem)
@@ -125,13 +126,14 @@ class ConvolutionPlan(Plan):
         if self._offsets is not None:
             words = words - self._offsets.reshape(-1, 1, 1, 1)
         filters = words.swapaxes(1, 2).reshape(contraction.conv.groups, contraction.outputs, -1)
+        stored = replace(contraction.weights, dtype=tile.weights)
         if self._block_terms is None:
-            return [contraction.weights.packed(tile.packed(filters))]
+            return [stored.packed(tile.packed(filters))]
         constants = []
         for start, number, length in split(contraction.terms, self._block_terms):
             blocks = np.split(filters[..., start : start + number * length], number, axis=2)
             packed = [replace(tile, length=length).packed(block) for block in blocks]
-            constants.append(contraction.weights.packed(np.stack(packed)))
+            constants.append(stored.packed(np.stack(packed)))
         return constants
 
     def write(self, job: Job) -> None:

@@ -11,18 +11,26 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.epilogue import EpilogueWriter
-from graven_compiler.kernels.inner_product.assembly import LANES, VECTOR_BYTES
+from graven_compiler.kernels.inner_product.assembly import (
+    LANES,
+    TO_FLOATS,
+    VECTOR_BYTES,
+    load_floats,
+    repeated,
+    transfer,
+)
 from graven_compiler.kernels.inner_product.channel_lanes import ChannelLanes
 from graven_compiler.kernels.inner_product.copying import fill, fillable_scratch
 from graven_compiler.kernels.inner_product.im2col import Strip, room_for, strips
 from graven_compiler.kernels.inner_product.planes import WORD_BYTES, Planes
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.lanes import open_lanes, write_run
+from graven_compiler.kernels.lanes import open_lanes
 from graven_compiler.kernels.loops import cover, pieces, round_up
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.nibbles import folded, has_nibbles, unfold
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.contraction import INT4
 from graven_compiler.kernels.problem.geometry import span
 from graven_graph import Constant, Conv, Sliding, Window, ops
 
@@ -41,7 +49,7 @@ def _layout(problem: Problem, goal: Goal) -> Planes | ChannelLanes:
         contraction = problem.contraction
         if anchor.dtype == ir.FLOAT32:
             decline_unless(goal.vectors.has_floats, "the machine has no vectors of floats")
-            contraction.decline_unless_types((ir.FLOAT32,), (ir.FLOAT32, ir.INT8))
+            contraction.decline_unless_types((ir.FLOAT32,), (*TO_FLOATS, INT4), has_nibbles=True)
             decline_unless(not anchor.fill, "it pads floats only with zero")
         else:
             decline_unless(anchor.dtype in (ir.INT32, ir.INT64), f"it has no form for sums of {anchor.dtype}")
@@ -127,12 +135,15 @@ class DepthwisePlan(Plan):
         if self._decoded is None:
             return filters
         decoded, count = job.reserve(self._decoded), self._weights.shape[1]
-        lanes = open_lanes(job, VECTOR_BYTES // decoded.dtype.bytes)
         if self._has_nibbles:
-            unfold(lanes, decoded, filters, count)
+            unfold(open_lanes(job, VECTOR_BYTES // decoded.dtype.bytes), decoded, filters, count)
+            job.builder.advance(filters, count)
         else:
-            write_run(lanes, decoded, ir.as_index(0), count, lambda at: filters[at].cast(decoded.dtype))
-        job.builder.advance(filters, count)
+            body = load_floats(filters.dtype, "q0", "%[filters]") + transfer(
+                "vstrw.32", "q0", "%[to]", VECTOR_BYTES
+            )
+            pointers = {"filters": ("+l", filters), "to": ("+r", job.builder.pointer("to", decoded))}
+            job.builder.assembly(repeated(count // LANES, body), pointers, {}, ["q0", "lr", "memory"])
         return job.builder.pointer("decoded", decoded)
 
     def _rows(self, job: Job, strip: Strip, left: ir.Expr) -> list[ir.Buffer]:

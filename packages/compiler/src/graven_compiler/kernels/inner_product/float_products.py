@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +16,15 @@ from graven_compiler.kernels.inner_product.assembly import (
     Unit,
     advance,
     interleaved,
+    load_floats,
     repeated,
+    shift,
     transfer,
+    vectors_for_floats,
 )
 from graven_compiler.kernels.inner_product.tiles import SCALARS, AssemblyTile, Spacing, Starts
+from graven_compiler.kernels.nibbles import paired
+from graven_compiler.kernels.problem.contraction import INT4
 from graven_graph import Array
 from graven_runtime import DataType
 
@@ -28,19 +35,28 @@ _INPUTS_PER_TURN = 4
 
 @dataclass(frozen=True)
 class FloatTile(AssemblyTile):
-    """The weights are float32, or bytes that are converted as they are loaded."""
+    """Narrow weights are converted as they are loaded."""
+
+    has_nibbles: bool = False
+    """Whether a byte holds the int4 weights of two neighbouring inputs, the first in its low half."""
 
     @staticmethod
     def best(length: int, pixels: int, filters: int, weights: DataType) -> FloatTile:
         """The widest tile that leaves few of its channels idle."""
         widths = (8, 4) if pixels > 1 else (16, 12, 8, 4)
         channels = next(width for width in widths if -filters % width < max(LANES, filters // 8))
-        return FloatTile(length, min(pixels, len(SCALARS) // 2), channels, ir.FLOAT32, weights)
+        pixels, has_nibbles = min(pixels, len(SCALARS) // 2), weights == INT4
+        return FloatTile(
+            length, pixels, channels, ir.FLOAT32, ir.INT8 if has_nibbles else weights, has_nibbles
+        )
 
     def packed(self, filters: Array) -> Array:
         groups, count, _ = filters.shape
+        if self.has_nibbles:
+            even = np.pad(filters, [(0, 0), (0, 0), (0, self.length % 2)])
+            filters = paired(even[..., ::2], even[..., 1::2])
         padded = np.pad(filters, [(0, 0), (0, -count % self.channels), (0, 0)])
-        return np.ascontiguousarray(padded.reshape(groups, -1, self.channels, self.length).swapaxes(2, 3))
+        return np.ascontiguousarray(padded.reshape(groups, -1, self.channels, padded.shape[2]).swapaxes(2, 3))
 
     def write(self, builder: ir.Builder, spacing: Spacing, starts: Starts, rounds: ir.Expr) -> None:
         totals = _TOTALS[: self.pixels * self.channels // LANES]
@@ -63,20 +79,29 @@ class FloatTile(AssemblyTile):
                 inputs, pointer = SCALARS[2 * pixel :][:taken], f"%[window{pixel}]"
                 text = f"{'ldrd' if taken == 2 else 'ldr'} {', '.join(inputs)}, [{pointer}], #{4 * taken}"
                 body.append(Instruction(text, Unit.MEMORY, (*inputs, pointer)))
-            for turn, (half, group) in enumerate(np.ndindex(taken, self.channels // LANES)):
-                weights = _WEIGHT_VECTORS[turn % 2]
-                body += self._load_weights(weights)
+            for half, group, weights, loads in self._weight_vectors(taken):
+                body += loads
                 for pixel in range(self.pixels):
                     total, scalar = self._total(pixel, group), SCALARS[2 * pixel + half]
                     text = f"vfma.f32 {total}, {weights}, {scalar}"
                     body.append(Instruction(text, Unit.MULTIPLIER, (total,), (weights, scalar)))
         return body
 
-    def _load_weights(self, vector: str) -> list[Instruction]:
-        if self.weights.is_float:
-            return transfer("vldrw.32", vector, "%[weights]", VECTOR_BYTES)
-        conversion = Instruction(f"vcvt.f32.s32 {vector}, {vector}", Unit.MULTIPLIER, (vector,))
-        return [*transfer("vldrb.s32", vector, "%[weights]", LANES), conversion]
+    def _weight_vectors(self, inputs: int) -> Iterator[tuple[int, int, str, list[Instruction]]]:
+        """For one or two inputs: which of them, which four channels, their register, and what fills it."""
+        groups = self.channels // LANES
+        if not self.has_nibbles:
+            vectors = itertools.cycle(vectors_for_floats(self.weights))
+            for (half, group), vector in zip(np.ndindex(inputs, groups), vectors, strict=False):
+                yield half, group, vector, load_floats(self.weights, vector, "%[weights]")
+            return
+        low, high = _WEIGHT_VECTORS
+        for group in range(groups):
+            # At the top of its lane, the low half is a fixed-point number with 28 bits of fraction.
+            load = transfer("vldrb.s32", high, "%[weights]", LANES)
+            yield 0, group, low, [*load, shift("vshl.s32", low, high, 28), _conversion(low, ", #28")]
+            if inputs == 2:
+                yield 1, group, high, [shift("vshr.s32", high, high, 4), _conversion(high)]
 
     def _ending(self, spacing: Spacing) -> list[Instruction]:
         """Stores the sums, and leaves the pointers ready for the next round."""
@@ -91,3 +116,7 @@ class FloatTile(AssemblyTile):
 
     def _total(self, pixel: int, group: int) -> str:
         return _TOTALS[pixel * self.channels // LANES + group]
+
+
+def _conversion(vector: str, fraction: str = "") -> Instruction:
+    return Instruction(f"vcvt.f32.s32 {vector}, {vector}{fraction}", Unit.MULTIPLIER, (vector,))

@@ -34,10 +34,16 @@ def rescale_in_lanes(element: ir.Expr, limits_of: LimitsOf) -> ir.Expr:
 def _shortcut(call: ir.Call, limits_of: LimitsOf) -> ir.Expr | None:
     """A shorter way to the same result, which the ranges of the operands allow."""
     match call.op, *call.args:
-        case "rescale_twice_up", ir.Expr() as x, ir.Expr() as multiplier, ir.Expr() as shift:
-            # If the shift is long enough, the lowest bit of the rounded product cannot matter.
+        case (
+            "rescale_twice_up" | "rescale_once" as op,
+            ir.Expr() as x,
+            ir.Expr() as multiplier,
+            ir.Expr() as shift,
+        ):
+            # If the shift is long enough, the lowest bit of the product's fraction cannot matter.
             if limits_of(shift)[0] >= 2:
-                return (high_product(x, multiplier, _HALF) + (1 << (shift - 2))) >> (shift - 1)
+                nudge = 0 if op == "rescale_once" else _HALF
+                return (high_product(x, multiplier, nudge) + (1 << (shift - 2))) >> (shift - 1)
         case (
             "rescale_twice",
             ir.Call(op="shl", args=(x, ir.IntImm(value=up))),

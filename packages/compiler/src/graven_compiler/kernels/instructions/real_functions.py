@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import graven_ir as ir
+from graven_node import Node
 
 ROUNDER = 1.5 * 2**23
 """A sum with this has no fraction, and its low bits are those of the other term as an integer."""
@@ -155,3 +156,12 @@ ROUNDINGS_IN_ARITHMETIC: dict[str, Callable[[ir.Expr], ir.Expr]] = {
     "trunc": lambda x: _copysign(_floor(ir.call("abs", x)), x),
 }
 """For the vector units that have no instructions for them."""
+
+_FASTER_THAN_LIBRARY = ("expm1", "log", "log1p", "tanh", "erf")
+
+
+def in_scalar_arithmetic(part: Node) -> ir.Expr | None:
+    """Replaces what a microcontroller's C library computes in two or three times the instructions."""
+    if isinstance(part, ir.Call) and part.dtype == ir.FLOAT32 and part.op in _FASTER_THAN_LIBRARY:
+        return IN_ARITHMETIC[part.op](*part.args)
+    return None

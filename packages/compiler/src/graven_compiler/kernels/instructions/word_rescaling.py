@@ -67,7 +67,13 @@ def _cheaper(unit: ScalarUnit, call: ir.Call, rewritten: Callable[[ir.Expr], ir.
                 return unit.clamp_to_halfword(rewritten(x), -32768, 32767)
         case "cast", ir.Call(op="rint" | "round" as op, args=(x,)):
             if unit.round_to_halfword and (x.dtype, call.dtype) == (ir.FLOAT32, ir.INT16):
-                return unit.round_to_halfword(rewritten(x), op)
+                return unit.round_to_halfword(rewritten(x), op, 0)
+        case "cast", ir.Call(
+            op="add", args=(ir.Call(op="rint" | "round" as op, args=(x,)), ir.FloatImm(value=offset))
+        ):
+            is_zero_point = offset.is_integer() and abs(offset) <= 1 << 15
+            if unit.round_to_halfword and is_zero_point and (x.dtype, call.dtype) == (ir.FLOAT32, ir.INT16):
+                return unit.round_to_halfword(rewritten(x), op, int(offset))
     return None
 
 

@@ -1,4 +1,4 @@
-"""Look-ups in a table of 256 bytes, which a vector unit can hold in registers and shuffle."""
+"""Look-ups in small tables, which a vector unit can hold in registers and shuffle."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ def _looked_up(indices: Array, *parts: Array) -> Array:
 
 
 ir.register_operation(ir.Operation("look_up_bytes", evaluate=_looked_up, lanewise=False))
+ir.register_operation(ir.Operation("look_up_words", evaluate=_looked_up, lanewise=False))
 
 
 def byte_lookup_steps(step: Value) -> list[Value]:
@@ -44,3 +45,13 @@ def byte_index(part: ir.Expr) -> ir.Expr | None:
 def look_up(table: ir.Buffer, indices: ir.Expr) -> ir.Expr:
     parts = (table.load(at, ir.UINT8.with_lanes(_PART_ENTRIES)) for at in range(0, _ENTRIES, _PART_ENTRIES))
     return ir.call("look_up_bytes", indices, *parts).cast(table.dtype)
+
+
+def look_up_in_words(table: ir.Buffer, size: int, indices: ir.Expr) -> ir.Expr:
+    """Each lane picks the word that holds its entry, and shifts the entry down. `size` counts entries."""
+    lanes, per_word = indices.dtype.lanes, 4 // table.dtype.bytes
+    parts = (table.load(at, ir.INT32.with_lanes(lanes)) for at in range(0, size, lanes * per_word))
+    words = ir.call("look_up_words", indices >> per_word.bit_length() - 1, *parts)
+    if per_word == 1:
+        return ir.bitcast(words, table.dtype.with_lanes(lanes))
+    return (words >> (indices & per_word - 1) * table.dtype.bits).cast(table.dtype)

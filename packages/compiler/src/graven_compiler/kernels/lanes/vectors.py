@@ -9,7 +9,7 @@ from graven_compiler.kernels.instructions.lane_rescaling import divided_by_multi
 from graven_compiler.kernels.instructions.real_functions import IN_ARITHMETIC
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes.base import Lanes
-from graven_compiler.kernels.lanes.tables import byte_index, byte_lookup_steps, look_up
+from graven_compiler.kernels.lanes.tables import byte_index, byte_lookup_steps, look_up, look_up_in_words
 from graven_compiler.kernels.machine import VectorUnit
 from graven_compiler.kernels.plan import decline_unless
 from graven_graph import Gather, Map, Value
@@ -47,14 +47,31 @@ class VectorLanes(Lanes):
         rescaled = self.job.goal.vectors.rescale(
             ir.rewrite(element, divided_by_multiplying), self.job.limits_of
         )
-        if self.width in self.job.goal.vectors.table_widths:
-            self._shuffle_tables(rescaled)
+        for part in post_order([rescaled], ir.operands):
+            if isinstance(part, ir.Load) and (shuffled := self._shuffled(part)) is not None:
+                self._vectors[part] = shuffled
         return ir.rewrite(ir.vectorize(rescaled, self.position, self._vectors), _without_library_calls)
 
-    def _shuffle_tables(self, element: ir.Expr) -> None:
-        for part in post_order([element], ir.operands):
-            if isinstance(part, ir.Load) and (index := byte_index(part)) is not None:
-                self._vectors[part] = look_up(part.buffer, ir.vectorize(index, self.position, self._vectors))
+    def _shuffled(self, load: ir.Load) -> ir.Expr | None:
+        """A look-up in a table that the unit can hold in registers."""
+        unit = self.job.goal.vectors
+        if self.width in unit.table_widths and (index := byte_index(load)) is not None:
+            return look_up(load.buffer, ir.vectorize(index, self.position, self._vectors))
+        table = self.job.constant_in(load.buffer) if unit.table_pairs and self.width == unit.words else None
+        if table is None or table.dtype not in _TYPES or table.dtype.is_bool or not self._is_looked_up(load):
+            return None
+        pairs, rest = divmod(table.type.bytes, 2 * unit.bytes)
+        if rest or pairs > unit.table_pairs:
+            return None
+        indices = ir.vectorize(load.index, self.position, self._vectors)
+        return look_up_in_words(load.buffer, table.size, indices)
+
+    def _is_looked_up(self, load: ir.Load) -> bool:
+        """Whether data gives each lane a place of its own. One row that data picks is loaded as usual."""
+        parts = list(post_order([load.index], ir.operands))
+        inner_indices = [part.index for part in parts if isinstance(part, ir.Load)]
+        has_lanes = any(part in self._vectors for part in parts)
+        return has_lanes or self.position in post_order(inner_indices, ir.operands)
 
     def element_of(self, vector: ir.Expr, of: DataType) -> ir.Expr:
         return self._stand_in(vector).cast(of)

@@ -90,14 +90,6 @@ class WidenedLanes(VectorLanes, ABC):
                 wide[part] = part if part.dtype.is_bool else _as_word(part)
         return wide[element]
 
-    def _is_looked_up(self, load: ir.Load) -> bool:
-        """Whether data gives each lane a place of its own. One row that data picks is loaded as usual."""
-        parts = post_order([load.index], ir.operands)
-        inner_indices = [part.index for part in parts if isinstance(part, ir.Load)]
-        return any(part in self._vectors for part in parts) or self.position in post_order(
-            inner_indices, ir.operands
-        )
-
     def _gathered(self, load: ir.Load, index: ir.Expr) -> ir.Expr:
         return self.gather_words(load.buffer, self.builder.let("at", super().vector(index)))
 

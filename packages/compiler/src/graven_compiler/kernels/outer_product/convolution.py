@@ -17,7 +17,6 @@ from graven_compiler.kernels.outer_product.bands import Band, BandFormat, Bands
 from graven_compiler.kernels.outer_product.products import add_products, best_product, best_shape
 from graven_compiler.kernels.outer_product.tiles import Block, VectorTile, each_block, lanes_of, tiles
 from graven_compiler.kernels.outer_product.weights import (
-    INT4,
     decline_other_operands,
     load_nibbles,
     nibble_order,
@@ -27,6 +26,7 @@ from graven_compiler.kernels.outer_product.weights import (
 )
 from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.contraction import INT4
 from graven_graph import Array, Constant, ops
 
 _LONGEST_SCALED = 2**31 // (128 * 128)
@@ -43,7 +43,7 @@ class ConvolutionPlan(Plan):
         )
         self._word_terms = terms_in_word(contraction)
         decline_unless(not (self._word_terms and product.input_offset), "its sums may not fit 32 bits")
-        offsets = nibble_offsets(contraction)
+        offsets = nibble_offsets(contraction) if conv.dtype.is_integer else None
         self._pairs_steps = offsets is not None and contraction.terms < _LONGEST_SCALED
         """Whether a byte holds the int4 weights of two steps. Those of floats lie in neighbouring lanes."""
         self._offsets = offsets if self._pairs_steps and offsets is not None and offsets.any() else None

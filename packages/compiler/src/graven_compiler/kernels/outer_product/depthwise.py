@@ -26,7 +26,7 @@ from graven_compiler.kernels.outer_product.tiles import (
     tiles,
 )
 from graven_compiler.kernels.outer_product.weights import decline_other_operands, vector_buffer
-from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
+from graven_compiler.kernels.plan import Kernel, Plan, Scratch
 from graven_compiler.kernels.problem import Problem
 from graven_graph import Constant
 
@@ -43,7 +43,6 @@ class DepthwisePlan(Plan):
         self._contraction, self._unit = contraction, unit = problem.contraction, goal.vectors
         self._geometry, conv = problem.geometry, contraction.conv
         contraction.decline_unless_words_hold_sums()
-        decline_unless(contraction.weights.dtype.bits >= 8, "its vectors would start in the middle of a byte")
         product = best_product(
             unit, conv.source.dtype, contraction.weights.dtype, contraction.sum_type, depth=1
         )

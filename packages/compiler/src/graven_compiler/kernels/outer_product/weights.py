@@ -9,10 +9,10 @@ from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.machine import VectorUnit
 from graven_compiler.kernels.plan import decline_unless
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.contraction import INT4
 from graven_graph import Array, Constant
-from graven_runtime import DataType, dtype
+from graven_runtime import DataType
 
-INT4 = dtype("int4")
 _NIBBLES_IN_WORD = 8
 
 

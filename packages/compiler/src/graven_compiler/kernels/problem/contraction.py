@@ -11,8 +11,13 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.plan import Declined, decline_unless
+from graven_datatype import find_format, storage_type
 from graven_graph import Array, Constant, Conv, Layer, Map, ops, topological_order
-from graven_runtime import DataType
+from graven_node import post_order
+from graven_runtime import DataType, dtype
+
+INT4, _INT2 = dtype("int4"), dtype("int2")
+_CHEAP_DECODING_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,8 @@ class Contraction:
             case Constant() if weights.dtype.bits >= 8 or not weights.dtype.is_integer:
                 return StoredWeights(weights.data, weights.dtype, weights.name, weights.dtype.bits)
             case Map(op="cast", args=(Constant() as narrow,)) if not weights.dtype.is_integer:
-                return StoredWeights(narrow.data, narrow.dtype, narrow.name, narrow.dtype.bits)
+                of = INT4 if narrow.dtype == _INT2 else narrow.dtype
+                return StoredWeights(narrow.data, of, narrow.name, narrow.dtype.bits)
         if not weights.dtype.is_integer:
             raise Declined("its weights take more than a cast to decode")
         numbers = ops.constant_value(weights)
@@ -97,7 +103,7 @@ class Contraction:
     @cached_property
     def nibbles_and_offsets(self) -> tuple[Array, Array] | None:
         """The same with weights from -8 to 7, if the model has integers of four bits or fewer."""
-        if not self.conv.dtype.is_integer or self.weights.model_bits > 4:
+        if self.weights.model_bits > 4 or not self.weights.dtype.is_int:
             return None
         return _centered_in(4, self.weights.words.reshape(self.conv.shape[3], -1))
 
@@ -140,6 +146,15 @@ class Contraction:
         )
         is_known = source in inputs and stored.dtype in weights
         decline_unless(is_known, f"it has no form for {source} by {stored.dtype}")
+
+
+def is_costly_to_decode(of: DataType) -> bool:
+    """Whether a weight of this type takes more than a few operations to become a float32."""
+    format = find_format(of)
+    if format is None or format.decode_inline is None:
+        return of.is_custom
+    steps = post_order([format.decode_inline(ir.Var(storage_type(of), "word"))], ir.operands)
+    return sum(isinstance(step, ir.Call) for step in steps) > _CHEAP_DECODING_STEPS
 
 
 def _centered_in(bits: int, filters: Array) -> tuple[Array, Array] | None:

@@ -14,11 +14,15 @@ from graven_compiler.kernels.scalar_tile.tiles import multiply_into
 from graven_compiler.kernels.scalar_tile.tiling import FEW_REGISTERS
 from graven_graph import MatMul
 
+_TILES = {ir.FLOAT32: (4, 4), ir.INT32: (2, 3), ir.INT64: (2, 2)}
+"""Rows and columns, by the type of the sums."""
+
 
 class MatrixProductPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
         self._anchor = anchor = problem.layer.anchor_as(MatMul)
-        decline_unless(anchor.dtype in (ir.INT32, ir.FLOAT32), f"it has no form for sums of {anchor.dtype}")
+        has_form = anchor.dtype in _TILES
+        decline_unless(has_form, f"it has no form for sums of {anchor.dtype}")
         decline_unless(
             anchor.dtype.is_integer or goal.scalars.has_floats, "the machine has no floating-point unit"
         )
@@ -26,7 +30,7 @@ class MatrixProductPlan(Plan):
 
     def write(self, job: Job) -> None:
         anchor, builder = self._anchor, job.builder
-        tallest, widest = (4, 4) if anchor.dtype.is_float else (2, 3)
+        tallest, widest = _TILES[anchor.dtype]
         if anchor.shape[1] == 1 and anchor.dtype.is_float:
             tallest, widest = 1, 16
         held = builder.array("totals", anchor.dtype, tallest * widest)

@@ -8,7 +8,7 @@ import graven_ir as ir
 from graven_compiler.kernels.machine import ScalarUnit
 from graven_compiler.kernels.plan import decline_unless
 from graven_compiler.kernels.problem import Problem
-from graven_compiler.kernels.problem.contraction import Contraction
+from graven_compiler.kernels.problem.contraction import INT4, Contraction, is_costly_to_decode
 from graven_graph import Array
 
 _NARROW = (ir.INT8, ir.INT16)
@@ -21,7 +21,10 @@ def decline_other_operands(problem: Problem, unit: ScalarUnit) -> None:
     decline_unless(of in (ir.INT32, ir.INT64, ir.FLOAT32), f"it has no form for sums of {of}")
     if of == ir.FLOAT32:
         decline_unless(unit.has_floats, "the machine has no floating-point unit")
-        contraction.decline_unless_types((ir.FLOAT32,), (ir.FLOAT32, ir.INT8))
+        stored = contraction.weights.dtype
+        decline_unless(not is_costly_to_decode(stored), f"its tiles would decode {stored} too often")
+        readable = (stored,) if stored.bits in (8, 16, 32) else (INT4,)
+        contraction.decline_unless_types((ir.FLOAT32,), readable, has_nibbles=True)
     elif contraction.nibbles_and_offsets is None:
         contraction.decline_unless_types(_NARROW, _NARROW)
     else:

@@ -8,14 +8,21 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.loops import round_up
+from graven_datatype import is_emulated
 from graven_graph import Array
-from graven_runtime import dtype
+from graven_runtime import DataType, dtype
 
 
 class Records:
-    """The first axis of every field counts the records."""
+    """The first axis of every field counts the records.
 
-    def __init__(self, fields: Mapping[str, Array]) -> None:
+    `weights` is the type of the field of that name. NumPy holds an emulated one, such as bfloat16, as words.
+    """
+
+    def __init__(self, fields: Mapping[str, Array], weights: DataType | None = None) -> None:
+        self.types = {name: dtype(field.dtype) for name, field in fields.items()}
+        if weights is not None and is_emulated(weights):
+            self.types["weights"] = weights
         self.fields = {name: field.reshape(len(field), -1) for name, field in fields.items()}
         self.offsets: dict[str, int] = {}
         size = 0
@@ -44,9 +51,12 @@ class Reader:
         self._moved = 0
 
     def read(self, name: str, index: int = 0, bounds: ir.Limits | None = None) -> ir.Var:
-        of = dtype(self._records.fields[name].dtype)
+        of = self._records.types[name]
         value = self.pointer.load(self._offset(name, index) - self._moved, of, aligned=True)
-        value = value.cast(ir.INT32) if of.bits < 32 else value
+        if is_emulated(of):
+            value = value.cast(ir.FLOAT32)
+        elif of.bits < 32:
+            value = value.cast(ir.INT32)
         var = ir.Var(value.dtype, name, bounds or (value.limits if value.dtype.is_integer else None))
         self._builder.emit(ir.Let(var, value))
         return var

@@ -10,13 +10,15 @@ from graven_compiler.kernels.problem.contraction import Contraction
 from graven_compiler.kernels.scalar_tile.records import Reader
 from graven_compiler.kernels.scalar_tile.tiles import bytes_of_nibbles
 from graven_graph import Array
+from graven_runtime import DataType
 
 
 class StripWeights:
     """The first `paired_rows` of a window are multiplied two at a time. Their pairs are stored as words."""
 
-    def __init__(self, filters: Array, paired_rows: int) -> None:
+    def __init__(self, filters: Array, of: DataType, paired_rows: int) -> None:
         """`filters` are by channel, row and column."""
+        self.dtype = of
         self.paired_rows, (channels, _, columns) = paired_rows, filters.shape
         two_rows = filters[:, :paired_rows].reshape(channels, -1, 2, columns)
         self._pairs, self._singles = two_rows.swapaxes(2, 3), filters[:, paired_rows:].reshape(channels, -1)
@@ -35,7 +37,7 @@ class NibbleStripWeights(StripWeights):
     """A byte holds a pair, or two single weights. A channel's offset is added to each as it is read."""
 
     def __init__(self, filters: Array, paired_rows: int, offsets: Array) -> None:
-        super().__init__(filters, paired_rows)
+        super().__init__(filters, ir.INT8, paired_rows)
         self._offsets = offsets.astype(np.int8) if offsets.any() else None
 
     def fields(self) -> dict[str, Array]:
@@ -62,6 +64,6 @@ class NibbleStripWeights(StripWeights):
 def choose_strip_weights(contraction: Contraction, rows: int, paired_rows: int) -> StripWeights:
     shape = (contraction.conv.shape[3], rows, -1)
     if contraction.nibbles_and_offsets is None:
-        return StripWeights(contraction.weights.words.reshape(shape), paired_rows)
+        return StripWeights(contraction.weights.words.reshape(shape), contraction.weights.dtype, paired_rows)
     nibbles, offsets = contraction.nibbles_and_offsets
     return NibbleStripWeights(nibbles.reshape(shape), paired_rows, offsets)

@@ -47,7 +47,7 @@ class StripFunction:
         channels = np.arange(self.conv.shape[3])[:, None]
         fields = {"bias": self.finish.bias} | self.weights.fields() | self.finish.fields(channels)
         used = [(name, field) for name, field in fields.items() if field.size]
-        return Records(dict(sorted(used, key=lambda item: -item[1].itemsize)))
+        return Records(dict(sorted(used, key=lambda item: -item[1].itemsize)), self.weights.dtype)
 
     @property
     def _moves_rows(self) -> bool:

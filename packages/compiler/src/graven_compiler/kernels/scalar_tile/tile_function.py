@@ -46,10 +46,10 @@ class TileFunction:
         fields = {"bias": self.finish.bias[blocks]}
         if self._has_offsets:
             fields["offset"] = offsets[blocks]
-        weights = {"weights": self.tile.pack(by_step)}
+        weights, of = {"weights": self.tile.pack(by_step)}, self.contraction.weights.dtype
         if self.contraction.lead is None:
-            return [Records(fields | weights | self.finish.fields(blocks))]
-        return [Records(fields | self.finish.fields(blocks)), Records(weights)]
+            return [Records(fields | weights | self.finish.fields(blocks), of)]
+        return [Records(fields | self.finish.fields(blocks)), Records(weights, of)]
 
     @property
     def _has_offsets(self) -> bool:

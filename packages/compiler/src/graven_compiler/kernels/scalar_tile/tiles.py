@@ -41,7 +41,9 @@ class StepOperands:
     weight: Callable[[int], ir.Expr]
 
     def input(self, pixel: int) -> ir.Expr:
-        return self.inputs[self.position + pixel * self.spacing]
+        """As a float32 or an int32."""
+        element = self.inputs[self.position + pixel * self.spacing]
+        return self.builder.let("input", element if element.dtype.is_float else element.cast(ir.INT32))
 
     def word(self, pixel: int, *, aligned: bool, ahead: int = 0) -> ir.Expr:
         position = self.position + pixel * self.spacing + ahead
@@ -100,22 +102,21 @@ class ScalarTile:
         return sum((inputs[position + index].cast(ir.INT32) for index in range(count)), total)
 
     def accumulate(self, sums: Sums, step: StepOperands) -> None:
-        builder, of = step.builder, sums[0][0].dtype
         if self.has_nibbles and len(sums) < len(sums[0]):
             self._accumulate_by_channel(sums, step)
             return
         weights: dict[int, ir.Expr] = {}
         stored = self._weights(step)
         for pixel, totals in enumerate(sums):
-            value = builder.let("input", step.input(pixel).cast(of if of.is_float else ir.INT32))
+            value = step.input(pixel)
             for channel, total in enumerate(totals):
                 if not pixel:
                     weights[channel] = next(stored)
-                multiply_into(builder, total, weights[channel], value)
+                multiply_into(step.builder, total, weights[channel], value)
 
     def _accumulate_by_channel(self, sums: Sums, step: StepOperands) -> None:
         """Holds the inputs and not the weights, which leaves a register in which to unpack those."""
-        values = [step.builder.let("input", step.input(pixel).cast(ir.INT32)) for pixel in range(len(sums))]
+        values = [step.input(pixel) for pixel in range(len(sums))]
         for totals, weight in zip(zip(*sums, strict=True), self._weights(step), strict=False):
             for total, value in zip(totals, values, strict=True):
                 multiply_into(step.builder, total, weight, value)
@@ -262,8 +263,7 @@ class UnsignedTile(ScalarTile):
                 yield stored >> 4
 
     def accumulate(self, sums: Sums, step: StepOperands) -> None:
-        builder = step.builder
-        value = builder.let("input", step.input(0).cast(ir.INT32))
+        builder, value = step.builder, step.input(0)
         for total, weight in zip(sums[0], self._weights(step), strict=False):
             builder.assign(total, total + weight * value)
             pin(builder, total, constraint="+l")

@@ -72,7 +72,7 @@ def _tiles(problem: Problem, unit: ScalarUnit) -> list[ScalarTile]:
     """The fastest first. The last has one pixel."""
     contraction = problem.contraction
     if not has_byte_weights(contraction):
-        return list(_plain_tiles(contraction.sum_type, unit))
+        return [_for_weights(tile, contraction) for tile in _plain_tiles(contraction.sum_type, unit)]
     own = unit.byte_tiles if contraction.conv.source.dtype == ir.INT8 else unit.halfword_tiles
     if contraction.conv.source.dtype == ir.INT8 and contraction.sum_type == ir.INT64:
         own = ()  # The sum of so long a window, which corrects unsigned weights, might overflow.
