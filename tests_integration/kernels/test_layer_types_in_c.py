@@ -13,7 +13,7 @@ from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
 from testkit.graphs.tuned_layers import STRICT, assert_runs_exactly
 from testkit.onnx.models import parse, save, session_of
-from testkit.vector_builds import VECTOR_BUILDS
+from testkit.vector_builds import ARMV7_GCC, VECTOR_BUILDS
 
 M55 = "cortex-m55"
 BUILDS = (
@@ -56,8 +56,8 @@ def test_top_k_breaks_ties_as_onnxruntime_does_in_little_memory(k, tmp_path):
     assert artifact.manifest["workspace_bytes"] <= 32 * k + 128
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_helium_floats_at_special_values(compiler):
+@pytest.mark.parametrize(("target", "compiler"), [(M55, "gcc"), (M55, "clang"), ("armv7-neon", ARMV7_GCC)])
+def test_floats_that_flush_subnormals_at_other_special_values(target, compiler):
     special = [np.nan, np.inf, -np.inf, 0.0, -0.0, 0.5, -0.5, 2.5, 3e9, -3e9, 100]
     numbers = np.float32([*special, *np.linspace(-30, 30, 56), *np.geomspace(1e-6, 1, 12)])
     x, y = (ops.placeholder(name, numbers.shape, ir.FLOAT32) for name in "xy")
@@ -66,8 +66,10 @@ def test_helium_floats_at_special_values(compiler):
     exact += [ops.cast(x, of) for of in (ir.INT32, ir.INT8, ir.BOOL)] + [ops.reduce("max", y, 0)]
     functions = [ops.apply(name, x) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")]
     graph, inputs = Graph((x, y), (*exact, *functions)), [numbers, np.roll(numbers, 3)]
-    assert {each["kernel"][:5] for each in compile_graph(graph, "model", M55).manifest["layers"]} == {"lanes"}
-    (result,) = harness_for(graph, M55, build=BuildOptions(compiler=compiler, flags=STRICT)).run([inputs])
+    assert {each["kernel"][:5] for each in compile_graph(graph, "model", target).manifest["layers"]} == {
+        "lanes"
+    }
+    (result,) = harness_for(graph, target, build=BuildOptions(compiler=compiler, flags=STRICT)).run([inputs])
     for number, (actual, expected) in enumerate(zip(result.outputs, graph.evaluate(inputs), strict=True)):
         tolerance = 0 if number < len(exact) else 6e-7
         np.testing.assert_allclose(actual, expected, tolerance, err_msg=repr(graph.outputs[number]))

@@ -72,6 +72,21 @@ def test_operations_on_every_narrow_type_are_exact(target):
     assert_runs_as_evaluated(layers.graph, layers.steps(), target, build=BUILD)
 
 
+def test_masks_single_numbers_and_gathers_are_exact(target):
+    layers = RandomLayers(4)
+    for of, count in (ir.UINT8, 37), (ir.INT16, 11), (ir.UINT32, 19), (ir.FLOAT32, 21):
+        x, y, one = layers.image([count], of), layers.image([count], of), layers.image([1], of)
+        less, flag = x < y, one > 3
+        masks = [one < x, x >= one, less.ne(x > 9), less.eq(flag), ops.where(flag, less, x.eq(y))]
+        masks += [ops.apply("not", less), ops.apply("or", less, flag), ops.where(x > 9, less, flag)]
+        table = ops.constant(layers.numbers([256], of))
+        looked_up = ops.lookup(table, layers.image([count], ir.UINT8))
+        numbers = [one - x, ops.where(less, one, x), ops.where(less, x, one), ops.minimum(one, x), looked_up]
+        numbers += [x[::-1] + y, layers.image([count, 3], of)[:, 1] - y, ops.cast(less, of)]
+        layers.outputs += [ops.concat(masks, 0), ops.concat(numbers, 0)]
+    assert_runs_as_evaluated(layers.graph, layers.steps(), target, build=BUILD)
+
+
 def test_rescales_are_exact_at_ties_and_extremes(target):
     random, count = np.random.default_rng(1), 40_001
     least, most = ir.type_limits(ir.INT32)

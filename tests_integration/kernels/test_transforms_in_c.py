@@ -22,7 +22,9 @@ def run(graph, inputs, target="portable", **options):
     return result.outputs
 
 
-@pytest.mark.parametrize("target", ["portable", "native", "x86-64-v3", "aarch64", "cortex-m55"])
+@pytest.mark.parametrize(
+    "target", ["portable", "native", "x86-64-v3", "aarch64", "cortex-m55", "riscv64-vector"]
+)
 def test_transforms_are_within_a_millionth_of_their_largest_value(target):
     graph, inputs, expected = transforms_side_by_side(ONLY_PORTABLE if target == "portable" else TRANSFORMS)
     random = np.random.default_rng(0)

@@ -60,6 +60,8 @@ CASES = [
     *(Case(model, core) for core in ("cortex-m4", "cortex-m55") for model in SINGLE_LAYERS),
     *(Case(model, core) for core in front_ends.CORES for model in ("real FFT of 512", "one MFCC frame")),
     *(Case(model, "cortex-m4", "ram") for model in ("GRU", "keyword spotter")),
+    *(Case(model, "riscv32-vector") for model in ("ad", "kws", "vww")),
+    Case("ad", "riscv32"),
 ]
 
 

@@ -30,7 +30,7 @@ from graven_codegen.library_names import check_library_name, library_name
 from graven_codegen.opaque_vectors import (
     OpaqueVectors,
     as_gather,
-    as_slice,
+    as_shuffle,
     on_bytes,
     scalar_if_uniform,
     vector_first,
@@ -60,7 +60,7 @@ __all__ = [
     "SpellingChoice",
     "Status",
     "as_gather",
-    "as_slice",
+    "as_shuffle",
     "banner",
     "c_comment",
     "c_identifier",

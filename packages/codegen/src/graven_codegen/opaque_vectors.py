@@ -61,20 +61,17 @@ def on_bytes(call: ir.Call) -> Definition:
     return definition
 
 
-def as_slice(lanes: tuple[ir.Expr, ...]) -> tuple[ir.Expr, int] | None:
-    """If these are neighbouring lanes of one vector: that vector, and the number of the first."""
-    match lanes[0]:
-        case ir.Call(op="lane", args=(source, ir.IntImm(value=first))):
-            if all(_is_lane(each, source, first + number) for number, each in enumerate(lanes)):
-                return source, first
-    return None
-
-
-def _is_lane(part: ir.Expr, source: ir.Expr, number: int) -> bool:
-    match part:
-        case ir.Call(op="lane", args=(vector, ir.IntImm(value=position))):
-            return vector is source and position == number
-    return False
+def as_shuffle(lanes: tuple[ir.Expr, ...]) -> tuple[list[ir.Expr], list[int]] | None:
+    """If these are lanes of vectors of one type: those vectors, and each lane's place among theirs."""
+    sources: dict[ir.Expr, int] = {}
+    places = []
+    for each in lanes:
+        match each:
+            case ir.Call(op="lane", args=(source, ir.IntImm(value=number))):
+                places.append(sources.setdefault(source, len(sources)) * source.dtype.lanes + number)
+            case _:
+                return None
+    return (list(sources), places) if len({each.dtype for each in sources}) == 1 else None
 
 
 def as_gather(lanes: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ir.Expr | int] | None:
@@ -83,8 +80,9 @@ def as_gather(lanes: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ir.Expr | int] | Non
     if len(loads) < len(lanes) or any(each.buffer is not loads[0].buffer for each in loads):
         return None
     buffer, indices = loads[0].buffer, tuple(each.index for each in loads)
-    if (found := as_slice(indices)) and found[0].dtype.lanes == len(lanes) and found[0].limits[0] >= 0:
-        return buffer.address(), found[0]
+    match as_shuffle(indices):
+        case [vector], places if places == list(range(vector.dtype.lanes)) and vector.limits[0] >= 0:
+            return buffer.address(), vector
     stride, *others = (ir.constant_of(after - before) for before, after in pairwise(indices))
     is_even = stride is not None and all(each == stride for each in others)
     return (buffer.address(indices[0]), int(stride or 0)) if is_even else None

@@ -17,7 +17,7 @@ from graven_codegen import (
     Form,
     OpaqueVectors,
     as_gather,
-    as_slice,
+    as_shuffle,
     c_type,
     on_bytes,
     scalar_if_uniform,
@@ -27,17 +27,13 @@ from graven_compiler.kernels import outer_product
 from graven_compiler.kernels.instructions.real_functions import ROUNDINGS_IN_ARITHMETIC
 from graven_compiler.kernels.instructions.saturating_rescaling import rescale_and_saturate
 from graven_compiler.kernels.instructions.vectors import widening_multiply_add
-from graven_compiler.kernels.lanes import VectorLanes
+from graven_compiler.kernels.lanes import GatheringLanes
 from graven_compiler.kernels.machine import DotProduct, Machine, Speller, VectorUnit, machine
 from graven_compiler.machines import riscv
 from graven_runtime import DataType, dtype
 from graven_target import Features
 
 _REGISTER_BYTES, _GROUP = 16, 4
-
-
-class _GatheringLanes(VectorLanes):
-    has_gathers = True
 
 
 @machine("riscv_vectors", level=TUNED_LEVEL + 1)
@@ -49,7 +45,7 @@ def describe(features: Features) -> Machine | None:
         bytes=_GROUP * _REGISTER_BYTES,
         registers=32 // _GROUP,
         group=_GROUP,
-        lanes=_GatheringLanes,
+        lanes=GatheringLanes,
         rescale=rescale_and_saturate,
         has_floats="v" in features.vector_sets,
         dot_products=(DotProduct(widening_multiply_add, ir.INT16, ir.INT16, operand=ir.INT16),),
@@ -282,16 +278,35 @@ def _lane(call: ir.Call) -> Form:
 @_spells("vector")
 def _assembled(call: ir.Call) -> Form:
     of, size = call.dtype, call.dtype.scalar.bytes
-    match as_gather(call.args), as_slice(call.args):
+    match as_gather(call.args), as_shuffle(call.args):
         case (address, int(stride)), _:
             return _form(_apply(f"vlse{of.bits}_v_{_suffix(of)}", of, "$0", stride * size), address)
         case (address, ir.Expr() as indices), _:
             offsets = indices.cast(ir.UINT32) << size.bit_length() - 1
             return _form(_apply("vluxei32", of, "$0", "$1"), address, offsets)
-        case _, (source, first) if source.dtype != of:
-            moved = _apply("vslidedown", of, "$0", first) if first else "$0"
-            return _form(f"__riscv_vlmul_trunc_{_suffix(of)}({moved})", source)
+        case _, ([source], [first, *rest]) if source.dtype != of and rest == [
+            *range(first + 1, first + of.lanes)
+        ]:
+            return _form(
+                f"__riscv_vlmul_trunc_{_suffix(of)}({_apply('vslidedown', of, '$0', first)})", source
+            )
+        case _, (sources, places) if max(places) * size < 256:
+            return _shuffled(of, sources, places)
     lanes = ", ".join(f"${lane}" for lane in range(of.lanes))
     return Form(
         _load(of, "lanes"), Binding.ATOM, statements=f"const {c_type(of.scalar)} lanes[] = {{{lanes}}};"
     )
+
+
+def _shuffled(of: DataType, sources: list[ir.Expr], places: list[int]) -> Form:
+    """Through memory, where one instruction can pick from several groups."""
+    each, offsets = sources[0].dtype, ", ".join(str(place * of.scalar.bytes) for place in places)
+    lines = [
+        f"static const uint8_t at[] = {{{offsets}}};",
+        f"{c_type(of.scalar)} all[{len(sources) * each.lanes}];",
+    ]
+    lines += [
+        _store(each, f"all + {number * each.lanes}", f"${number}") + ";" for number in range(len(sources))
+    ]
+    picked = _apply("vluxei8", of, "all", _load(ir.UINT8.with_lanes(of.lanes), "at"))
+    return Form(picked, Binding.ATOM, statements="\n".join(lines), arguments=tuple(sources))

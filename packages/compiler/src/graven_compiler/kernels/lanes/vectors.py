@@ -82,6 +82,12 @@ class VectorLanes(Lanes):
         return element
 
 
+class GatheringLanes(VectorLanes):
+    """For a machine that spells a `vector` of loads as one strided or indexed load."""
+
+    has_gathers = True
+
+
 def _stays_narrow(value: Value) -> bool:
     """Comparisons, tables and most arithmetic pass through lanes of 32 bits."""
     is_plain = value.op in _ON_NARROW_LANES if isinstance(value, Map) else not isinstance(value, Gather)
