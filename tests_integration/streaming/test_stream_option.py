@@ -104,7 +104,8 @@ def test_verify_holds_the_library_to_whole_windows(spotter, tmp_path, monkeypatc
     monkeypatch.setattr(
         "graven_graph.hops.incremental.evaluate", lambda values, _: [np.zeros(v.shape, "f") for v in values]
     )
-    assert not graven_json(*given, status=1)["agrees"]
+    monkeypatch.setattr("graven.verification.verifier.first_fused_layer", lambda _: None)  # It is slow.
+    assert not graven_json(*given, "--reference", "onnxruntime", "--steps", 3, status=1)["agrees"]
 
 
 def test_a_dump_of_a_streamed_model_still_streams(spotter, tmp_path):
