@@ -20,10 +20,11 @@ from graven_graph.graph import Graph, State
 from graven_graph.primitives import Input, Map, View
 from graven_graph.quantization import Rounding
 from graven_graph.quantized import Quantized
-from graven_graph.quantizer import arithmetic, weights
-from graven_graph.quantizer.grids import Grid, grid_of
+from graven_graph.quantizer import arithmetic, equalization, weights
+from graven_graph.quantizer.grids import ALL_NUMBERS, Grid, choose_grid, grid_of
 from graven_graph.quantizer.plan import Plan
 from graven_graph.quantizer.stacks import Frontier
+from graven_graph.quantizer.statistics import Spread
 from graven_graph.quantizer.steps import Kind, Step
 from graven_graph.value import Array, Value, named
 from graven_graph.weight_sharing import readers_of_shared_weights
@@ -186,7 +187,7 @@ class _Converter:
             else result
         )
         if isinstance(result, Quantized):
-            if self._plan.is_stored(root):
+            if self._plan.is_stored(root) and not self._awaits_equalization(root):
                 result = self._held[root] = self.stored(root)
             self.shared.twins[root] = result
 
@@ -249,18 +250,40 @@ class _Converter:
         return None
 
     def _weighted(self, step: Step) -> Quantized | None:
-        plan, source = self._plan, step.operands[0]
-        x, seen = self.stored(source, plan.bits_for_product(source)), None
+        plan, root, source, seen = self._plan, step.root, step.operands[0], None
+        is_shared = step.parts[0] in self.shared.sharers
         if self._frontiers:
             floats, integers = self._frontiers
-            held = [self._held[value] for value in self._live]
+            reals = floats.advance([*self._live, root])
+            if self._awaits_equalization(source) and not is_shared:
+                step = self._equalize(step, reals[source])
+        x = self.stored(source, plan.bits_for_product(source))
+        if self._frontiers:
+            held = [
+                self._held[value] for value in self._live if value is not source or self._readers[value] > 1
+            ]
             needed = [each.stored if isinstance(each, Quantized) else each for each in held]
             needed += [copy for value in self._live for copy in self._copies.get(value, {}).values()]
             stored = integers.advance([x.stored, *map(_behind_views, (x.stored, *needed))])[x.stored]
-            seen = stored, floats.advance([*self._live, step.root])[step.root]
-        bits = 4 if step.root in plan.choices.narrow_weights else 8
-        is_shared = step.parts[0] in self.shared.sharers
-        return weights.weighted_sum(step, x, bits, plan.flow.spread(step.root), seen, is_shared=is_shared)
+            seen = stored, reals[root]
+        bits = 4 if root in plan.choices.narrow_weights else 8
+        return weights.weighted_sum(step, x, bits, plan.flow.spread(root), seen, is_shared=is_shared)
+
+    def _awaits_equalization(self, value: Value) -> bool:
+        held = self._held[value]
+        return isinstance(held, Quantized) and equalization.may_equalize(self._plan, value, held)
+
+    def _equalize(self, step: Step, reals: Array) -> Step:
+        """Stores the step's input with its channels stretched. Gives the step that reads it so."""
+        source, held = step.operands[0], self._held[step.operands[0]]
+        assert isinstance(held, Quantized)
+        gains = equalization.channel_gains(step, reals)
+        if np.all(gains == 1):
+            return step
+        grid = choose_grid(Spread.of(reals * gains.astype(np.float32)), ALL_NUMBERS, 8)
+        self._held[source] = equalization.stretched(held, gains)
+        self._held[source] = grid.holding(self.on_grid(source, grid))
+        return equalization.making_up_for(step, gains)
 
     def _loop(self, loop: Value) -> Value:
         assert isinstance(loop, Loop)
