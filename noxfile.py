@@ -118,6 +118,8 @@ def bench(session: nox.Session) -> None:
     if chosen and chosen[0] not in benchmarks:
         session.error(f"no benchmark is called {chosen[0]}; choose from {', '.join(benchmarks)}")
     install_everything(session, "bench")
+    # This peer asks for an older LiteRT than the one that the other benchmarks compare with.
+    session.install("--no-deps", "ai-edge-quantizer==0.10.0", "litert-lm-builder==0.18.1")
     for name in chosen or benchmarks:
         session.run("python", "-m", f"bench.{name}", *options, env=python_path("tools"))
 

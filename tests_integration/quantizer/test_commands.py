@@ -202,7 +202,9 @@ def test_a_spectrogram_and_its_logarithm_stay_float_by_themselves(tmp_path):
 
 def test_features_of_unlike_scales_get_sixteen_bits(tmp_path):
     scales = np.float32([300, 1, 1, 1])
-    graph = "(float[1, 4] x) => (float[1, 4] y) { a = MatMul(x, w1) r = Mul(a, back) t = Tanh(r) y = MatMul(t, w2) }"
+    graph = """(float[1, 4] x) => (float[1, 4] y) {
+        a = MatMul(x, w1) r = Mul(a, back) t = Tanh(r) y = MatMul(t, w2)
+    }"""
     path = write_onnx(
         tmp_path / "net.onnx", graph, w1=np.eye(4, dtype=np.float32), back=1 / scales, w2=weights(2, 4, 4)
     )

@@ -6,7 +6,7 @@ import pytest
 import graven
 from graven.compilation import Request
 from graven_graph import Map
-from testkit.command_line import graven_json, refusal
+from testkit.command_line import files_in, graven_json, refusal
 from testkit.onnx.models import model_of, save, session_of
 from testkit.public_models import model_path
 from testkit.quantizing import float_results, float_values, quantized, snr_db, weights
@@ -56,15 +56,16 @@ def test_an_input_that_is_also_read_as_floats_stays_float(tmp_path):
     ]
 
 
-def test_a_model_with_integer_ends_stays_as_it_is():
+def test_a_model_with_integer_ends_stays_as_it_is(tmp_path):
     path = model_path("hello_world_int8.tflite")
-    assert graven.compile(path, io="integer").library.files == graven.compile(path).library.files
+    first, second = (files_in(graven.compile(path, io=io).save(tmp_path / io)) for io in ("model", "integer"))
+    assert first == second
 
 
-def test_verify_follows_integer_ends():
-    found = graven_json("verify", model_path("kws_qdq.onnx"), "--dim", "unk__68=1", "--io", "integer")
+def test_verify_follows_integer_ends(tmp_path):
+    found = graven_json("verify", save(qdq_model(np.int8, -7, 0.03), tmp_path), "--io", "integer")
     assert found["agrees"]
-    assert found["distances"][0]["largest_error"] < 0.01
+    assert found["distances"][0]["largest_error"] < 0.031
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What `--quantize` keeps of a float model's answers and what it costs on a Cortex-M4, beside ai-edge-quantizer.
+"""What `--quantize` keeps of a model's answers and what it costs on a Cortex-M4, beside ai-edge-quantizer.
 
 Both learn from the calibration samples alone, and both results run as Graven's C on the test samples.
 """
@@ -91,9 +91,7 @@ def peer_classes(case: Case, folder: Path) -> list[np.ndarray]:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
-    print(
-        "| Model | `--quantize` | the peer | Graven | accuracy | instructions | parameters | flash | seconds |"
-    )
+    print("| Model | `--quantize` | the peer | Graven | accuracy | instructions | parameters | flash | s |")
     print("|---|---|" + "--:|" * 7)
     missed = []
     with tempfile.TemporaryDirectory() as folder:
@@ -119,9 +117,8 @@ def main() -> None:
             figures = [name for name, most in case.most.items() if getattr(costs, name) > most]
             figures += ["agreement"] * bool(np.mean(found == expected) < case.least_agreement)
             missed += [f"{case.model} {scheme}: {figure}" for figure in figures]
-    print(
-        f"\nAt most {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB, with the peer and the samples."
-    )
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    print(f"\nAt most {megabytes} MB, with the peer and the samples.")
     if missed:
         sys.exit(f"missed: {'; '.join(missed)}")
 

@@ -13,7 +13,7 @@ import graven_node
 from graven_graph import ops, quantized
 from graven_graph.canonical import canonical, number_of
 from graven_graph.primitives import Map, Reduce, Window
-from graven_graph.quantization import centered, saturate
+from graven_graph.quantization import Rounding, centered, rescale, saturate
 from graven_graph.quantized import Quantized, collapsed
 from graven_graph.quantizer.steps import Step
 from graven_graph.value import Array, Value
@@ -73,6 +73,25 @@ def _plus(x: Quantized, amounts: Array) -> Quantized | None:
         return None
     # Half a step matters only among bytes.
     return replace(x, zero_point=collapsed(zero_point if x.stored.dtype.bits <= 8 else np.rint(zero_point)))
+
+
+def sum_of_products(a: Quantized, b: Quantized) -> Quantized | None:
+    """As a recurrent cell is updated. Neither product is rounded first, since those errors would pile up."""
+    if not all(
+        x.stored.dtype == ir.INT32 and x.is_uniform and not x.zero_point and not x.is_clipped for x in (a, b)
+    ):
+        return None
+    unit = 2 * max(a.scale, b.scale, key=float)
+
+    def term(x: Quantized) -> Value:
+        fraction, exponent = math.frexp(x.scale / unit)
+        return (
+            x.stored >> min(1 - exponent, 31)
+            if fraction == 0.5
+            else rescale(x.stored, x.scale / unit, Rounding.ONCE)
+        )
+
+    return Quantized(term(a) + term(b), np.asarray(unit), np.zeros(()), a.dtype).if_in_range()
 
 
 def total(x: Quantized, sum: Value) -> Quantized | None:

@@ -220,6 +220,13 @@ class _Converter:
                 )
                 return plan.grid(root).holding(plan.table(step, grid).look_up(argument))
             case Kind.ADD:
+                terms = [held for each in operands if isinstance(held := self._held.get(each), Quantized)]
+                if (
+                    len(terms) == 2
+                    and plan.adds_products(step)
+                    and (result := arithmetic.sum_of_products(*terms))
+                ):
+                    return result
                 bits = max(map(plan.bits, step.tensors))
                 a, b = (self.stored(each, bits if each.is_constant else None) for each in operands)
                 return (

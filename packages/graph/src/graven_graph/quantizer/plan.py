@@ -143,7 +143,19 @@ class Plan:
         if self.choices.integer_ends and value in self.flow.graph.outputs and value not in self.floats:
             return True
         is_shared = len(self.flow.readers[value]) + (value in self.flow.graph.outputs) > 1
-        return bool(readers) and (is_shared or readers[0].kind is not Kind.AFFINE)
+        return bool(readers) and (
+            is_shared or not (readers[0].kind is Kind.AFFINE or self.adds_products(readers[0]))
+        )
+
+    def adds_products(self, step: Step) -> bool:
+        if not (step.kind is Kind.ADD and isinstance(step.root, Map) and step.root.op == "add"):
+            return False
+        return all(
+            self.flow.kind_of(each) is Kind.MULTIPLY
+            and self.bits(each) == 16
+            and each.shape == step.root.shape
+            for each in step.operands
+        )
 
     def _spread_floats(self) -> None:
         """Cheap steps beside a float one stay float too, as each border costs a conversion."""
@@ -220,7 +232,10 @@ class Plan:
                 return needed.clipped(*((bound, np.inf) if op == "max" else (-np.inf, bound)))
             case Kind.AFFINE | Kind.ADD if op == "add":
                 # So a mask need only be as low as it takes to silence the largest score.
-                return Interval(needed.low - spread(other).high) if needed.low > -np.inf else ALL_NUMBERS
+                return Interval(
+                    needed.low - spread(other).high if needed.low > -np.inf else -np.inf,
+                    needed.high - spread(other).low if needed.high < np.inf else np.inf,
+                )
             case Kind.PICK | Kind.JOIN:
                 return needed
             case Kind.FUNCTION if spread(operand).low <= spread(operand).high:
@@ -239,11 +254,18 @@ class Plan:
             for spread, needed in spreads
         )
 
+    def _is_too_fine_for(self, step: Step, operand: Value) -> bool:
+        """Whether the operand's other readers would lose over a bit on the grid of what it is joined into."""
+        if step.kind is not Kind.JOIN or len(self.flow.readers[operand]) == 1:
+            return False
+        own, joined = (self.flow.spread(each) for each in (operand, step.root))
+        return 2 * (own.high - own.low) < joined.high - joined.low
+
     def _grid_groups(self) -> dict[Value, list[Value]]:
         groups: dict[Value, list[Value]] = {}
         for step in self.integer_steps:
             for operand in step.tensors if step.kind in _SHARING_GRIDS else ():
-                if self.bits(operand) == self.bits(step.root):
+                if self.bits(operand) == self.bits(step.root) and not self._is_too_fine_for(step, operand):
                     pair = (groups.setdefault(each, [each]) for each in (operand, step.root))
                     smaller, larger = sorted(pair, key=len)
                     if smaller is not larger:

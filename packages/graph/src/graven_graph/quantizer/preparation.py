@@ -20,12 +20,14 @@ from graven_graph.passes import (
     turn_sequences,
 )
 from graven_graph.primitives import Broadcast, Constant, Map, Reshape
+from graven_graph.quantizer.packed_states import split_packed_states
 from graven_graph.value import Value
 from graven_node import replace
 
 
 def prepare(graph: Graph) -> Graph:
     for each in (
+        split_packed_states,
         _assume_moderate_norms,
         _multiply_by_reciprocals,
         multiply_by_bands,
