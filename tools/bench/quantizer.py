@@ -14,7 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import flatbuffers
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 import graven
 from graven.compilation import Request
@@ -62,26 +64,30 @@ def on_this_machine(request: Request, model) -> graven.Artifact:
     return native.compile(model)
 
 
+def with_signature(path: Path) -> bytearray:
+    """The peer calibrates only through a signature, which these files lack."""
+    model, builder = schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0), flatbuffers.Builder()
+    graph = model.subgraphs[0]
+    ends = [schema.TensorMapT("x", int(graph.inputs[0]))], [schema.TensorMapT("y", int(graph.outputs[0]))]
+    model.signatureDefs = [schema.SignatureDefT(*ends, signatureKey="main")]
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return builder.Output()
+
+
 def peer_classes(case: Case, folder: Path) -> list[np.ndarray]:
     """With min-max ranges and, for four bits, with OCTAV too. The peer cannot quantise an LSTM."""
-    from ai_edge_litert.interpreter import Interpreter
     from ai_edge_quantizer import qtyping, quantizer
 
     if case.scheme == "auto" or "lstm" in case.model:
         return []
     samples, operators, results = samples_for(case.model), qtyping.TFLOperationName, []
-    interpreter = Interpreter(str(case.path))
-    (signature,) = interpreter.get_signature_list() or ["<placeholder signature>"]
     for algorithm in ["min_max_uniform_quantize", *(["OCTAV"] if case.scheme == "w4a8" else [])]:
-        peer = quantizer.Quantizer(str(case.path))
+        peer = quantizer.Quantizer(with_signature(case.path))
         peer.add_static_config(".*", operators.ALL_SUPPORTED, 8, 8)
         for operator in (operators.CONV_2D, operators.FULLY_CONNECTED) if case.scheme == "w4a8" else ():
             peer.add_static_config(".*", operator, 8, 4, algorithm_key=algorithm)
-        (name,) = interpreter.get_signature_runner(signature).get_input_details()
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            ranges = peer.calibrate(
-                {signature: [{name: x[None]} for x in samples.calibration]}, num_threads=1
-            )
+            ranges = peer.calibrate({"main": [{"x": x[None]} for x in samples.calibration]}, num_threads=1)
             (folder / "peer.tflite").write_bytes(peer.quantize(ranges).quantized_model)
         results.append(
             top_classes(graven.compile(folder / "peer.tflite", "native", rounding="litert"), samples.test)

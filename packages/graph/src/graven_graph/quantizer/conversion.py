@@ -220,20 +220,7 @@ class _Converter:
                 )
                 return plan.grid(root).holding(plan.table(step, grid).look_up(argument))
             case Kind.ADD:
-                terms = [held for each in operands if isinstance(held := self._held.get(each), Quantized)]
-                if (
-                    len(terms) == 2
-                    and plan.adds_products(step)
-                    and (result := arithmetic.sum_of_products(*terms))
-                ):
-                    return result
-                bits = max(map(plan.bits, step.tensors))
-                a, b = (self.stored(each, bits if each.is_constant else None) for each in operands)
-                return (
-                    quantized.add(a, b)
-                    if isinstance(root, Map) and root.op == "add"
-                    else quantized.subtract(a, b)
-                )
+                return self._sum(step)
             case Kind.MULTIPLY:
                 return quantized.multiply(*map(self.stored, operands))
             case Kind.SUM:
@@ -255,6 +242,19 @@ class _Converter:
             case Kind.WIDEN:
                 return arithmetic.widened(self.real(root.operands[0]))
         return None
+
+    def _sum(self, step: Step) -> Quantized | None:
+        terms = [held for each in step.operands if isinstance(held := self._held.get(each), Quantized)]
+        if (
+            len(terms) == 2
+            and self._plan.adds_products(step)
+            and (total := arithmetic.sum_of_products(*terms))
+        ):
+            return total
+        bits = max(map(self._plan.bits, step.tensors))
+        a, b = (self.stored(each, bits if each.is_constant else None) for each in step.operands)
+        is_addition = isinstance(step.root, Map) and step.root.op == "add"
+        return quantized.add(a, b) if is_addition else quantized.subtract(a, b)
 
     def _weighted(self, step: Step) -> Quantized | None:
         plan, root, source, seen = self._plan, step.root, step.operands[0], None
