@@ -64,6 +64,21 @@ def test_a_dump_keeps_its_counts(model, tmp_path):
     assert graven.compile(dump, "native").load()(X)[0].tolist() == [[1, 3, 4]]
 
 
+def test_a_quantised_model_keeps_its_counts(tmp_path):
+    graph = """(float[5, 2] x, bool[5] wanted) => (float[n, 2] y) {
+        all = MatMul(x, w) y = Compress<axis=0>(all, wanted) }"""
+    path, random = (
+        write_onnx(tmp_path / "m.onnx", graph, w=np.float32([[1, 2], [3, 4]])),
+        np.random.default_rng(0),
+    )
+    x, wanted = np.float32(random.random((64, 5, 2))), random.random((64, 5)) < 0.5
+    np.savez(tmp_path / "samples.npz", x=x, wanted=wanted)
+    options = {"quantize": "w8a8", "calibrate": tmp_path / "samples.npz"}
+    found = graven.compile(path, "native", **options).load()(x[0], wanted[0])
+    np.testing.assert_allclose(found, x[0][wanted[0]] @ [[1, 2], [3, 4]], atol=0.05)
+    assert graven.verify(path, steps=3, **options).agrees
+
+
 def test_verify_compares_the_lengths_too(model, monkeypatch):
     """The place 0 looks like padding, so only the count shows that it was lost."""
     steps, run = [[X], [X * 0], [np.float32([1, 0, 0, 0, 0])]], graven.Artifact.run_padded_steps

@@ -67,7 +67,7 @@ class ConvertedVerifier(Verifier):
             notes=[],
         )
         try:
-            columns = zip(*artifact.run_steps(inputs, self._build), strict=True)
+            columns = zip(*artifact.run_padded_steps(inputs, self._build), strict=True)
         except RunError as error:
             result.notes.append(f"The C failed: {error}")
             return result
