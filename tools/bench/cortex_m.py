@@ -9,6 +9,7 @@ from pathlib import Path
 
 import graven
 from bench import seeded_networks
+from graven_target import Target
 from graven_toolchain import Measurement
 from testkit.agreement import assert_agree
 from testkit.public_models import model_path
@@ -36,6 +37,7 @@ M4_RAM = (3_440, 24_176, 56_352, 102_064)
 M4_FLASH = (304_104, 107_440, 149_324, 386_792)
 M0_INSTRUCTIONS = (1_743_698, 24_597_246, 97_556_932, 73_591_561)
 M55_INSTRUCTIONS = (63_748, 1_734_387, 4_523_663, 6_170_180)
+PORTABLE = "portable on cortex-m3"
 ROWS = (
     Row(
         "M4 instructions",
@@ -63,6 +65,12 @@ ROWS = (
         goals=(1_162_000, 16_398_000, 65_037_000, 49_060_000),
     ),
     Row("M3 instructions", "instructions", "cortex-m3"),
+    Row(
+        "M3 instructions of `portable`",
+        "instructions",
+        PORTABLE,
+        goals=(900_000, 9_000_000, 39_000_000, 15_000_000),
+    ),
     Row("M55 instructions", "instructions", "cortex-m55", peer=M55_INSTRUCTIONS, goals=M55_INSTRUCTIONS),
 )
 
@@ -72,13 +80,19 @@ FLASH_BUDGETS = {M4_FLASH[MODELS.index("resnet")]: 9_800_000, 256 << 10: 8_400_0
 
 
 class Build:
-    """A model on a board. Its outputs must equal those of TensorFlow Lite Micro."""
+    """A model on a board. Its outputs must equal those of TensorFlow Lite Micro.
+
+    A target such as `portable on cortex-m3` is the code of the first, built for the second.
+    """
 
     def __init__(self, model: bytes, target: str, optimize: str, flash_budget: int | None = None) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.tflite")
             path.write_bytes(model)
+            target, _, core = target.partition(" on ")
             artifact = graven.compile(path, target, optimize=optimize, flash_budget=flash_budget)
+        if core:
+            artifact = graven.Artifact(artifact.library, Target.parse(core))
         self.macs = sum(layer["macs"] for layer in artifact.manifest["layers"])
         self._harness, self._steps = artifact.harness(), varied_steps(model, 3)
         assert_agree([step.outputs for step in self._harness.run(self._steps)], run_tflm(model, self._steps))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bench import front_ends, layer_types, seeded_networks
-from bench.cortex_m import FLASH_BUDGETS, MODELS, Build
+from bench.cortex_m import FLASH_BUDGETS, MODELS, PORTABLE, Build
 from testkit.public_models import model_path
 
 PINS = Path(__file__).with_suffix(".tsv")
@@ -47,6 +47,7 @@ class Case(NamedTuple):
 
 CASES = [
     *(Case(model, core) for core in CORES for model in MODELS),
+    *(Case(model, PORTABLE) for model in ("kws", "resnet")),
     *(
         Case(model, core, optimize)
         for core in ("cortex-m4", "cortex-m55")

@@ -60,7 +60,11 @@ def compiled(model: bytes | onnx.ModelProto, target: str = "portable", **options
 def harness(artifact: graven.Artifact):
     """With guard bytes around every buffer, or for `portable`, as strict C99 under the sanitizers."""
     if artifact.target.name == "portable":
-        return artifact.harness(BuildOptions(optimization="-O1", flags=("-std=c99", *STRICT), sanitize=True))
+        return artifact.harness(
+            BuildOptions(
+                optimization="-O1", flags=("-std=c99", "-Wcast-align=strict", *STRICT), sanitize=True
+            )
+        )
     return artifact.harness()
 
 

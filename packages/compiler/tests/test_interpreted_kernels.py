@@ -46,7 +46,7 @@ def test_separate_layers(target, seed):
             layers.outputs.append(layers.layer(kind, layers.image(shape, of)))
     layers.outputs.append(layers.addition(*(layers.image([3, 37]) for _ in range(2))))
     kernels = check(layers, target)
-    assert target == "portable" or any(not name.startswith("generic.") for name in kernels)
+    assert any(not name.startswith("generic.") for name in kernels)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -85,17 +85,17 @@ TARGETS = (
 )
 FAMILIES = """
                  portable m0plus  m3      m4      m55     riscv32 x86     aarch64 armv7   rv32v   rv64v
-int8 conv        generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
-int8 grouped     generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
-int8 depthwise   generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
-int4 conv        generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
-int4 depthwise   generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
-int16 conv       generic  scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
-float conv       generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
-float depthwise  generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
+int8 conv        scalar   scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int8 grouped     scalar   scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int8 depthwise   scalar   scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int4 conv        scalar   scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int4 depthwise   scalar   scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+int16 conv       scalar   scalar  scalar  scalar  inner   scalar  outer   outer   outer   outer   outer
+float conv       scalar   generic generic scalar  inner   generic outer   outer   outer   generic outer
+float depthwise  scalar   generic generic scalar  inner   generic outer   outer   outer   generic outer
 float16 weights  decoded  decoded decoded scalar  inner   decoded outer   outer   outer   decoded outer
 posit weights    decoded  decoded decoded decoded decoded decoded decoded decoded decoded decoded decoded
-float matmul     generic  generic generic scalar  inner   generic outer   outer   outer   generic outer
+float matmul     scalar   generic generic scalar  inner   generic outer   outer   outer   generic outer
 int8 max pool    generic  generic generic lanes   lanes   generic lanes   lanes   lanes   lanes   lanes
 int8 sum pool    generic  generic generic generic inner   generic lanes   lanes   lanes   lanes   lanes
 int8 global sum  generic  generic generic generic lanes   generic lanes   lanes   lanes   lanes   lanes

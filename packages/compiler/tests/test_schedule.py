@@ -33,7 +33,10 @@ def test_a_residual_sum_overwrites_its_dead_operand():
 
 def test_streaming_keeps_only_the_rows_that_windows_span():
     # Three rows of the stem, three of the inner layer, one of the sum, and the totals of the mean.
-    assert workspace(residual_network(), optimize=Optimize.RAM) == 7 * ROW_BYTES + 8 * 4
+    tensors = 7 * ROW_BYTES + 8 * 4
+    # The windows and the results of a tile of two pixels.
+    scratch = 2 * (3 * 3 * 8 + 8) * 4
+    assert workspace(residual_network(), optimize=Optimize.RAM) == tensors + scratch
 
 
 def test_a_budget_is_met_or_refused_with_the_least_possible():
@@ -47,7 +50,7 @@ def test_branches_are_ordered_so_that_their_large_tensors_do_not_meet():
     x = ops.placeholder("x", (2, 8, 8, 1), "float32")
     wide, narrow = conv(conv(x, 16), 16), conv(conv(x, 64), 1)
     graph = Graph((x,), (ops.concat([wide, narrow], 3),))
-    assert workspace(graph) == 2 * 8 * 8 * 4 * (64 + 1)
+    assert workspace(graph, optimize=Optimize.SIZE) == 2 * 8 * 8 * 4 * (64 + 1)
 
 
 def test_state_is_updated_in_place():
@@ -121,7 +124,7 @@ def test_functions_and_parameters_are_named_by_number_and_operator():
         features = ops.conv(conv(x, 4), weights, [Sweep(3)] * 2, groups=4) + bias
     library = compile_graph(Graph((x,), (ops.window("max", features, [Sweep(2, 2)] * 2),)))
     source = library.read("model.c").decode()
-    functions = re.findall(r"GV_PRIVATE void gv_(\w+)", source)
+    functions = re.findall(r"GV_PRIVATE void gv_(layer\w+)", source)
     assert functions == ["layer00_conv", "layer01_depthwise_conv", "layer02_max_pool"]
     assert "/* a/long/path;of" in source
     assert {each["c_name"].removeprefix("model_param_") for each in library.manifest["parameters"]} == {

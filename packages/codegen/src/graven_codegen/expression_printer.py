@@ -122,7 +122,14 @@ class ExpressionPrinter:
             return text.code
         if isinstance(value, Address) and value.buffer.dtype == param.dtype:
             return text.code
-        return f"({self.pointer_type(param)}){text.at_least(Binding.UNARY)}"
+        is_untyped = (
+            isinstance(value, Address) and value.buffer.dtype == VOID and text.binding is Binding.ATOM
+        )
+        # The memory plan has aligned it, which `-Wcast-align` takes on trust only from a `void *`.
+        through = (
+            "" if is_untyped or param.dtype.bytes == 1 else f"({qualified('void', const=param.const)} *)"
+        )
+        return f"({self.pointer_type(param)}){through}{text.at_least(Binding.UNARY)}"
 
     def _address(self, buffer: Buffer, index: Expr) -> Text:
         base = self.name(buffer)

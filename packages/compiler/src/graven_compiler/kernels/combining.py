@@ -97,4 +97,4 @@ class Totals:
         is_block_of_words = (
             self._lanes.width == 1 < len(self.vectors) and self._of.is_integer and self._of.bits <= 32
         )
-        return is_block_of_words and self._lanes.job.goal.machine.scalars is not None
+        return is_block_of_words and self._lanes.job.goal.machine.tunes_scalar_loops

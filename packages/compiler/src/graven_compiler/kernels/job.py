@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 import graven_ir as ir
 from graven_codegen import Status
 from graven_compiler.kernels.instructions.real_functions import in_scalar_arithmetic
@@ -38,6 +40,7 @@ from graven_graph import (
 from graven_runtime import DataTypeLike, dtype
 
 _TABLE_ROLES = {
+    "bias",
     "multiplier",
     "shift",
     "left_shift",
@@ -304,11 +307,17 @@ def _joined_element(join: Concat, index: Index, element: Callable[[Value, Index]
     return found
 
 
+def _is_reshaped(original: Constant, copy: Constant) -> bool:
+    return original.name == copy.name and np.array_equal(original.data.ravel(), copy.data.ravel())
+
+
 def _role_of(constant: Constant, layer: Layer) -> str:
     """A word for a constant in C. Converters' own names say little: `ReadVariableOp/resource1`."""
     for step in (*layer.inner, layer.root):
-        if isinstance(step, Map) and step.op == "add" and {*step.args} == {layer.anchor, constant}:
-            return "bias"
+        if isinstance(step, Map) and step.op == "add" and layer.anchor in step.args:
+            added = [arg for arg in step.args if isinstance(arg, Constant)]
+            if any(arg is constant or _is_reshaped(arg, constant) for arg in added):
+                return "bias"
     own_part = constant.name.rpartition("/")[2]
     if own_part in _TABLE_ROLES:
         return own_part

@@ -36,6 +36,11 @@ class ScalarUnit:
     has_unaligned_words: bool = False
     has_dual_multiply: bool = False
     """Whether one instruction adds two products of int16."""
+    is_plain_c: bool = False
+    """Whether the registers are unknown, so that code is ISO C for either byte order, and loops stay whole
+    for the compiler to vectorise."""
+    tiles_by_sum: Mapping[DataType, tuple[ScalarTile, ...]] = field(default_factory=dict)
+    """By the type of their sums, tiles that replace the usual ones of one product at a time."""
     byte_tiles: tuple[ScalarTile, ...] = ()
     """For int8 by int8, where they beat one product at a time. The fastest first; the last has one pixel."""
     halfword_tiles: tuple[ScalarTile, ...] = ()
@@ -134,6 +139,11 @@ class Machine:
     """What one call of a layer's function costs, in multiply-accumulates."""
     tile_pixels: int = 4
     """A row whose pixels are no multiple of this leaves part of a convolution's last tile idle."""
+
+    @property
+    def tunes_scalar_loops(self) -> bool:
+        """Whether kernels unroll and reorder loops for the registers, which would hinder a vectoriser."""
+        return self.scalars is not None and not self.scalars.is_plain_c
 
 
 Description: TypeAlias = Callable[[Features], Machine | None]

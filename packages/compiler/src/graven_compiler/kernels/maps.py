@@ -112,7 +112,7 @@ def _gains_from_lanes(box: Box, width: int) -> bool:
 
 def _fill_in_scalars(box: Box) -> None:
     job, builder = box.job, box.job.builder
-    order = -1 if job.goal.machine.scalars and _is_gated_by_channel(box) else 1
+    order = -1 if job.goal.machine.tunes_scalar_loops and _is_gated_by_channel(box) else 1
     *outer, length = box.extents[::order]
     step = math.gcd(length, scalar_unrolling(job))
     with builder.loops(outer) as counters, builder.loop(length, "k", step=step) as first:
@@ -139,6 +139,6 @@ def scalar_unrolling(job: Job) -> int:
     """The most elements that one pass of a layer's innermost loop should compute. Long bodies gain little."""
     layer, goal = job.layer, job.goal
     is_long = operation_count([*layer.inner, layer.root]) > _LONGEST_UNROLLED
-    if goal.machine.scalars is None or goal.optimize is Optimize.SIZE or is_long:
+    if not goal.machine.tunes_scalar_loops or goal.optimize is Optimize.SIZE or is_long:
         return 1
     return max(step for step, fewest in _FEWEST_UNROLLED.items() if layer.root.size >= fewest)

@@ -80,7 +80,7 @@ class _Prices:
 
     def __init__(self, goal: Goal) -> None:
         self._spell, scalars = SpellingChoice(goal.target), goal.machine.scalars
-        self._has_floats = scalars is not None and scalars.has_floats
+        self._has_floats = scalars is not None and scalars.has_floats and goal.features.has_fpu
         self._calls: dict[tuple[str, tuple[DataType, ...], DataType], int] = {}
         self.routines: dict[object, int] = {}
 

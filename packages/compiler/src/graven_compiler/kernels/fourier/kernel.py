@@ -168,7 +168,9 @@ def _write(
     job: Job, widths: Sequence[int], buffer: ir.Buffer, start: ir.Expr, count: int, element: Element
 ) -> None:
     lanes = open_lanes(job, widest_within(widths, count))
-    is_unrolled = lanes.width == 1 and job.goal.machine.scalars and job.goal.optimize is not Optimize.SIZE
+    is_unrolled = (
+        lanes.width == 1 and job.goal.machine.tunes_scalar_loops and job.goal.optimize is not Optimize.SIZE
+    )
     write_run(lanes, buffer, start, count, element, _SCALARS_IN_A_PASS if is_unrolled else 1)
 
 

@@ -102,7 +102,7 @@ class _DecodedTiles(Plan):
 class _TilesInMemory(_DecodedTiles):
     def __init__(self, problem: Problem, goal: Goal) -> None:
         outputs, inputs = 16, 8
-        pixels = 32 if goal.machine.scalars is None else 16
+        pixels = 16 if goal.machine.tunes_scalar_loops else 32
         super().__init__(
             problem, outputs=outputs, inputs=inputs, pixels=pixels, alignment=goal.features.alignment
         )

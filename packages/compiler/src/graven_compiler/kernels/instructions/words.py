@@ -126,6 +126,12 @@ def lesser_bytes(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return _bytewise("min", a, b)
 
 
+@ir.intrinsic("reread", limits=lambda call: call.args[0].limits)
+def reread(x: ir.Expr) -> ir.Expr:
+    """The number itself. ISO C can spell it so that a compiler does not know its value."""
+    return x
+
+
 def pin(builder: ir.Builder, *values: ir.Var | ir.Buffer, constraint: str = "+r") -> None:
     """Has the compiler put the values in registers here, and forget how they came about. It costs nothing."""
     builder.assembly([""], {f"v{index}": (constraint, value) for index, value in enumerate(values)}, {})

@@ -35,6 +35,8 @@ class Bias:
 
     value: Value
     amounts: Array
+    name: str = ""
+    """That of the constant which the model adds."""
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,9 @@ class Epilogue:
         anchor = self._layer.anchor
         if (step := self._step_after(anchor, "add", "sub")) is not None:
             first, second = step.args
-            amounts = _by_channel(first if step.op == "add" and second is anchor else second, step)
-            if amounts is not None:
-                return Bias(step, amounts if step.op == "add" else -amounts)
+            operand = first if step.op == "add" and second is anchor else second
+            if (amounts := _by_channel(operand, step)) is not None:
+                return Bias(step, amounts, operand.name) if step.op == "add" else Bias(step, -amounts)
         return Bias(anchor, np.zeros(anchor.shape[-1], anchor.dtype.numpy))
 
     @cached_property

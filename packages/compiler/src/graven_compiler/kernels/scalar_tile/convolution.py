@@ -9,19 +9,26 @@ import numpy as np
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.loops import split
-from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.machine import Goal, ScalarUnit
 from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.epilogue import Clip
 from graven_compiler.kernels.problem.geometry import Line
 from graven_compiler.kernels.scalar_tile.destination import Destination
+from graven_compiler.kernels.scalar_tile.finishing import Clipping, Finish
 from graven_compiler.kernels.scalar_tile.gathering import PixelAt
 from graven_compiler.kernels.scalar_tile.im2col import choose_im2col
 from graven_compiler.kernels.scalar_tile.operands import decline_other_operands
+from graven_compiler.kernels.scalar_tile.plain import (
+    FloatTileFunction,
+    IntegerTileFunction,
+    choose_plain_finish,
+)
 from graven_compiler.kernels.scalar_tile.requantizing import choose_finish
 from graven_compiler.kernels.scalar_tile.tile_function import TileFunction
 from graven_compiler.kernels.scalar_tile.tiling import choose_tiling
 from graven_compiler.options import Optimize
-from graven_graph import Constant, ops
+from graven_graph import Constant
 
 _COST_PER_OUTPUT = 15
 """The instructions that gather its inputs and finish it."""
@@ -29,13 +36,14 @@ _COST_PER_OUTPUT = 15
 
 class ConvolutionPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
+        self._problem = problem
         self._contraction = contraction = problem.contraction
         decline_other_operands(problem, goal.scalars)
         is_longer = goal.optimize is Optimize.SIZE and contraction.kind != "dense"
         decline_unless(not is_longer, goal.reason_for_short_code)
         self._tile, self._windows = choose_tiling(problem, goal)
         self._im2col = choose_im2col(contraction.conv, self._tile, self._windows)
-        self._finish = choose_finish(problem, goal.scalars)
+        self._function_type, self._finish = _choose_function(problem, goal.scalars)
         self._destination = Destination(problem.layer, goal, self._finish.value, self._tile.pixels)
         self.scratch = [each for each in (self._im2col.scratch, self._destination.scratch) if each]
         self.pixels_per_call = 4 if contraction.conv.dtype.is_float else 8
@@ -50,7 +58,7 @@ class ConvolutionPlan(Plan):
         contraction = self._contraction
         by_group = np.arange(contraction.conv.shape[3]).reshape(-1, contraction.outputs)
         return [
-            TileFunction(
+            self._function_type(
                 contraction,
                 self._tile,
                 self._im2col,
@@ -62,13 +70,11 @@ class ConvolutionPlan(Plan):
 
     @cached_property
     def _record_runs(self) -> list[Constant]:
-        """Each has a row of bytes for each group: the records of one function after those of the other."""
+        """Each has a row for each group: the records of one function after those of the other."""
         groups = self._contraction.conv.groups
-        runs = zip(*(function.record_runs for function in self._functions), strict=True)
-        *own, weights = (np.hstack([records.bytes.reshape(groups, -1) for records in run]) for run in runs)
         return [
-            *(ops.table("records", each) for each in own),
-            ops.constant(weights, name=self._contraction.weights.name),
+            run[0].constant(np.hstack([records.stored.reshape(groups, -1) for records in run]), self._problem)
+            for run in zip(*(function.record_runs for function in self._functions), strict=True)
         ]
 
     def write(self, job: Job) -> None:
@@ -117,6 +123,15 @@ class ConvolutionPlan(Plan):
             job.builder.invoke(
                 function.for_pixels(pixels), inputs, output, *addresses, *self._finish.arguments(job)
             )
+
+
+def _choose_function(problem: Problem, unit: ScalarUnit) -> tuple[type[TileFunction], Finish]:
+    if not unit.is_plain_c:
+        return TileFunction, choose_finish(problem, unit)
+    if problem.anchor.dtype.is_float:
+        bias = problem.epilogue.bias
+        return FloatTileFunction, Clipping(bias.amounts, Clip(bias.value, None, None))
+    return IntegerTileFunction, choose_plain_finish(problem, unit, problem.contraction.outputs)
 
 
 KERNEL = Kernel("scalar_tile.convolution", lambda problem, _: problem.is_convolution, ConvolutionPlan)

@@ -16,6 +16,7 @@ from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.geometry import Geometry, Line
 from graven_compiler.kernels.scalar_tile.destination import Destination
 from graven_compiler.kernels.scalar_tile.operands import decline_other_operands
+from graven_compiler.kernels.scalar_tile.plain import PlainStripFunction, choose_plain_finish
 from graven_compiler.kernels.scalar_tile.requantizing import choose_finish
 from graven_compiler.kernels.scalar_tile.strip_weights import choose_strip_weights
 from graven_compiler.kernels.scalar_tile.strips import Strip, StripFunction
@@ -28,13 +29,18 @@ _MOST_TAPS = 81
 
 class DepthwisePlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
+        self._problem = problem
         self._contraction, self._geometry = contraction, geometry = problem.contraction, problem.geometry
         decline_other_operands(problem, goal.scalars)
         decline_unless(geometry.taps <= _MOST_TAPS, f"its window has over {_MOST_TAPS} taps")
-        self._finish = choose_finish(problem, goal.scalars)
+        if goal.scalars.is_plain_c:
+            self._finish = choose_plain_finish(problem, goal.scalars, contraction.conv.shape[3])
+        else:
+            self._finish = choose_finish(problem, goal.scalars)
         has_pairs = goal.scalars.has_dual_multiply and contraction.sum_type == ir.INT32
         # With few registers, a high multiply is some twenty instructions, beside which two do not count.
-        self._shortens = goal.scalars.registers > FEW_REGISTERS
+        self._shortens = goal.scalars.registers > FEW_REGISTERS and not goal.scalars.is_plain_c
+        self._function_type = PlainStripFunction if goal.scalars.is_plain_c else StripFunction
         self._paired_rows = geometry.rows.taps // 2 * 2 if has_pairs else 0
         self._width = _strip_width(problem, goal.scalars)
         self._destination = Destination(problem.layer, goal, self._finish.value, self._width)
@@ -44,11 +50,14 @@ class DepthwisePlan(Plan):
     def _function(self) -> StripFunction:
         weights = choose_strip_weights(self._contraction, self._geometry.rows.taps, self._paired_rows)
         finish = self._finish.shortened() if self._shortens else self._finish
-        return StripFunction(self._contraction.conv, self._geometry, finish, weights)
+        return self._function_type(self._contraction.conv, self._geometry, finish, weights)
 
     @cached_property
-    def _records(self) -> Constant:
-        return ops.constant(self._function.records.bytes, name=self._contraction.weights.name)
+    def _record_runs(self) -> list[tuple[Constant, int]]:
+        """Each with its alignment."""
+        return [
+            (run.constant(run.stored, self._problem), run.alignment) for run in self._function.record_runs
+        ]
 
     @cached_property
     def _padding(self) -> Constant:
@@ -92,7 +101,7 @@ class DepthwisePlan(Plan):
 
     def _write_strip(self, job: Job, line: Line, strip: Strip, x: ir.Expr) -> None:
         geometry = line.geometry
-        records = job.tensor(self._records, alignment=self._function.records.alignment).buffer
+        records = [job.tensor(run, alignment=alignment).buffer for run, alignment in self._record_runs]
         column = geometry.columns.source(x) + strip.inside.start
         rows = [
             self._row_address(job, line, tap, column if strip.inside else None)
@@ -100,7 +109,7 @@ class DepthwisePlan(Plan):
         ]
         output = self._destination.address(job, line.index(x))
         job.builder.invoke(
-            self._function.for_strip(strip), output, records, *self._function.finish.arguments(job), *rows
+            self._function.for_strip(strip), output, *records, *self._function.finish.arguments(job), *rows
         )
         self._destination.flush(job, strip.pixels, partial(_index_along, line, x))
 
@@ -125,6 +134,8 @@ def _strip_width(problem: Problem, unit: ScalarUnit) -> int:
     geometry, of = problem.geometry, problem.contraction.sum_type
     if unit.registers <= FEW_REGISTERS or of == ir.INT64:
         most = 2
+    elif unit.is_plain_c:
+        most = 4
     elif of.is_float or unit.registers >= MANY_REGISTERS:
         most = 8
     elif geometry.columns.taps > 3:

@@ -12,7 +12,7 @@ from graven_compiler.kernels.problem.epilogue import Clip
 from graven_compiler.kernels.scalar_tile.records import Reader
 from graven_graph import Array, Value
 
-FinishChannel: TypeAlias = Callable[[int], Callable[[ir.Expr], ir.Expr]]
+FinishChannel: TypeAlias = Callable[[ir.Expr | int], Callable[[ir.Expr], ir.Expr]]
 """Reads the constants of one of a record's channels, and gives what turns its sums into elements."""
 FinishSums: TypeAlias = Callable[[Sequence[ir.Var]], list[ir.Expr]]
 """For a record of one channel: turns all its sums, which it may change, into elements."""
@@ -23,6 +23,8 @@ class Finish(ABC):
 
     value: Value
     bias: Array
+    last_step: Callable[[ir.Expr], ir.Expr] | None = None
+    """If set, sums become int16, of which this makes the elements."""
 
     def fields(self, channels: Array) -> dict[str, Array]:
         """The constants that records hold for their channels, which are the rows of this array."""
@@ -34,6 +36,10 @@ class Finish(ABC):
 
     def shortened(self) -> Finish:
         """One with the same results in fewer instructions, if a search finds it. Use `declare_sums`."""
+        return self
+
+    def through_halfwords(self) -> Finish:
+        """One with a `last_step` that vectors do well, if int16 holds what comes before that."""
         return self
 
     @abstractmethod

@@ -16,6 +16,8 @@ from graven_graph import Conv
 PixelAt: TypeAlias = Callable[[ir.Expr], tuple[Line, ir.Expr]]
 """The line and the `x` of one of a tile's pixels."""
 
+FEWEST_LOOPED = 8
+"""A cell of fewer elements is copied in straight-line code."""
 _MOST_UNROLLED_ELEMENTS = 144
 _MOST_UNROLLED_ROWS = 5
 """A taller window so often overlaps the padding that a test for each row is faster."""
@@ -63,7 +65,9 @@ class Gatherer:
         self._fill, self._channels = ir.const(conv.fill, conv.source.dtype), conv.source.shape[3]
         self._rows, self._dilation = geometry.rows.taps, geometry.columns.dilation
         self._columns = windows.slots if windows.share_columns else geometry.columns.taps
-        self._is_compact = job.goal.optimize is Optimize.SIZE
+        # gcc takes a branch with many conditions to be rare, and then does not vectorise its loops.
+        has_vector_loops = job.goal.scalars.is_plain_c and windows.depth >= FEWEST_LOOPED
+        self._is_compact = job.goal.optimize is Optimize.SIZE or has_vector_loops
 
     def gather(self, pixel_at: PixelAt, count: ir.Expr, channel: ir.Expr) -> None:
         builder, windows = self._builder, self._windows

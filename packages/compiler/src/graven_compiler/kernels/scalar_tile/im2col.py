@@ -15,9 +15,9 @@ import numpy as np
 import graven_ir as ir
 from graven_compiler.kernels.instructions.words import pin, widen_even_bytes, widen_odd_bytes
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.loops import ceil_div, round_up
+from graven_compiler.kernels.loops import ceil_div
 from graven_compiler.kernels.plan import Scratch
-from graven_compiler.kernels.scalar_tile.gathering import Cell, Gatherer, PixelAt
+from graven_compiler.kernels.scalar_tile.gathering import FEWEST_LOOPED, Cell, Gatherer, PixelAt
 from graven_compiler.kernels.scalar_tile.tiles import ScalarTile
 from graven_compiler.kernels.scalar_tile.windows import Windows
 from graven_compiler.options import Optimize
@@ -55,8 +55,9 @@ class Im2col(ABC):
 def choose_im2col(conv: Conv, tile: ScalarTile, windows: Windows) -> Im2col:
     if tile.reads_pairs:
         return _Pairs(tile, windows)
-    is_whole_steps = windows.cells * windows.depth % tile.depth == 0
-    if is_whole_steps and (conv.is_pointwise or _reads_whole_source(conv)):
+    terms, of = windows.cells * windows.depth, conv.source.dtype
+    is_readable = tile.padded_terms(terms) == terms and tile.input_type(of) == of
+    if is_readable and (conv.is_pointwise or _reads_whole_source(conv)):
         return _InPlace(tile, windows)
     return _Copy(tile, windows)
 
@@ -101,14 +102,14 @@ class _Gathered(Im2col):
 
 
 class _Copy(_Gathered):
-    """One slot after another, in the source's type."""
+    """One slot after another, in the type that the tile reads."""
 
     def __init__(self, tile: ScalarTile, windows: Windows) -> None:
         super().__init__(tile, windows)
         positions = self._filter_positions()
-        fillers = round_up(positions.size, tile.depth) - positions.size
+        fillers = tile.padded_terms(positions.size) - positions.size
         self.order = np.append(positions, np.full(fillers, FILLER))
-        self.element = windows.geometry.anchor.source.dtype
+        self.element = tile.input_type(windows.geometry.anchor.source.dtype)
         self.spacing = windows.stride * windows.cells * windows.depth
         self.scratch = Scratch("im2col", self.element, windows.size + fillers, _WORD_BYTES)
 
@@ -124,7 +125,8 @@ class _Copy(_Gathered):
             for word in _unrolled(job, words):
                 builder.store_as(to, start + word * per_word, cell.word(word * per_word))
             for channel in _unrolled(job, depth - in_words):
-                builder.store(to, start + in_words + channel, cell.element(in_words + channel))
+                element = cell.element(in_words + channel).cast(self.element)
+                builder.store(to, start + in_words + channel, element)
 
 
 class _Pairs(_Gathered):
@@ -207,14 +209,16 @@ class _Pairs(_Gathered):
 def _destinations(job: Job, buffer: ir.Buffer, places: Sequence[ir.Expr]) -> tuple[ir.Buffer, list[ir.Expr]]:
     """A pointer to the first place, held in a register, and each place as a constant offset from it."""
     pointer = job.builder.pointer("to", buffer, places[0])
-    pin(job.builder, pointer)
+    if not job.goal.scalars.is_plain_c:
+        pin(job.builder, pointer)
     return pointer, [place - places[0] for place in places]
 
 
 def _unrolled(job: Job, count: int) -> Iterator[ir.Expr]:
     """The numbers below `count`: in straight-line code if they are few, and otherwise in an unrolled loop."""
-    unroll = 1 if job.goal.optimize is Optimize.SIZE else _UNROLL
-    looped = 0 if count < 2 * unroll else count - count % unroll
+    is_small = job.goal.optimize is Optimize.SIZE
+    unroll = 1 if is_small or job.goal.scalars.is_plain_c else _UNROLL
+    looped = 0 if count < (2 if is_small else FEWEST_LOOPED) else count - count % unroll
     if looped:
         with job.builder.loop(looped, "k", step=unroll) as first:
             yield from (first + offset for offset in range(unroll))

@@ -45,7 +45,7 @@ class MatrixProductPlan(Plan):
     def _tile(self, job: Job, corner: list[ir.Expr], height: int, width: int) -> list[ir.Var]:
         """The sums of a tile, row by row."""
         anchor, builder, (batch, top, left) = self._anchor, job.builder, corner
-        depth = anchor.left.shape[2]
+        depth, is_pinned = anchor.left.shape[2], not job.goal.scalars.is_plain_c
         totals = [builder.variable("total", ir.const(0, anchor.dtype)) for _ in range(height * width)]
         sums = RegisterSums(builder, totals, block_length(anchor.dtype, depth, of_products=True))
         with sums.loop(depth, "k") as k:
@@ -53,7 +53,7 @@ class MatrixProductPlan(Plan):
             for x in range(width):
                 column = builder.let("b", job.element(anchor.right, [batch, k, left + x]))
                 for y, row in enumerate(rows):
-                    multiply_into(builder, totals[y * width + x], row, column)
+                    multiply_into(builder, totals[y * width + x], row, column, is_pinned=is_pinned)
         sums.finish()
         return totals
 

@@ -30,6 +30,8 @@ from graven_graph import Array, Rounding, ops
 
 _SHIFT_BOUNDS = (0, 31)
 _BYTE_VALUES = 256
+_MOST_HALVES = 32000
+"""With twice a zero point, and what rounding adds, they still fit int16."""
 
 
 def choose_finish(problem: Problem, unit: ScalarUnit) -> Finish:
@@ -99,6 +101,15 @@ class _Requantizing(Finish):
             return self
         return _AlongLines(self._problem, self._found, self._unit, lines)
 
+    def through_halfwords(self) -> Finish:
+        found, (multiplier, left, right) = self._found, _regular_factors(self._found)
+        sums = np.abs(self.bias, dtype=np.float64) + self._problem.contraction.largest_sums
+        halves = sums * multiplier * 2.0 ** (left - right - 30)
+        ends_in_clamp = self._table is None and found.value.dtype.bits == 8 and found.low < found.high
+        if not ends_in_clamp or halves.max() > _MOST_HALVES:
+            return self
+        return _ThroughHalfwords(self._problem, found, self._unit)
+
     def _can_branch(self, lines: Lines) -> bool:
         """Whether the channels without a line have an exponent, and sums that bear the left shift."""
         exponents, left_shift = _second_rounding(self._found, lines)
@@ -129,7 +140,7 @@ class _Requantizing(Finish):
             shared = {name: builder.scalar(name, bounds=each) for name, each in bounds.items()}
         table = self._declare_table(builder)
 
-        def finish_channel(channel: int) -> Callable[[ir.Expr], ir.Expr]:
+        def finish_channel(channel: ir.Expr | int) -> Callable[[ir.Expr], ir.Expr]:
             factors = shared or {name: reader.read(name, channel, each) for name, each in bounds.items()}
             return partial(self._element, factors, table)
 
@@ -159,6 +170,23 @@ class _Requantizing(Finish):
         else:
             high = 2 * self._unit.add_high_product(x, factors["multiplier"], x, is_rounded) + if_negative
         return high >> factors["shift"]
+
+
+class _ThroughHalfwords(_Requantizing):
+    """Stops at the count of halves. Few vector units multiply to 64 bits, but all clamp int16."""
+
+    def __init__(self, problem: Problem, found: Requantization, unit: ScalarUnit) -> None:
+        super().__init__(problem, found, unit)
+        self.last_step = self._rounded_and_clamped
+
+    def _element(self, factors: Mapping[str, ir.Expr], table: ir.Buffer | None, total: ir.Expr) -> ir.Expr:
+        return self._halves(factors, total).cast(ir.INT16)
+
+    def _rounded_and_clamped(self, halves: ir.Expr) -> ir.Expr:
+        found = self._found
+        return ir.clamp((halves + (1 + 2 * found.zero_point)) >> 1, found.low, found.high).cast(
+            self.value.dtype
+        )
 
 
 class _AlongLines(_Requantizing):

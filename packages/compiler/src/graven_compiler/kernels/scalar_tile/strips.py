@@ -9,18 +9,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.instructions.words import dual_multiply_add, keep_in_memory, pack_halves, pin
 from graven_compiler.kernels.problem.geometry import Geometry
-from graven_compiler.kernels.scalar_tile.finishing import Finish
+from graven_compiler.kernels.scalar_tile.finishing import Finish, FinishSums
 from graven_compiler.kernels.scalar_tile.records import Reader, Records
 from graven_compiler.kernels.scalar_tile.strip_weights import StripWeights
 from graven_compiler.kernels.scalar_tile.tiles import multiply_into
-from graven_graph import Conv
+from graven_graph import Array, Conv
 
 T = TypeVar("T")
 _FILLS_REGISTERS = 5
@@ -42,12 +42,18 @@ class StripFunction:
     finish: Finish
     weights: StripWeights
 
+    is_pinned: ClassVar[bool] = True
+    """Whether it tells the compiler what to keep in registers."""
+
     @cached_property
-    def records(self) -> Records:
+    def record_runs(self) -> list[Records]:
+        widest_first = sorted(self._fields().items(), key=lambda item: -item[1].itemsize)
+        return [Records(dict(widest_first), self.weights.dtype)]
+
+    def _fields(self) -> dict[str, Array]:
         channels = np.arange(self.conv.shape[3])[:, None]
         fields = {"bias": self.finish.bias} | self.weights.fields() | self.finish.fields(channels)
-        used = [(name, field) for name, field in fields.items() if field.size]
-        return Records(dict(sorted(used, key=lambda item: -item[1].itemsize)), self.weights.dtype)
+        return {name: field for name, field in fields.items() if field.size}
 
     @property
     def _moves_rows(self) -> bool:
@@ -60,23 +66,34 @@ class StripFunction:
 
     def for_strip(self, strip: Strip) -> ir.Function:
         """It takes the address of the first column inside for each row of the window."""
-        conv, depth = self.conv, self.conv.source.shape[3]
+        conv = self.conv
         window = f"{self.geometry.rows.taps}x{self.geometry.columns.taps}"
         comment = f"{strip.pixels} pixel(s) by {conv.shape[3]} channels, each from a window of {window}"
         builder = ir.Builder(f"strip_{strip.pixels}", linkage=ir.Linkage.PRIVATE, comment=comment)
-        output = builder.buffer("output", self.finish.value.dtype)
-        reader = Reader(builder, self.records)
+        output = builder.buffer("output", self.finish.value.dtype, restrict=not self.is_pinned)
+        reader = Reader(builder, *self.record_runs)
         finish_sums = self.finish.declare_sums(builder, reader)
         rows = [builder.buffer("row", conv.source.dtype, const=True) for _ in range(self.geometry.rows.taps)]
-        with self._channels(builder, reader, depth) as channel:
+        self._write(builder, strip, reader, rows, output, finish_sums)
+        return builder.finish()
+
+    def _write(
+        self,
+        builder: ir.Builder,
+        strip: Strip,
+        reader: Reader,
+        rows: Sequence[ir.Buffer],
+        output: ir.Buffer,
+        finish_sums: FinishSums,
+    ) -> None:
+        with self._channels(builder, reader, self.conv.source.shape[3]) as channel:
             totals = self._sums(builder, reader, strip, rows, channel, output)
             results = finish_sums(totals)
             for pixel in self._in_order(range(strip.pixels)):
-                builder.store(output, pixel * conv.shape[3], results[pixel])
+                builder.store(output, pixel * self.conv.shape[3], results[pixel])
             builder.advance(output, 1)
             reader.next_record()
-            pin(builder, reader.pointer)
-        return builder.finish()
+            pin(builder, *reader.pointers)
 
     @contextmanager
     def _channels(self, builder: ir.Builder, reader: Reader, depth: int) -> Iterator[ir.Expr]:
@@ -85,8 +102,9 @@ class StripFunction:
             with builder.loop(depth, "channel") as channel, builder.loop(self.conv.shape[3] // depth, "copy"):
                 yield channel
             return
-        end = builder.let("end", reader.pointer.address(depth * self.records.size).cast(ir.UINT32))
-        with builder.repeat_while(reader.pointer.address().cast(ir.UINT32).ne(end), test_last=True):
+        (pointer,), (records,) = reader.pointers, self.record_runs
+        end = builder.let("end", pointer.address(depth * records.size).cast(ir.UINT32))
+        with builder.repeat_while(pointer.address().cast(ir.UINT32).ne(end), test_last=True):
             yield ir.as_index(0)
 
     def _in_order(self, from_the_left: Sequence[T]) -> Sequence[T]:
@@ -108,7 +126,8 @@ class StripFunction:
             pointers = rows[first : first + (2 if first < paired_rows else 1)]
             if not self._moves_rows:
                 pointers = [builder.pointer("inputs", row, channel) for row in pointers]
-            pin(builder, *pointers)
+            if self.is_pinned:
+                pin(builder, *pointers)
             self._accumulate(builder, reader, totals, strip, first, pointers)
             if self._moves_rows:
                 for pointer in pointers:
@@ -155,7 +174,7 @@ class StripFunction:
             if is_pair:
                 builder.assign(total, dual_multiply_add(values[column], weights[tap], total))
             else:
-                multiply_into(builder, total, weights[tap], values[column])
+                multiply_into(builder, total, weights[tap], values[column], is_pinned=self.is_pinned)
 
     def _element(self, row: ir.Buffer, strip: Strip, column: int) -> ir.Expr:
         of = row.dtype if row.dtype.is_float else ir.INT32

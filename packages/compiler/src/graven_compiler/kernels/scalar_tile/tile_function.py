@@ -39,6 +39,13 @@ class TileFunction:
     @cached_property
     def record_runs(self) -> list[Records]:
         """The run that holds the weights is the last."""
+        fields, of = self._fields(), self.contraction.weights.dtype
+        if self.contraction.lead is None:
+            return [Records(fields, of)]
+        weights = fields.pop("weights")
+        return [Records(fields), Records({"weights": weights}, of)]
+
+    def _fields(self) -> dict[str, Array]:
         (filters, offsets), order = filters_and_offsets(self.contraction), self.im2col.order
         blocks = self.channels.reshape(-1, self.channels.shape[2])
         in_order = filters[blocks][..., order] * (order != FILLER)
@@ -46,10 +53,7 @@ class TileFunction:
         fields = {"bias": self.finish.bias[blocks]}
         if self._has_offsets:
             fields["offset"] = offsets[blocks]
-        weights, of = {"weights": self.tile.pack(by_step)}, self.contraction.weights.dtype
-        if self.contraction.lead is None:
-            return [Records(fields | weights | self.finish.fields(blocks), of)]
-        return [Records(fields | self.finish.fields(blocks)), Records(weights, of)]
+        return fields | {"weights": self.tile.pack(by_step)} | self.finish.fields(blocks)
 
     @property
     def _has_offsets(self) -> bool:
@@ -61,33 +65,35 @@ class TileFunction:
 
     def for_pixels(self, pixels: int) -> ir.Function:
         _, blocks, width = self.channels.shape
-        terms, pitch = len(self.im2col.order), self.contraction.conv.shape[3]
+        terms = len(self.im2col.order)
         comment = f"{pixels} pixel(s) by {blocks} x {width} channels, each a sum of {terms} products"
         builder = ir.Builder(f"tile_{pixels}x{width}", linkage=ir.Linkage.PRIVATE, comment=comment)
+        self._write(builder, pixels)
+        return builder.finish()
+
+    def _write(self, builder: ir.Builder, pixels: int) -> None:
+        (_, blocks, width), pitch = self.channels.shape, self.contraction.conv.shape[3]
         inputs = builder.buffer("windows", self.im2col.element, const=True)
         output = builder.buffer("output", self.finish.value.dtype)
-        readers = [Reader(builder, records) for records in self.record_runs]
-        reader = readers[0]
+        reader = Reader(builder, *self.record_runs)
         finish_channel = self.finish.declare(builder, reader)
-        correction = self.tile.correction(builder, inputs, terms)
+        correction = self.tile.correction(builder, inputs, len(self.im2col.order))
         input_sums = self._input_sums(builder, inputs, pixels) if self._has_offsets else None
         with builder.loop(blocks, "block"):
             starts = self._initial_sums(reader, pixels, correction, input_sums)
             sums = (LongTileSums if self.tile.has_long_sums else TileSums)(
                 builder, starts, self.contraction.terms
             )
-            self._add_products(builder, sums, builder.pointer("inputs", inputs), readers[-1])
+            self._add_products(builder, sums, builder.pointer("inputs", inputs), reader)
             results = [self.tile.decoded(totals) for totals in sums.finish()]
             for channel in range(width):
                 finished = finish_channel(channel)
                 for pixel in range(pixels):
                     total = results[pixel][channel].cast(self.contraction.sum_type)
                     builder.store(output, pixel * pitch + channel, finished(total))
-            for each in readers:
-                each.next_record()
+            reader.next_record()
             builder.advance(output, width)
-            pin(builder, *(each.pointer for each in readers), output)
-        return builder.finish()
+            pin(builder, *reader.pointers, output)
 
     def _initial_sums(
         self,
@@ -169,7 +175,7 @@ class TileFunction:
         def move_past(first: int, count: int) -> None:
             builder.advance(inputs, im2col.position(count))
             reader.move_to("weights", (first + count) * weights_per_step)
-            pin(builder, inputs, reader.pointer)
+            pin(builder, inputs, reader.pointers[-1])
 
         take_steps(0, straight)
         if straight < steps:

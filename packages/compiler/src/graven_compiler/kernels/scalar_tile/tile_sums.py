@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import graven_ir as ir
 from graven_compiler.kernels.long_sums import Blocking, RegisterSums, block_length
 
-_TERMS_IN_BLOCK = 256
+TERMS_IN_BLOCK = 256
 """int32 holds 511 products of an int16 and a byte, which leaves room for the steps before a tile's loop."""
 
 
@@ -37,7 +37,7 @@ class LongTileSums(TileSums):
         for position, start in enumerate(each for row in starts for each in row):
             builder.store(self._carried, position, start)
         super().__init__(builder, [[ir.as_index(0)] * self._width] * len(starts), terms)
-        self.blocks = Blocking(builder, _TERMS_IN_BLOCK, self._carry)
+        self.blocks = Blocking(builder, TERMS_IN_BLOCK, self._carry)
 
     def _carry(self) -> None:
         for position, total in enumerate(each for row in self.registers for each in row):

@@ -21,7 +21,9 @@ from graven_compiler.kernels.instructions.words import (
     widen_even_bytes,
     widen_odd_bytes,
 )
+from graven_compiler.kernels.loops import round_up
 from graven_graph import Array
+from graven_runtime import DataType
 
 Sums: TypeAlias = Sequence[Sequence[ir.Var]]
 """By pixel, then by channel."""
@@ -36,7 +38,7 @@ class StepOperands:
 
     builder: ir.Builder
     inputs: ir.Buffer
-    position: int
+    position: ir.Expr | int
     spacing: int
     weight: Callable[[int], ir.Expr]
 
@@ -71,8 +73,18 @@ class ScalarTile:
 
     depth: ClassVar[int] = 1
     """The products that one step adds to each sum."""
+    shares_columns: ClassVar[bool] = True
+    """Whether the windows of its pixels may overlap in the im2col buffer."""
     reads_pairs: ClassVar[bool] = False
     """Whether its inputs must be widened to pairs of int16 beforehand."""
+
+    def input_type(self, source: DataType) -> DataType:
+        """The type in which it reads the elements of a source."""
+        return ir.INT16 if self.reads_pairs else source
+
+    def padded_terms(self, terms: int) -> int:
+        """The products that it takes for a sum of so many. The further ones have weights of zero."""
+        return round_up(terms, self.depth)
 
     def for_nibbles(self) -> ScalarTile:
         return replace(self, has_nibbles=True)
@@ -101,6 +113,9 @@ class ScalarTile:
         """Adds the first `count` of the inputs that a step reads for one pixel."""
         return sum((inputs[position + index].cast(ir.INT32) for index in range(count)), total)
 
+    def multiply_into(self, builder: ir.Builder, total: ir.Var, weight: ir.Expr, value: ir.Expr) -> None:
+        multiply_into(builder, total, weight, value)
+
     def accumulate(self, sums: Sums, step: StepOperands) -> None:
         if self.has_nibbles and len(sums) < len(sums[0]):
             self._accumulate_by_channel(sums, step)
@@ -112,14 +127,14 @@ class ScalarTile:
             for channel, total in enumerate(totals):
                 if not pixel:
                     weights[channel] = next(stored)
-                multiply_into(step.builder, total, weights[channel], value)
+                self.multiply_into(step.builder, total, weights[channel], value)
 
     def _accumulate_by_channel(self, sums: Sums, step: StepOperands) -> None:
         """Holds the inputs and not the weights, which leaves a register in which to unpack those."""
         values = [step.input(pixel) for pixel in range(len(sums))]
         for totals, weight in zip(zip(*sums, strict=True), self._weights(step), strict=False):
             for total, value in zip(totals, values, strict=True):
-                multiply_into(step.builder, total, weight, value)
+                self.multiply_into(step.builder, total, weight, value)
 
     def _weights(self, step: StepOperands) -> Iterator[ir.Expr]:
         """Each channel's, read only when it is asked for."""
@@ -269,16 +284,22 @@ class UnsignedTile(ScalarTile):
             pin(builder, total, constraint="+l")
 
     def correction(self, builder: ir.Builder, inputs: ir.Buffer, count: int) -> ir.Expr:
-        """The sum of the inputs times minus the weights' offset, which cancels what that adds."""
-        total = builder.variable("input_sum", ir.as_index(0))
-        with builder.loop(count, "k") as k:
-            builder.assign(total, total + inputs[k].cast(ir.INT32))
-        return builder.let("correction", total * (-8 if self.has_nibbles else -128))
+        return cancelled_offset(builder, inputs, count, 8 if self.has_nibbles else 128)
 
 
-def multiply_into(builder: ir.Builder, total: ir.Var, weight: ir.Expr, value: ir.Expr) -> None:
+def cancelled_offset(builder: ir.Builder, inputs: ir.Buffer, count: int, offset: int) -> ir.Expr:
+    """The sum of the inputs times minus the weights' offset, which cancels what that adds."""
+    total = builder.variable("input_sum", ir.as_index(0))
+    with builder.loop(count, "k") as k:
+        builder.assign(total, total + inputs[k].cast(ir.INT32))
+    return builder.let("correction", total * -offset)
+
+
+def multiply_into(
+    builder: ir.Builder, total: ir.Var, weight: ir.Expr, value: ir.Expr, *, is_pinned: bool = True
+) -> None:
     builder.assign(total, total + weight.cast(total.dtype) * value.cast(total.dtype))
-    if total.dtype.is_integer:
+    if is_pinned and total.dtype.is_integer:
         pin(builder, total)
 
 

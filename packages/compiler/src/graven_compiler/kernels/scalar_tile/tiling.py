@@ -26,16 +26,19 @@ _LARGEST_IM2COL_BYTES = {Optimize.SPEED: 16384, Optimize.RAM: 2560}
 def choose_tiling(problem: Problem, goal: Goal) -> tuple[ScalarTile, Windows]:
     contraction, geometry = problem.contraction, problem.geometry
     if goal.optimize is Optimize.SIZE:
-        return _smallest_tile(problem, goal.scalars), choose_windows(contraction, geometry, 1)
+        tile = _smallest_tile(problem, goal.scalars)
+        return tile, choose_windows(contraction, geometry, tile)
     pixels = geometry.pixels if contraction.lead is None else contraction.pixels
     for tile in _tiles(problem, goal.scalars):
-        windows = choose_windows(contraction, geometry, tile.pixels)
-        im2col_bytes = windows.size * (2 if tile.reads_pairs else contraction.conv.source.dtype.bytes)
-        if tile.pixels <= pixels and im2col_bytes <= _LARGEST_IM2COL_BYTES[goal.optimize]:
+        windows = choose_windows(contraction, geometry, tile)
+        im2col_bytes = windows.size * tile.input_type(contraction.conv.source.dtype).bytes
+        # The copy of a single window saves little time.
+        most_bytes = _LARGEST_IM2COL_BYTES[goal.optimize if tile.pixels > 1 else Optimize.RAM]
+        if tile.pixels <= pixels and im2col_bytes <= most_bytes:
             break
     if tile.pixels > geometry.pixels:
         tile = replace(tile, pixels=geometry.pixels)
-        windows = choose_windows(contraction, geometry, tile.pixels)
+        windows = choose_windows(contraction, geometry, tile)
     return tile, windows
 
 
@@ -81,6 +84,8 @@ def _tiles(problem: Problem, unit: ScalarUnit) -> list[ScalarTile]:
 
 
 def _plain_tiles(of: DataType, unit: ScalarUnit) -> tuple[ScalarTile, ...]:
+    if of in unit.tiles_by_sum:
+        return unit.tiles_by_sum[of]
     if of.is_integer and unit.registers <= FEW_REGISTERS:
         return (ScalarTile(1, 2, 4),)
     if of == ir.INT64:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from graven_compiler.kernels.loops import ceil_div
 from graven_compiler.kernels.problem.contraction import Contraction
 from graven_compiler.kernels.problem.geometry import Geometry
+from graven_compiler.kernels.scalar_tile.tiles import ScalarTile
 
 _WIDEST_SHARED_WINDOW = 32
 """The taps of a shared row are unrolled in the inner loop."""
@@ -69,10 +70,10 @@ class Windows:
         ) / run + steps * _PER_STEP_AND_PIXEL
 
 
-def choose_windows(contraction: Contraction, geometry: Geometry, pixels: int) -> Windows:
-    sweep = geometry.columns
+def choose_windows(contraction: Contraction, geometry: Geometry, tile: ScalarTile) -> Windows:
+    sweep, pixels = geometry.columns, tile.pixels
     overlap = sweep.dilation == 1 and sweep.stride < sweep.taps <= _WIDEST_SHARED_WINDOW
     # Sharing columns reorders the weights, which another layer that reads them might not follow.
-    can_share = overlap and 1 < pixels <= geometry.width and contraction.lead is None
+    can_share = overlap and tile.shares_columns and 1 < pixels <= geometry.width and contraction.lead is None
     choices = [Windows(geometry, contraction.inputs, pixels, shared) for shared in (False, can_share)]
     return min(choices, key=lambda choice: choice.cost_per_pixel(contraction.outputs))

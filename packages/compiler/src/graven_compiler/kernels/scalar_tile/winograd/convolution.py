@@ -87,7 +87,7 @@ class WinogradPlan(Plan):
 
     @cached_property
     def _record_bytes(self) -> Constant:
-        return ops.constant(self._records.bytes, name=self._weights.name)
+        return ops.constant(self._records.stored, name=self._weights.name)
 
     @cached_property
     def _padding(self) -> Constant:

@@ -31,7 +31,9 @@ def output_function(strip: Strip, channels: int, records: Records, finish: Finis
     reader = Reader(builder, records)
     finish_channel = finish.declare(builder, reader)
     with builder.loop(ceil_div(channels, BLOCK_CHANNELS), "block") as block:
-        builder.invoke(product_function(strip), planes, reader.pointer.address(records.offsets["weights"]))
+        builder.invoke(
+            product_function(strip), planes, reader.pointers[0].address(records.offsets["weights"])
+        )
         first = builder.let("first", ir.minimum(block * BLOCK_CHANNELS, channels - BLOCK_CHANNELS))
         for channel in range(BLOCK_CHANNELS):
             bias, finished = reader.read("bias", channel), finish_channel(channel)
