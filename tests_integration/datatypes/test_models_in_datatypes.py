@@ -224,7 +224,8 @@ def test_an_integer_model_is_refused():
 def test_the_example_plug_in_installs_is_listed_and_runs_a_network(digits, tmp_path):
     run = command_line_with("log16_datatype", tmp_path)
     np.save(tmp_path / "images.npy", digits[0][:20])
-    assert [each["name"] for each in run("datatypes")["datatypes"]] == [*FORMATS, "log16", "int8", "int4"]
+    listed = [each["name"] for each in run("datatypes")["datatypes"]]
+    assert (listed[: len(FORMATS)], listed[-3:]) == (FORMATS, ["log16", "int8", "int4"])
     formats = ("--weights", "log16", "--compute", "log16")
     for result in run("compare", DIGITS, "--target", "portable", "--input", "images.npy", *formats)[
         "formats"

@@ -51,7 +51,7 @@ CASES = (
     Case("resnet_float", "w4a8", 0.94, {"instructions": 15_800_000, "parameter_bytes": 47_000}),
     Case("resnet_float", "auto", 0.955, {"flash_bytes": 80 * 1024}, "80K"),
     Case("vww_float", "w8a8", 0.98),
-    Case("vww_float", "w4a8", 0.95),
+    Case("vww_float", "w4a8", 0.95, {"parameter_bytes": 46_000}),
     Case("mnist_lstm_f32", "w8a8", 0.99, {"instructions": 300_000}),
 )
 

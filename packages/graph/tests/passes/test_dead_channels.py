@@ -44,3 +44,16 @@ def test_channels_that_an_output_shows_stay():
 def test_zero_weights_of_floats_are_not_trusted():
     hidden = ops.conv(ops.cast(X, "float32"), ops.cast(FIRST, "float32"), POINT)
     assert_leaves_alone(prune_dead_channels, X, ops.conv(hidden, ops.cast(reading(1), "float32"), POINT))
+
+
+def test_weights_of_four_bits_are_pruned_and_stay_narrow():
+    def narrow(numbers):
+        return ops.cast(ops.constant(numbers, "int4"), "int8")
+
+    def network(first, last):
+        return ops.conv(ops.cast(ops.conv(X, narrow(first), [Sweep(5)] * 2), "int8"), narrow(last), POINT)
+
+    random, used = np.random.default_rng(0), [1, 2, 4, 7]
+    first = random.integers(-8, 8, (8, 5, 5, 3))
+    last = random.integers(1, 8, (40, 1, 1, 8)) * np.isin(range(8), used)
+    assert_rewrites(prune_dead_channels, X, network(first, last), network(first[used], last[..., used]))

@@ -11,7 +11,7 @@ import numpy as np
 
 from graven_graph import ops
 from graven_graph.graph import Graph
-from graven_graph.passes.dead_channels import channel_sources, is_dense
+from graven_graph.passes.dead_channels import changed_weights, channel_sources, is_dense
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.primitives import Conv
 from graven_graph.value import Array, Value
@@ -76,7 +76,8 @@ def _without_steady_inputs(conv: Conv, source: _Steady | None) -> tuple[Conv, Ar
             conv.evaluate(np.broadcast_to(source.levels, conv.source.shape), weights * source.channels)
         )
         if share.channels.all():
-            rest = ops.constant(weights * ~source.channels, conv.weights.dtype, name=conv.weights.name)
+            others = weights * ~source.channels
+            rest = changed_weights(conv.weights, lambda old: ops.constant(others, old.dtype, name=old.name))
             return replace(conv, weights=rest), share.levels
     return conv, np.zeros(conv.shape[3], conv.dtype.numpy)
 

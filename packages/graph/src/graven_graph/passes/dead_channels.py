@@ -6,6 +6,8 @@ Only integer weights count as zero: in floats, zero times infinity is not zero.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from typing import TypeGuard
 
 import numpy as np
@@ -25,7 +27,17 @@ def is_dense(value: Value) -> TypeGuard[Conv]:
     """Whether it is a convolution of one group whose zero weights can be seen and trusted."""
     if not (isinstance(value, Conv) and value.groups == 1 and value.dtype.is_integer):
         return False
-    return isinstance(value.weights, Constant) and not value.source.is_constant
+    return isinstance(_uncast(value.weights), Constant) and not value.source.is_constant
+
+
+def _uncast(weights: Value) -> Value:
+    is_widened = isinstance(weights, Map) and weights.op == "cast" and weights.args[0].dtype.is_int
+    return weights.operands[0] if is_widened and weights.operands[0].dtype.bits < 8 else weights
+
+
+def changed_weights(weights: Value, change: Callable[[Value], Value]) -> Value:
+    """Those of fewer than 8 bits are changed inside their cast, and so stay narrow."""
+    return ops.cast(change(_uncast(weights)), weights.dtype)
 
 
 def channel_sources(value: Value) -> list[Value] | None:
@@ -100,9 +112,11 @@ def _families(values: list[Value]) -> dict[Value, Value]:
 def _narrowed(old: Value, done: dict[Value, Value], kept: dict[Value, Array]) -> Value:
     channels = kept.get(old)
     if isinstance(old, Conv) and (channels is not None or old.source in kept):
-        weights = old.weights if channels is None else ops.take(old.weights, channels, 0)
+        weights = old.weights
+        if channels is not None:
+            weights = changed_weights(weights, partial(ops.take, indices=channels, axis=0))
         if old.groups == 1 and old.source in kept:
-            weights = ops.take(weights, kept[old.source], 3)
+            weights = changed_weights(weights, partial(ops.take, indices=kept[old.source], axis=3))
         groups = 1 if old.groups == 1 else weights.shape[0]
         return replace(old, source=done[old.source], weights=weights, groups=groups)
     if channels is not None and isinstance(old, Reshape):
