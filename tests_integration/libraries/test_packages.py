@@ -310,7 +310,7 @@ def test_another_format_replaces_the_first_and_leaves_the_library_alone(network,
     [
         ("--package mbed -o out", "choose from cmake, arduino"),
         ("--package arduino --target x86-64-v3 -o out", "cannot set compiler flags"),
-        ("--package esp-idf --target cortex-m4 -o out", "use portable or riscv32"),
+        ("--package esp-idf --target cortex-m4 -o out", "such as esp32s3 or esp32c3"),
         ("--package platformio --name Library -o out", "choose another --name"),
         ("--package esp-idf -o 'my net'", "names a package after its folder"),
         ("--package cmake -o net.TAR", "is a folder"),

@@ -5,6 +5,7 @@ With GRAVEN_EXHAUSTIVE set, as `nox -s pitfalls` does, they run on every tag and
 
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,27 @@ import onnx
 import pytest
 
 import graven
-from graven_target import list_tags
-from graven_toolchain import BuildOptions
+from graven_target import Target, list_tags
+from graven_toolchain import BuildOptions, only_generates_code
 from testkit.agreement import assert_agree
 from testkit.onnx.models import parse, session_of
 from testkit.tflite.builder import Builder
 from testkit.tflite.references import RUNTIMES, varied_steps
 
 EXHAUSTIVE = bool(os.environ.get("GRAVEN_EXHAUSTIVE"))
-TAGS = tuple(list_tags())
 STRICT = ("-Wall", "-Wextra", "-pedantic", "-Werror")
+
+
+def _tags_with_code_of_their_own():
+    """The first of those that differ only in their flags."""
+    by_features = {}
+    for target in map(Target.parse, list_tags()):
+        if not only_generates_code(target):
+            by_features.setdefault(replace(target.features, cflags=()), target.name)
+    return tuple(by_features.values())
+
+
+TAGS = _tags_with_code_of_their_own()
 
 
 def on(*targets):

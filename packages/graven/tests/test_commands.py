@@ -41,7 +41,10 @@ def test_the_demo_reads_its_digits():
 def test_targets_lists_the_tags():
     targets = {each["name"]: each for each in graven_json("targets")["targets"]}
     assert (targets["ppc32"]["byte_order"], targets["ppc32"]["pointer_bits"]) == ("big", 32)
-    assert "-mcpu=cortex-m4" in graven_command("targets").out
+    assert {name for name, each in targets.items() if each["only_generates_code"]} == {"esp32", "esp32s3"}
+    shown = graven_command("targets").out
+    assert "-mcpu=cortex-m4" in shown
+    assert any("esp32s3" in line and "only generates code" in line for line in shown.splitlines())
 
 
 def test_compile_needs_no_compiler_and_takes_any_file_name(dense, tmp_path, monkeypatch):

@@ -198,7 +198,7 @@ def test_microtvm_strings_and_boards():
     assert features(old) == micro("host").features == Features()
     assert micro("mps3_an547", "-mattr=+nomve.fp").features.has_mve
     with pytest.raises(ValueError, match="did you mean 'rp2040'"):
-        micro("rp2041")
+        micro("rp-2040")
 
 
 @pytest.mark.parametrize(

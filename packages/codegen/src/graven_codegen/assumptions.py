@@ -50,6 +50,13 @@ _UNALIGNED_ACCESS = """\
 #error "this file reads words at any address: build it with -munaligned-access, and leave UNALIGN_TRP clear"
 #endif"""
 
+# IAR and Arm Compiler 5 have modes in which they define `__GNUC__`, but their assembly is their own.
+_NEEDS_GNU_C = """\
+/* This file has GNU inline assembly. It needs gcc or clang, of which Arm Compiler 6 is one. */
+#if !defined(__GNUC__) || defined(__ICCARM__) || defined(__CC_ARM)
+#error "this file needs gcc or clang: for IAR or any other compiler, generate it with --target portable"\
+"""
+
 _UNFUSED_MACROS = r"""/* These floats decide integers, which a fused multiply-add would change. */
 #if defined(__clang__)
 #define GV_BEGIN_UNFUSED _Pragma("STDC FP_CONTRACT OFF")
@@ -69,13 +76,14 @@ _ROUNDINGS = frozenset(["rint", "round", "floor", "ceil", "trunc"])
 
 
 def target_guard(target: Target) -> str:
-    """Preprocessor lines that stop a build for another instruction set or byte order."""
+    """Preprocessor lines that stop a build for another instruction set, byte order or compiler."""
     if target.features.guard is None:
         return ""
     message = f"this file was generated for the target '{target}'"
     if flags := target.features.cflags:
         message += f": build it with {' '.join(flags)}"
-    return wrapped(f"#if !({target.features.guard})\n#error {c_string(message)}\n#endif")
+    opening = f"{_NEEDS_GNU_C}\n#elif" if target.features.bare_metal else "#if"
+    return wrapped(f"{opening} !({target.features.guard})\n#error {c_string(message)}\n#endif")
 
 
 class Assumptions:

@@ -16,7 +16,7 @@ from graven_linker.folder import save_folder
 from graven_linker.incbin import DATA_SUFFIX
 from graven_linker.manifest_types import Manifest, ManifestAdditions
 from graven_linker.parameter import Parameter
-from graven_target import Target
+from graven_target import Architecture, Target
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,11 @@ class Library:
     def build(self) -> Build:
         sources = tuple(sorted(file for file in self.files if file.endswith(".c") and "/" not in file))
         data_source = next((source for source in sources if source + DATA_SUFFIX in self.files), None)
-        features = Target.parse(self.manifest["target"]).features
+        target = Target.parse(self.manifest["target"])
+        features = target.features
         cflags = features.cflags if self.is_model else ()
-        flags = () if features.bare_metal else cflags
+        is_riscv_chip = features.architecture is Architecture.RISCV32 and "model" in target.options
+        flags = () if features.bare_metal or (is_riscv_chip and not features.vector_sets) else cflags
         tuning = tuple(flag for flag in cflags if flag in TUNING_FLAGS)
         return Build(self.name, sources, data_source, flags, self.manifest["optimization"], tuning)
 

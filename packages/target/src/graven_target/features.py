@@ -18,6 +18,7 @@ class Architecture(StrEnum):
     RISCV32 = "riscv32"
     RISCV64 = "riscv64"
     S390X = "s390x"
+    XTENSA = "xtensa"
 
 
 @dataclass(frozen=True, kw_only=True)

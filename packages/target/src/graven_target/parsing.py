@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
-from .errors import TargetError, unknown_name
+from .errors import TargetError
 from .kind import TargetKind, get_kind, list_kinds
+from .machine_names import unknown_machine, unpunctuated
 from .options import read_value
 from .syntax import read_options, split, unquote
 from .tags import list_tags, tag_config
@@ -23,10 +24,12 @@ def read_description(text: str) -> dict[str, Any]:
         raise TargetError(f"the target is empty; give one of {', '.join(list_tags())}")
 
     name = words[0].lower()
+    if name not in (tags := list_tags()) and name not in list_kinds():
+        name = next((tag for tag in tags if unpunctuated(tag) == unpunctuated(name)), name)
     config = tag_config(name)
     if config is None:
         if name not in list_kinds():
-            raise unknown_name("target", words[0], [*list_tags(), *list_kinds()])
+            raise unknown_machine("target", words[0], [*list_tags(), *list_kinds()])
         config = {"kind": name}
     elif len(words) == 1:
         # With further options it is no longer the target that the tag names.

@@ -14,7 +14,7 @@ from .options import BuildOptions
 from .profiling import Cost, Profile
 from .programs import Completed, Program
 from .protocol import CallResult, Snapshot
-from .systems import runs_on_host
+from .systems import only_generates_code, runs_on_host
 
 __all__ = [
     "Argument",
@@ -45,6 +45,7 @@ __all__ = [
     "board_for",
     "cache_folder",
     "find_compiler",
+    "only_generates_code",
     "read_elf",
     "runs_on_host",
     "trim_cache",

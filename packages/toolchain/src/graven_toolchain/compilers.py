@@ -13,7 +13,7 @@ from graven_target import Architecture, Features, Target
 from .errors import MissingTool, ToolchainError
 from .options import BuildOptions
 from .processes import execute, find_program
-from .systems import builds_for_host, linux_system
+from .systems import builds_for_host, linux_system, only_generates_code
 
 ARM_REMEDY = (
     "install the Arm GNU toolchain (Debian and Ubuntu: apt install gcc-arm-none-eabi libnewlib-arm-none-eabi)"
@@ -37,6 +37,11 @@ class Compiler:
 
 def find_compiler(target: Target, options: BuildOptions | None = None) -> Compiler:
     """The compiler for `target`. One that is not installed raises `MissingTool`."""
+    if only_generates_code(target):
+        raise ToolchainError(
+            f"the target {target.name!r} only generates code, for the chip's own SDK to build; "
+            "to run, verify or measure the same kernels on this machine, use --target portable"
+        )
     options = options or BuildOptions()
     # Dropped rather than overridden: given two float ABIs, gcc links the libraries of neither.
     replaced = {flag.partition("=")[0] for flag in options.flags}

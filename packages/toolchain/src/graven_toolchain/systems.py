@@ -57,6 +57,11 @@ def is_counted_by_trace(target: Target) -> bool:
     return bool(system and system.is_counted) and not (target.features.bare_metal or runs_on_host(target))
 
 
+def only_generates_code(target: Target) -> bool:
+    """Whether no compiler or emulator for `target` is to be had from Debian or PyPI."""
+    return target.features.architecture is Architecture.XTENSA
+
+
 def linux_system(target: Target) -> LinuxSystem:
     if target.features.architecture not in _SYSTEMS:
         raise ToolchainError(f"no cross compiler or emulator is known for {target.name!r}")

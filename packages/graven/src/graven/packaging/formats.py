@@ -162,10 +162,11 @@ def zephyr(library: Library, target: Target) -> dict[str, str]:
 
 def esp_idf(library: Library, target: Target) -> dict[str, str]:
     features = target.features
-    if features.architecture not in (Architecture.NONE, Architecture.RISCV32) or features.vector_sets:
+    architectures = Architecture.NONE, Architecture.XTENSA, Architecture.RISCV32
+    if features.architecture not in architectures or features.vector_sets:
         raise OptionError(
             f"ESP-IDF builds for Xtensa and 32-bit RISC-V without vectors, not for {target.name!r}; "
-            "use portable or riscv32"
+            "use the chip's name, such as esp32s3 or esp32c3"
         )
     example = "examples/run_once"
     return {

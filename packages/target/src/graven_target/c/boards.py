@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import unknown_name
+from ..machine_names import unknown_machine
 from ..target import Target
 from .microcontrollers import UNITS
 
@@ -44,7 +44,7 @@ def micro(model: str, options: str = "") -> Target:
     """The target that microTVM gave this board, with any further options in target string syntax."""
     name = model.strip().lower()
     if name not in BOARDS:
-        raise unknown_name("board", model, BOARDS)
+        raise unknown_machine("board", model, BOARDS)
     return Target.parse(f"c -model={name} {BOARDS[name].options} {options}")
 
 

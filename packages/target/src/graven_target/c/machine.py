@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import TargetError, unknown_name
 from ..features import Architecture, Features
+from ..machine_names import unknown_machine
 from .boards import board_modifiers
 from .microcontrollers import CORES, FLOAT_ABIS, PROFILES, UNITS, microcontroller_features
 from .processors import PROCESSORS, processor_features
@@ -83,11 +84,11 @@ def _of_name(text: str) -> Architecture:
         return PROCESSORS[name].architecture
     if isa := RISCV_ISA.fullmatch(name):
         return Architecture(f"riscv{isa[1]}")
-    raise unknown_name("cpu or architecture", name, [*CORES, *PROFILES, *PROCESSORS, "rv32imac", "native"])
+    raise unknown_machine("cpu or architecture", name, [*CORES, *PROFILES, *PROCESSORS, "rv32imac", "native"])
 
 
 def _of_triple(triple: str) -> Architecture:
     name = triple.partition("-")[0]
     if name not in TRIPLES:
-        raise unknown_name("architecture in -mtriple", name, TRIPLES)
+        raise unknown_machine("architecture in -mtriple", name, TRIPLES)
     return TRIPLES[name]

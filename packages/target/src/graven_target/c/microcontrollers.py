@@ -13,6 +13,8 @@ class Core(NamedTuple):
     """Those of `UNITS` that the core has."""
     removable: tuple[str, ...] = ()
     """Units that both gcc and clang can be told are missing."""
+    is_recent: bool = False
+    """Whether gcc 12 or clang 14 refuses its name, so that its flags give the architecture instead."""
 
 
 UNITS = ("dsp", "fp", "fp.dp", "mve", "mve.fp")
@@ -28,8 +30,9 @@ CORES = {
     "cortex-m23": Core("armv8-m.base"),
     "cortex-m33": Core("armv8-m.main", ("dsp", "fp"), ("dsp", "fp")),
     "cortex-m35p": Core("armv8-m.main", ("dsp", "fp"), ("dsp", "fp")),
+    "cortex-m52": Core("armv8.1-m.main", UNITS, is_recent=True),
     "cortex-m55": Core("armv8.1-m.main", UNITS, ("dsp", "fp", "mve", "mve.fp")),
-    "cortex-m85": Core("armv8.1-m.main", UNITS, ("dsp", "fp", "mve", "mve.fp")),
+    "cortex-m85": Core("armv8.1-m.main", UNITS, is_recent=True),
     # TVM gave the R profile no DSP kernels either, and its FPU is an option that `-mcpu` leaves open.
     "cortex-r5": Core("armv7-r"),
 }
@@ -56,9 +59,11 @@ FLOAT_ABIS = ("soft", "softfp", "hard")
 def microcontroller_features(name: str, modifiers: Sequence[str], float_abi: str | None) -> Features:
     """Features of a core or an architecture, after modifiers such as `nodsp` or `mve`."""
     if name in CORES:
-        architecture, present, removable = CORES[name]
+        architecture, present, removable, is_recent = CORES[name]
         units = _apply(modifiers, name, present, available=present)
         machine = [f"-mcpu={name}" + "".join(f"+no{unit}" for unit in _first_missing(units, removable))]
+        if is_recent:
+            machine = _architecture_flags(architecture, [unit for unit in present if unit in units])
     else:
         architecture, (present, optional) = name, PROFILES[name]
         units = _apply(modifiers, name, present, available=present + optional)

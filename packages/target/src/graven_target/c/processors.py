@@ -11,7 +11,8 @@ from .riscv import RISCV_ISA, with_riscv_extensions
 class Family(NamedTuple):
     pointer_bits: int
     byte_order: Literal["little", "big"]
-    condition: str
+    condition: str | None
+    """None if its code relies on nothing that another machine lacks."""
     unaligned_access: bool = True
     has_fpu: bool = True
     cflags: tuple[str, ...] = ()
@@ -28,6 +29,7 @@ FAMILIES = {
     Architecture.RISCV32: Family(32, "little", "defined(__riscv) && __riscv_xlen == 32", False, False),
     Architecture.RISCV64: Family(64, "little", "defined(__riscv) && __riscv_xlen == 64", False),
     Architecture.S390X: Family(64, "big", "defined(__s390x__)"),
+    Architecture.XTENSA: Family(32, "little", None, unaligned_access=False),
 }
 
 
@@ -124,7 +126,7 @@ def processor_features(
         has_fpu=family.has_fpu and float_abi != "soft",
         vector_sets=frozenset(vector_sets),
         cflags=cflags,
-        guard=guard_condition(family.byte_order, family.condition, *macros),
+        guard=family.condition and guard_condition(family.byte_order, family.condition, *macros),
     )
     return with_riscv_extensions(features, name) if name and RISCV_ISA.fullmatch(name) else features
 

@@ -8,6 +8,7 @@ from ..errors import TargetError
 from ..kind import register_kind
 from ..tags import register_tag
 from .machine import ALIGNMENT_OPTIONS, machine_features
+from .microcontrollers import CORES
 from .native import native_options
 from .processors import CORTEX_A_32
 
@@ -23,7 +24,17 @@ _EXECUTOR_OPTIONS = {
     "interface-api": str,
 }
 
-_CORTEX_M_TAGS = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55")
+_CORTEX_M = tuple(core for core in CORES if core.startswith("cortex-m"))
+
+_CHIPS = {
+    "rp2040": {"mcpu": "cortex-m0plus"},
+    # Its Arm cores, with the float ABI of the Pico SDK.
+    "rp2350": {"mcpu": "cortex-m33", "mfloat-abi": "softfp"},
+    "esp32": {"mtriple": "xtensa"},
+    "esp32s3": {"mtriple": "xtensa"},
+    "esp32c3": {"march": "rv32imc"},
+    "esp32c6": {"march": "rv32imac"},
+}
 
 
 def register_c() -> None:
@@ -49,8 +60,10 @@ def register_c() -> None:
     register_tag("riscv32-vector", {"kind": "c", "march": "rv32imac_zve32x_zvl128b"})
     register_tag("riscv64-vector", {"kind": "c", "march": "rv64gcv"})
     register_tag("armv7-neon", {"kind": "c", "march": "armv7-a"})
-    for core in (*CORTEX_A_32, *_CORTEX_M_TAGS):
+    for core in (*CORTEX_A_32, *_CORTEX_M):
         register_tag(core, {"kind": "c", "mcpu": core})
+    for chip, machine in _CHIPS.items():
+        register_tag(chip, {"kind": "c", "model": chip, **machine})
 
 
 def _normalise(config: dict[str, Any]) -> dict[str, Any]:

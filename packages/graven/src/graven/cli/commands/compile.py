@@ -31,7 +31,10 @@ def run(arguments: Namespace) -> Outcome:
     artifact.save(arguments.output)
     name, flags = artifact.name, " ".join([artifact.manifest["optimization"], *artifact.manifest["cflags"]])
     form = request.package_format
-    build = f"Add the folder to your {form} project" if form else f"Build its .c files with {flags}"
+    compilers = "gcc or clang and " if artifact.target.features.bare_metal else ""
+    build = (
+        f"Add the folder to your {form} project" if form else f"Build its .c files with {compilers}{flags}"
+    )
     view = [
         f"wrote {name} for {artifact.target.name} to {arguments.output}",
         *calibration_view(model.calibration),
