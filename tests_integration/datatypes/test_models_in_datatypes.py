@@ -50,7 +50,11 @@ def every_kind_of_weights():
     dense = ops.reshape(grouped, (1, -1)) @ ops.constant(normal(180, 159) / 13)
     embedded = ops.take(ops.constant(normal(9, 37)), rows, 0)
     batched = ops.reshape(embedded, (3, 1, 37)) @ ops.constant(normal(3, 37, 5))
-    return Graph((x, rows), (grouped, dense, batched)), [normal(1, 7, 6, 11), np.array([8, 0, 3], np.int32)]
+    table = ops.take(ops.constant(normal(9, 131)), rows, 0)
+    long_rows = ops.reshape(table, (3, 1, 131)) @ ops.constant(normal(3, 131, 5) / 11)
+    return Graph(
+        (x, rows), (grouped, dense, batched, long_rows, table @ ops.constant(normal(131, 48) / 11))
+    ), [normal(1, 7, 6, 11), np.array([8, 0, 3], np.int32)]
 
 
 @pytest.mark.parametrize(
@@ -58,6 +62,7 @@ def every_kind_of_weights():
     [
         *[(name, "native", "speed") for name in (*FORMATS[:-1], "int8", "int4")],
         *[("int4", target, "speed") for target in ("portable", "x86-64-v3", "aarch64", "cortex-m55")],
+        *[("int4", target, "speed") for target in ("cortex-m4", "armv7-neon", "riscv64-vector")],
         ("posit8", "x86-64-v3", "ram"),
         ("posit8", "aarch64", "speed"),
         ("float8_e4m3fn", "cortex-m4", "speed"),

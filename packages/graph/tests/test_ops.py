@@ -220,3 +220,20 @@ def test_a_loop_that_does_not_run_cannot_fail():
     graph = Graph((enter, index), (total,))
     assert graph.evaluate([False, 9]) == [9]
     assert graph.evaluate([True, 1]) == [13]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x, _: x,
+        lambda x, library: library.transpose(x, (2, 0, 1)),
+        lambda x, library: library.reshape(x, (2, 1, 7, 2, 2)),
+        lambda x, library: library.reshape(x, (14, 4)),
+        lambda x, _: x[1:, :, ::-2],
+        lambda x, _: x[:, 2:6],
+    ],
+)
+def test_views_of_repeated_elements(view):
+    x, numbers = ops.placeholder("x", (2, 3, 4), "int32"), np.arange(24).reshape(2, 3, 4)
+    (found,) = Graph((x,), (view(ops.repeat(x, 1, 3, 7), ops),)).evaluate([numbers])
+    np.testing.assert_array_equal(found, view(numbers.repeat(3, 1)[:, :7], np))

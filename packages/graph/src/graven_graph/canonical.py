@@ -23,6 +23,7 @@ from graven_graph.primitives import (
     Pad,
     PartialGather,
     Reduce,
+    Repeat,
     Reshape,
     Slice,
     Sweep,
@@ -132,11 +133,28 @@ def _reshape(value: Reshape) -> Value | None:
         return source
     if isinstance(source, Reshape):
         return canonical(Reshape(source.source, value.to))
+    if isinstance(source, Repeat):
+        return _reshaped_repeat(source, value.to)
     if _is_decoded(source):
         shapes = [regrouped(arg.shape, source.shape, value.to) for arg in source.operands]
         args = [Reshape(arg, to) for arg, to in zip(source.operands, shapes, strict=True) if to is not None]
         return _mapped(source, args) if len(args) == len(shapes) else None
     return None
+
+
+def _reshaped_repeat(repeat: Repeat, to: Shape) -> Value | None:
+    """A reshape moves inside if it keeps the repeated axis whole."""
+    before = math.prod(repeat.shape[: repeat.axis])
+    for axis, extent in enumerate(to):
+        if (math.prod(to[:axis]), extent) == (before, repeat.extent):
+            compact = with_extent(to, axis, repeat.source.shape[repeat.axis])
+            return replace(repeat, source=canonical(Reshape(repeat.source, compact)), axis=axis)
+    return None
+
+
+@_simpler.register
+def _repeat(value: Repeat) -> Value | None:
+    return value.source if value.source.shape == value.shape else None
 
 
 @_simpler.register
@@ -147,6 +165,9 @@ def _transpose(value: Transpose) -> Value | None:
     moved = [axis for axis in value.axes if source.shape[axis] != 1]
     if moved == sorted(moved):
         return canonical(Reshape(source, value.shape))
+    if isinstance(source, Repeat):
+        turned = canonical(Transpose(source.source, value.axes))
+        return replace(source, source=turned, axis=value.inverse[source.axis])
     if _is_decoded(source):
         return _mapped(source, [Transpose(arg, value.axes) for arg in source.operands])
     return None
@@ -163,6 +184,9 @@ def _slice(value: Slice) -> Value | None:
         return canonical(Slice(source.source, starts, steps, value.counts))
     if isinstance(source, Concat):
         return _slice_of_one_part(value, source)
+    if isinstance(source, Repeat) and value.ranges[source.axis] == range(source.extent):
+        counts = with_extent(value.counts, source.axis, source.source.shape[source.axis])
+        return replace(source, source=canonical(replace(value, source=source.source, counts=counts)))
     if _is_decoded(source):
         return _mapped(source, [_sliced_like(arg, value) for arg in source.operands])
     return None

@@ -12,7 +12,7 @@ import numpy as np
 from graven_graph.compounds import Compound
 from graven_graph.errors import require
 from graven_graph.graph import evaluate
-from graven_graph.primitives import Broadcast, Constant, Map, Pad, Reshape, View, array_type
+from graven_graph.primitives import Broadcast, Constant, Map, Pad, Repeat, Reshape, View, array_type
 from graven_graph.value import Value
 from graven_ir import is_integral
 
@@ -90,7 +90,7 @@ def fold(value: Value) -> Value:
 def _stays_unfolded(value: Value, stored_bytes: int) -> bool:
     if value.type.bytes <= max(stored_bytes, _SMALL_WEIGHT_BYTES if _may_be_weights(value) else _SMALL_BYTES):
         return False
-    if value.type.bytes > stored_bytes + MAX_FOLDED_GROWTH or isinstance(value, Broadcast):
+    if value.type.bytes > stored_bytes + MAX_FOLDED_GROWTH or isinstance(value, Broadcast | Repeat):
         return True
     if value.pending_steps > LONGEST_DECODING:
         return False

@@ -102,3 +102,40 @@ def test_an_infinite_weight_is_refused_where_the_format_has_none(name):
 def test_an_unsuitable_type_is_refused():
     with pytest.raises(GraphError, match="uint16"):
         store_weights_in(dense(normal(4, 4)), resolve_type("uint16"))
+
+
+def relative_errors(weights, name):
+    (decoded,) = store_weights_in(dense(weights), resolve_type(name)).evaluate([np.eye(len(weights))])
+    return np.sqrt(np.square(decoded - weights).sum(1) / np.square(weights).sum(1))
+
+
+@pytest.mark.parametrize("name", ["int4", "float4_e2m1fn"])
+@pytest.mark.parametrize("inputs", [256, 299])
+def test_with_four_bits_a_large_weight_coarsens_only_its_own_group(name, inputs):
+    weights = normal(inputs, 40)
+    weights[70] *= 1000
+    errors = relative_errors(weights, name)
+    assert errors[:64].mean() < 0.15
+    assert errors[128:].mean() < 0.15
+    assert stored_bytes(store_weights_in(dense(weights), resolve_type(name))) <= weights.size * 4.3 / 8
+
+
+@pytest.mark.parametrize("inputs", [5, 16, 64, 100])
+def test_the_taps_on_one_input_keep_their_sum(inputs):
+    """So a flat image, which is what a filter mostly sees, gives nearly the same result."""
+    x, filters = ops.placeholder("x", (inputs, 3, 3, inputs), "float32"), normal(24, 3, 3, inputs)
+    graph = Graph((x,), (ops.conv(x, ops.constant(filters), [Sweep(3)] * 2),))
+    flat = np.broadcast_to(np.eye(inputs)[:, None, None], x.shape)
+    (sums,) = store_weights_in(graph, resolve_type("int4")).evaluate([flat])
+    step = abs(filters).max((1, 2, 3)).mean() / 8
+    # Nine independent roundings would give the root of 9/12 of a step.
+    assert (sums[:, 0, 0].T - filters.sum((1, 2))).std() < 0.5 * step
+
+
+def test_a_table_that_is_also_the_output_layer_keeps_eight_bits():
+    table, other = ops.constant(normal(50, 128)), ops.constant(normal(50, 128, seed=1))
+    rows = ops.placeholder("rows", (3,), "int32")
+    hidden = ops.take(table, rows, 0) + ops.take(other, rows, 0)
+    graph = store_weights_in(Graph((rows,), (hidden @ ops.transpose(table),)), resolve_type("int4"))
+    stored = [value for value in graph.values() if isinstance(value, Constant) and value.size == table.size]
+    assert sorted(str(value.dtype) for value in stored) == ["int4", "int8", "int8"]

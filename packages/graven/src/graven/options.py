@@ -121,15 +121,17 @@ def compile_options(options: Options) -> CompileOptions:
         scopes=options.get("scope", ()),
         pins=options.get("pin", ()),
     )
+    # With samples, the model's layers are changed before it is compiled.
+    has_samples = "quantize" in options or "calibrate" in options
     return CompileOptions(
         optimize=optimize,
         ram_budget=_size(options.get("ram_budget")),
         flash_budget=_size(options.get("flash_budget")),
         datatypes=Datatypes(
-            weights=options.get("weights"),
+            weights=None if has_samples else options.get("weights"),
             compute=options.get("compute"),
             accumulate=options.get("accumulate"),
-            keep_float=() if "quantize" in options else options.get("keep_float", ()),
+            keep_float=() if has_samples else options.get("keep_float", ()),
         ),
         link=replace(link, optimization="-Os" if optimize is Optimize.SIZE else "-O2"),
     )

@@ -65,20 +65,19 @@ def _looked_up(tensor: Declaration, data: Array, palette: Palette) -> Array:
 
 
 def dequantized_by_block(stored: Value, blocks: BlockScales) -> Value:
-    """`(stored - zero_point) * scale` as float32. Each axis splits into the block and the place in it."""
+    """`(stored - zero_point) * scale` as float32."""
     sizes = [max(min(size, extent), 1) for size, extent in zip(blocks.block_shape, stored.shape, strict=True)]
     counts = [math.ceil(extent / size) for extent, size in zip(stored.shape, sizes, strict=True)]
 
     def per_block(tensor: Declaration) -> Value:
         fits = long_axes(tensor.shape) in (long_axes(counts), [math.prod(counts)])
         require(fits, f"tensor {tensor.name!r}, {list(tensor.shape)}, does not fit {counts} blocks")
-        shape = [extent for count in counts for extent in (count, 1)]
-        return ops.cast(ops.reshape(stored_constant(tensor), shape), ir.FLOAT32)
+        spread = ops.cast(ops.reshape(stored_constant(tensor), counts), ir.FLOAT32)
+        for axis, (size, extent) in enumerate(zip(sizes, stored.shape, strict=True)):
+            spread = ops.repeat(spread, axis, size, extent)
+        return spread
 
-    whole = [count * size for count, size in zip(counts, sizes, strict=True)]
-    missing = [full - extent for full, extent in zip(whole, stored.shape, strict=True)]
-    split = [extent for pair in zip(counts, sizes, strict=True) for extent in pair]
-    steps = ops.cast(ops.reshape(ops.pad(stored, [0] * stored.rank, missing), split), ir.FLOAT32)
+    steps = ops.cast(stored, ir.FLOAT32)
     if blocks.zero_points:
         steps -= per_block(blocks.zero_points)
-    return ops.reshape(steps * per_block(blocks.scales), whole)[tuple(map(slice, stored.shape))]
+    return steps * per_block(blocks.scales)

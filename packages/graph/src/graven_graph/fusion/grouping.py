@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graven_graph.fusion.epilogues import anchored_layers
 from graven_graph.fusion.layer import MOST_TENSORS, MOST_VALUES, Layer, storage_of, tensor_operands
-from graven_graph.primitives import Concat, Constant, Map, Ramp, Reshape, Splice, View
+from graven_graph.primitives import Concat, Constant, Map, Ramp, Repeat, Reshape, Splice, View
 from graven_graph.traits import Access, Fusion
 from graven_graph.value import Value, topological_order
 
@@ -100,7 +100,7 @@ class _Grouping:
         if any(use.access is Access.STORED for use in uses):
             return False
         fullest = max(len(use.layer.inner) for use in uses)
-        if value.is_constant and isinstance(value, Map):
+        if value.is_constant and isinstance(value, Map | Repeat):
             return fullest < _MOST_WITH_DECODING
         if fullest >= MOST_VALUES:
             return False

@@ -18,6 +18,7 @@ from graven_graph.primitives import (
     Concat,
     Gather,
     Pad,
+    Repeat,
     Reshape,
     Scatter,
     Slice,
@@ -148,6 +149,11 @@ def tile(x: Value, repeats: Sequence[int]) -> Value:
         repeated = broadcast_to(expand_dims(x, axis), with_extent(x.shape, axis, count, x.shape[axis]))
         x = reshape(repeated, with_extent(x.shape, axis, count * x.shape[axis]))
     return x
+
+
+def repeat(x: Value, axis: int, times: int, extent: int) -> Value:
+    """Each element so many times in a row, and the last as often as it takes to reach `extent`."""
+    return canonical(Repeat(x, axis_of(axis, x.rank), min(times, max(extent, 1)), extent))
 
 
 def pad(x: Value, before: Sequence[int], after: Sequence[int], fill: Operand = 0) -> Value:

@@ -43,12 +43,7 @@ class Datatypes:
         """By name, in order. They follow the other passes, which merge the layers that `imported` has."""
         if not (self.weights or self.compute):
             return {}
-        values = [part for part in post_order(imported) if isinstance(part, Value)]
-        require(
-            not is_quantized(imported),
-            "--weights and --compute change float layers, and this model is quantised to integers already",
-        )
-        keep = matching_layers(values, self.keep_float)
+        keep = self.kept_layers(imported)
         passes: dict[str, Pass] = {}
         if self.compute:
             accumulator = resolve_type(self.accumulate or self.compute)
@@ -58,6 +53,15 @@ class Datatypes:
         if self.weights:
             passes["store_weights_in"] = partial(store_weights_in, of=resolve_type(self.weights), keep=keep)
         return passes
+
+    def kept_layers(self, imported: Graph) -> set[str]:
+        """Their names. Refuses a model that has no float layers to change."""
+        values = [part for part in post_order(imported) if isinstance(part, Value)]
+        require(
+            not is_quantized(imported),
+            "--weights and --compute change float layers, and this model is quantised to integers already",
+        )
+        return matching_layers(values, self.keep_float)
 
 
 def is_quantized(graph: Graph) -> bool:

@@ -1,4 +1,4 @@
-"""Encodes an array of weights in a narrow type, with a scale for each channel where that is needed."""
+"""Encodes an array of weights in a narrow type, with scales where they are needed."""
 
 from __future__ import annotations
 
@@ -6,15 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graven_datatype import Format, decode, encode, find_format
+import graven_ir as ir
+from graven_datatype import Format, encode, find_format
+from graven_graph import ops
 from graven_graph.errors import FormatRangeError, require
-from graven_graph.value import Array
+from graven_graph.passes.weight_groups import WeightGroups
+from graven_graph.passes.weight_rounding import SCALE_TYPE, balanced_steps, closest_scales, stored_scales
+from graven_graph.primitives import Constant
+from graven_graph.value import Array, Shape, Value
 from graven_runtime import DataType, dtype
 
-INTEGER_WEIGHT_TYPES = (dtype("int8"), dtype("int4"))
-SCALE_TYPE = dtype("bfloat16")
-"""Any scale will do if the weights are rounded against it, so a scale needs range but little precision."""
+INTEGER_WEIGHT_TYPES = (ir.INT8, dtype("int4"))
+FEW_BITS = 4
+"""So many cannot span a whole channel."""
 
+_CHUNK_ELEMENTS = 1 << 16
 _SAMPLED_CHANNELS, _SAMPLED_WEIGHTS = 64, 256
 _PEAK_EXPONENTS = range(-8, 17)
 _SCALE_EXPONENTS = (-126, 127)
@@ -23,11 +29,33 @@ _FLOAT32_PRECISION = 2.0**-24
 
 
 class EncodedWeights(NamedTuple):
-    """`weights[channel] = decoded(data[channel]) * decoded(scales[channel])`, to rounding."""
+    """The arrays have a row for each channel. A weight is its step times the scale of its group."""
 
-    data: Array
+    steps: Array
+    """Numbers that `of` holds, or will once they are rounded to it."""
     scales: Array | None
-    """Words of `SCALE_TYPE`."""
+    of: DataType
+    groups: WeightGroups
+
+    def decoding(self, like: Value, channel_axis: int) -> Value:
+        """What takes the place of the weights `like`."""
+        words = self.steps.astype(np.int8) if self.of.is_integer else encode(self.of, self.steps)
+
+        def decoded(rows: Array, shape: Shape, of: DataType, name: str) -> Value:
+            data = np.moveaxis(rows.reshape(len(rows), *shape), 0, channel_axis)
+            return ops.cast(
+                Constant(data if of.is_integer else data.view(of.numpy), of, name=name), ir.FLOAT32
+            )
+
+        weights = decoded(words, self.groups.shape, self.of, like.name)
+        if self.scales is not None:
+            scales = decoded(
+                encode(SCALE_TYPE, self.scales), self.groups.counts, SCALE_TYPE, f"{like.name}_scale"
+            )
+            axis = max(set(range(like.rank)) - {channel_axis})
+            is_cut = self.groups.counts[-1] > 1
+            weights *= ops.repeat(scales, axis, self.groups.length, like.shape[axis]) if is_cut else scales
+        return ops.cast(weights, like.dtype)
 
 
 def require_signed(of: DataType) -> None:
@@ -36,53 +64,58 @@ def require_signed(of: DataType) -> None:
     require(format is None or format.is_signed, f"{of} has no negative numbers; choose another format")
 
 
-def encode_weights(weights: Array, of: DataType) -> EncodedWeights:
-    """Takes a matrix with one row for each channel. No finite weight overflows."""
-    format = find_format(of)
+def groups_for(of: DataType, shape: Shape) -> WeightGroups:
+    """`shape` is that of one channel's weights."""
+    return WeightGroups.small(shape) if of.bits <= FEW_BITS else WeightGroups.whole(shape)
+
+
+def encode_weights(filters: Array, of: DataType) -> EncodedWeights:
+    """Axis 0 has the channels. No finite weight overflows."""
+    format, groups = find_format(of), groups_for(of, filters.shape[1:])
+    weights = filters.reshape(len(filters), -1)
     special = np.unique(weights[~np.isfinite(weights)])
     if special.size and not (format and np.array_equal(format.rounded(special), special, equal_nan=True)):
         raise FormatRangeError(f"{format.name if format else of} cannot hold {special[0]}")
-    finite = np.where(np.isfinite(weights), weights, 0) if special.size else weights
-    if format is None:
-        scales = _integer_scales(finite, of.bits)
-        return EncodedWeights(_balanced_integers(weights / decode(SCALE_TYPE, scales), of.bits), scales)
-    factors = _format_scales(finite, format)
-    if factors is None:
-        return EncodedWeights(encode(of, weights).view(of.numpy), None)
-    return EncodedWeights(encode(of, weights / factors).view(of.numpy), encode(SCALE_TYPE, factors))
+    if format is not None and (of.bits > FEW_BITS or special.size):
+        factors = format_scales(
+            np.where(np.isfinite(weights), weights, 0) if special.size else weights, format, groups
+        )
+        return EncodedWeights(
+            weights if factors is None else weights / groups.spread(factors), factors, of, groups
+        )
+    length, steps, scales = (
+        max(_CHUNK_ELEMENTS // weights.shape[1], 1),
+        np.empty(weights.shape, np.float32),
+        [],
+    )
+    for start in range(0, len(weights), length):
+        rows = np.ascontiguousarray(weights[start : start + length], np.float64)
+        scales.append(
+            _filling_scales(rows, format, groups) if format else closest_scales(rows, of.bits, groups)
+        )
+        steps[start : start + length] = balanced_steps(rows, scales[-1], of, groups)
+    return EncodedWeights(steps, np.concatenate(scales), of, groups)
 
 
-def _integer_scales(weights: Array, bits: int) -> Array:
-    """The least scales at which nothing is clipped. The sign gives the longer side the extra integer."""
-    high, low = (np.maximum(side.max(1, keepdims=True), 0).astype(np.float64) for side in (weights, -weights))
-    reach = 2 ** (bits - 1)
-    least = np.maximum(np.maximum(high, low) / reach, np.minimum(high, low) / (reach - 1))
-    least = np.where(least > 0, np.maximum(least, 2.0 ** _SCALE_EXPONENTS[0]), 1)
-    words = encode(SCALE_TYPE, least)
-    rounded_up = decode(SCALE_TYPE, words + (decode(SCALE_TYPE, words) < least))
-    return encode(SCALE_TYPE, np.where(high > low, -rounded_up, rounded_up))
+def format_scales(weights: Array, format: Format, groups: WeightGroups) -> Array | None:
+    """For a matrix of finite weights. None if the format does without."""
+    return (
+        _powers_of_two(weights, format)
+        if format.bits > FEW_BITS
+        else _filling_scales(weights, format, groups)
+    )
 
 
-def _balanced_integers(exact: Array, bits: int) -> Array:
-    """The nearest integers, but for the few closest calls, which go the other way to keep each row's sum.
-
-    Inputs are mostly positive, so the sum of a channel's rounding errors would shift all of its outputs.
-    """
-    integers = np.rint(exact).astype(np.int8)
-    errors = (exact - integers).astype(np.float32)
-    missing = np.rint(errors.sum(1, keepdims=True))
-    step = np.sign(missing).astype(np.int8)
-    is_at_end = integers == np.where(step > 0, 2 ** (bits - 1) - 1, -(2 ** (bits - 1)))
-    gains = np.where(is_at_end, 0, errors * step)
-    most = int(np.abs(missing).max())
-    closest = np.argsort(-gains, 1, stable=True)[:, :most]
-    moves = (np.arange(most) < np.abs(missing)) & (np.take_along_axis(gains, closest, 1) > 0)
-    integers[np.arange(len(integers))[:, None], closest] += step * moves
-    return integers
+def _filling_scales(weights: Array, format: Format, groups: WeightGroups) -> Array:
+    """They bring each group's largest weight to the end of the format's range."""
+    least, greatest = format.finite_range
+    return stored_scales(
+        groups.reduce(np.maximum, np.abs(weights)).astype(np.float64) / min(-least, greatest)
+    )
 
 
-def _format_scales(weights: Array, format: Format) -> Array | None:
-    """Powers of two that move each channel to where the format is most precise; None if it does without."""
+def _powers_of_two(weights: Array, format: Format) -> Array | None:
+    """They move each channel to where the format is most precise."""
     least, greatest = format.finite_range
     if least >= 0 and weights.min() < 0:
         raise FormatRangeError(f"{format.name} cannot hold negative numbers")

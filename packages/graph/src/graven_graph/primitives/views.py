@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -207,3 +208,35 @@ class Broadcast(View):
 
     def source_index(self, index: Index) -> Index:
         return broadcast_index(index, self.source.shape)
+
+
+@node("graph.Repeat")
+class Repeat(View):
+    """Each element `times` in a row along an axis, as the scales of blocks of weights are.
+
+    The axis has `extent` elements, so the last may come fewer times.
+    """
+
+    axis: int
+    times: int
+    extent: int
+
+    def access(self, position: int) -> Access:
+        return Access.REPEATED
+
+    def infer(self) -> TensorType:
+        shape, axis = self.source.shape, self.axis
+        fits = 0 <= axis < len(shape) and self.times > 0 and -(-self.extent // self.times) == shape[axis]
+        require(fits, f"cannot repeat axis {axis} of {self.source.type} {self.times} times to {self.extent}")
+        return TensorType((*shape[:axis], self.extent, *shape[axis + 1 :]), self.source.dtype)
+
+    @cached_property
+    def constant_bytes(self) -> int | None:
+        """Scales are out of all proportion to the weights that they cover, and are known all the same."""
+        return self.source.constant_bytes
+
+    def evaluate(self, source: Array) -> Array:
+        return np.take(source, np.arange(self.extent) // self.times, self.axis)
+
+    def source_index(self, index: Index) -> Index:
+        return [*index[: self.axis], index[self.axis] // self.times, *index[self.axis + 1 :]]

@@ -2,7 +2,7 @@
 
 `steps` cuts the graph, `statistics` runs it, `plan` and `sensitivity` choose the bits, `conversion` builds
 the integer graph and fits its weights, and `errors` measures what that cost. `ends` and `feeds` change
-what a model takes and gives.
+what a model takes and gives. `weights_alone` fits narrow weights likewise, for a model that stays float.
 """
 
 from graven_graph.quantizer.driver import BudgetExcess, Recipe, Scheme, quantize
@@ -11,6 +11,7 @@ from graven_graph.quantizer.errors import Deviation
 from graven_graph.quantizer.feeds import FED_TYPES, Feed, feed_conversion, with_feeds
 from graven_graph.quantizer.samples import Samples, initial_states
 from graven_graph.quantizer.stacks import Evaluator, Stack
+from graven_graph.quantizer.weights_alone import calibrate_weights
 
 __all__ = [
     "FED_TYPES",
@@ -22,6 +23,7 @@ __all__ = [
     "Samples",
     "Scheme",
     "Stack",
+    "calibrate_weights",
     "feed_conversion",
     "initial_states",
     "quantize",

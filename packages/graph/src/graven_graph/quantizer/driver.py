@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeAlias
 
 from graven_graph.errors import require
-from graven_graph.frontend.calibration import Calibration, OutputError, SeenRange
 from graven_graph.frontend.model import Model
 from graven_graph.graph import Graph
 from graven_graph.passes.datatypes import is_quantized, matching_layers
@@ -17,18 +15,15 @@ from graven_graph.quantizer.allocation import large_layers, within_budgets
 from graven_graph.quantizer.conversion import Converted, convert
 from graven_graph.quantizer.ends import port_on
 from graven_graph.quantizer.errors import measure_errors
+from graven_graph.quantizer.findings import Findings
 from graven_graph.quantizer.plan import Choices, Dataflow, Plan
 from graven_graph.quantizer.preparation import prepare
-from graven_graph.quantizer.samples import ENOUGH_SAMPLES, Samples
+from graven_graph.quantizer.samples import Samples
 from graven_graph.quantizer.sensitivity import Trials
 from graven_graph.quantizer.statistics import observe
 from graven_graph.quantizer.steps import PRODUCTS, all_steps
 from graven_graph.value import Value
 from graven_node import post_order
-
-_LARGE_ERROR_DB = 12
-
-_log = logging.getLogger(__name__)
 
 
 class Scheme(StrEnum):
@@ -87,21 +82,9 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
     else:
         plan, converted = plans[0], convert(plans[0], statistics.arguments)
     deviations, layers = measure_errors(plan, converted, samples, aside)
-    errors = tuple(
-        each.of_output(port.name) for each, port in zip(deviations, model.outline.outputs, strict=True)
-    )
-    model = _model_of(model, converted)
-    inputs = tuple(
-        replace(port, seen_range=ends) for port, ends in zip(model.outline.inputs, ranges, strict=True)
-    )
-    seen = tuple(SeenRange(port.name, *port.seen_range) for port in inputs if port.seen_range)
-    warnings = _warnings(samples, errors, recipe.scheme)
-    for warning in warnings:
-        _log.warning("warning: %s", warning)
-    calibration = Calibration(
-        str(recipe.scheme), samples.count, aside.size, seen, errors, tuple(layers), warnings
-    )
-    return replace(model, outline=replace(model.outline, inputs=inputs), calibration=calibration)
+    advice = {Scheme.W4A8: "--quantize w8a8", Scheme.W8A8: "--quantize auto or w8a16"}.get(recipe.scheme)
+    findings = Findings(str(recipe.scheme), samples.count, aside.size, ranges, deviations, layers, advice)
+    return findings.attached_to(_model_of(model, converted))
 
 
 def _require_float_layers(graph: Graph) -> None:
@@ -120,18 +103,3 @@ def _model_of(original: Model, converted: Converted) -> Model:
     inputs = tuple(map(port_on, outline.inputs, converted.input_grids))
     outputs = tuple(map(port_on, outline.outputs, converted.output_grids))
     return replace(original, graph=converted.graph, outline=replace(outline, inputs=inputs, outputs=outputs))
-
-
-def _warnings(samples: Samples, errors: Sequence[OutputError], scheme: Scheme) -> tuple[str, ...]:
-    warnings = []
-    if samples.count < ENOUGH_SAMPLES:
-        warnings.append(f"{samples.count} calibration samples are few; give {ENOUGH_SAMPLES} or more")
-    wider = {Scheme.W4A8: "--quantize w8a8", Scheme.W8A8: "--quantize auto or w8a16"}.get(scheme)
-    advice = f"try {wider}, or" if wider else "try"
-    warnings += [
-        f"the output {each.name!r} is far from the float model's, at a signal-to-noise ratio of "
-        f"{each.snr_db:.0f} dB; {advice} --keep-float on the layers where that ratio drops"
-        for each in errors
-        if each.snr_db is not None and each.snr_db < _LARGE_ERROR_DB
-    ]
-    return tuple(warnings)

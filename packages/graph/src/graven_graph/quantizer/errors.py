@@ -1,17 +1,22 @@
-"""Runs the float graph and the integer one side by side, on the samples that were set aside."""
+"""Runs the float graph and the one made from it side by side, on the samples that were set aside."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from graven_graph.frontend.calibration import LayerPrecision, OutputError
+from graven_graph.graph import Graph
 from graven_graph.primitives import Input
+from graven_graph.quantized import Quantized
 from graven_graph.quantizer.conversion import Converted
+from graven_graph.quantizer.grids import ALL_NUMBERS, Interval
 from graven_graph.quantizer.plan import Plan
 from graven_graph.quantizer.samples import Samples, initial_states
 from graven_graph.quantizer.stacks import Evaluator, Stack, chunk_length, spread_over
@@ -66,15 +71,23 @@ class Deviation:
         return OutputError(name, self.snr_db, float(f"{min(self.largest, 1e300):.3g}"), agreement)
 
 
-def measure_errors(
-    plan: Plan, converted: Converted, samples: Samples, sequences: Array
-) -> tuple[list[Deviation], list[LayerPrecision]]:
-    """For each output, and for each layer."""
-    graph, count = plan.flow.graph, len(plan.flow.graph.outputs)
-    outputs, recorder = [Deviation() for _ in graph.outputs], _Recorder(converted)
-    comparer, length = _Comparer(plan, converted, recorder), chunk_length(graph.values())
+class Twin(NamedTuple):
+    """What a tensor of the float graph has become."""
+
+    stored: Value
+    reals: Callable[[Array], Array] = np.asarray
+    needed: Interval = ALL_NUMBERS
+    """Its readers do not tell the numbers beyond it apart."""
+
+
+def side_by_side(
+    graph: Graph, converted: Converted, twins: Mapping[Value, Twin], samples: Samples, sequences: Array
+) -> tuple[list[Deviation], dict[Value, Deviation]]:
+    """For each output, and for each tensor that has a twin."""
+    outputs, recorder, count = [Deviation() for _ in graph.outputs], _Recorder(twins), len(graph.outputs)
+    comparer, length = _Comparer(twins, recorder), chunk_length(graph.values())
     for start in range(0, len(sequences), length):
-        float_states, integer_states = initial_states(graph), initial_states(converted.graph)
+        float_states, states = initial_states(graph), initial_states(converted.graph)
         for numbers in sequences[start : start + length].T:
             inputs = samples.read(numbers)
             fed = [
@@ -82,12 +95,25 @@ def measure_errors(
             ]
             recorder.stacks.clear()
             expected = recorder.run(graph, [*inputs, *float_states])
-            found = comparer.run(converted.graph, [*fed, *integer_states])
-            float_states, integer_states = expected[count:], found[count:]
+            found = comparer.run(converted.graph, [*fed, *states])
+            float_states, states = expected[count:], found[count:]
             for deviation, stack, wanted, grid in zip(
                 outputs, found, expected, converted.output_grids, strict=False
             ):
                 deviation.add(grid.reals(stack) if grid else stack, spread_over(wanted, len(numbers)))
+    return outputs, dict(comparer.deviations)
+
+
+def measure_errors(
+    plan: Plan, converted: Converted, samples: Samples, sequences: Array
+) -> tuple[list[Deviation], list[LayerPrecision]]:
+    """For each output, and for each layer."""
+    twins = {
+        original: Twin(twin.stored, partial(_reals, twin), plan.needed(original))
+        for original, twin in converted.twins.items()
+        if not original.moves_data
+    }
+    outputs, deviations = side_by_side(plan.flow.graph, converted, twins, samples, sequences)
     layers: dict[str, list[Step]] = defaultdict(list)
     names: dict[Value, str] = {}
     for step in plan.flow.steps:
@@ -100,12 +126,16 @@ def measure_errors(
             each.dtype.is_float for each in (step.root, *step.operands)
         ):
             layers[names[step.root]].append(step)
-    described = (_precision(plan, converted, steps, comparer) for steps in layers.values())
+    described = (_precision(plan, converted, steps, deviations) for steps in layers.values())
     return outputs, [layer for layer in described if layer]
 
 
+def _reals(twin: Quantized, stack: Array) -> Array:
+    return np.asarray(np.clip((stack - twin.zero_point) * twin.scale, twin.low, twin.high))
+
+
 def _precision(
-    plan: Plan, converted: Converted, steps: Sequence[Step], comparer: _Comparer
+    plan: Plan, converted: Converted, steps: Sequence[Step], deviations: Mapping[Value, Deviation]
 ) -> LayerPrecision | None:
     """None for a layer that only moves numbers, or converts them at one of the model's ends."""
     steps = [step for step in steps if not step.root.moves_data and step.kind is not Kind.LINK]
@@ -113,7 +143,7 @@ def _precision(
     if not steps:
         return None
     main = next((step for step in steps if step.kind in PRODUCTS), steps[0])
-    measured = [comparer.deviations[step.root] for step in steps if step.root in comparer.deviations]
+    measured = [deviations[step.root] for step in steps if step.root in deviations]
     snr_db = measured[-1].snr_db if measured else None
     if floats := [step for step in steps if step.root in converted.floats]:
         lacks_form = any(step.kind is Kind.OTHER for step in floats)
@@ -130,23 +160,23 @@ def _precision(
 
 
 class _Recorder(Evaluator):
-    def __init__(self, converted: Converted) -> None:
-        self._wanted = converted.twins
+    def __init__(self, wanted: Collection[Value]) -> None:
+        self._wanted = wanted
         self.stacks: dict[Value, deque[Array]] = defaultdict(deque)
         """For each time that a value was computed, which in a loop is many."""
 
     def compute(self, value: Value, operands: list[Stack]) -> Stack:
         stack = super().compute(value, operands)
-        if value in self._wanted and not value.moves_data:
+        if value in self._wanted:
             self.stacks[value].append(stack)
         return stack
 
 
 class _Comparer(Evaluator):
-    def __init__(self, plan: Plan, converted: Converted, recorder: _Recorder) -> None:
-        self._plan, self._twins, self._recorded = plan, converted.twins, recorder.stacks
+    def __init__(self, twins: Mapping[Value, Twin], recorder: _Recorder) -> None:
+        self._twins, self._recorded = twins, recorder.stacks
         self._originals: dict[Value, list[Value]] = defaultdict(list)
-        for original, twin in converted.twins.items():
+        for original, twin in twins.items():
             self._originals[twin.stored].append(original)
         self.deviations: dict[Value, Deviation] = defaultdict(Deviation)
 
@@ -155,9 +185,9 @@ class _Comparer(Evaluator):
         for original in self._originals.get(value, ()):
             if self._recorded.get(original):
                 twin, expected = self._twins[original], self._recorded[original].popleft()
-                found = np.clip((stack - twin.zero_point) * twin.scale, twin.low, twin.high)
+                found = twin.reals(stack)
                 if len(found) == len(expected):
                     self.deviations[original].add(
-                        *(np.clip(each, *self._plan.needed(original)).ravel() for each in (found, expected))
+                        *(np.clip(each, *twin.needed).ravel() for each in (found, expected))
                     )
         return stack

@@ -26,10 +26,12 @@ from graven_node import replace
 
 
 def prepare(graph: Graph) -> Graph:
+    return with_final_weights(_multiply_by_reciprocals(_assume_moderate_norms(split_packed_states(graph))))
+
+
+def with_final_weights(graph: Graph) -> Graph:
+    """After the passes that change a layer's weights or windows, which must come before those are fitted."""
     for each in (
-        split_packed_states,
-        _assume_moderate_norms,
-        _multiply_by_reciprocals,
         multiply_by_bands,
         choose_layouts,
         fuse_spectra,

@@ -18,33 +18,34 @@ _BLOCK = 32
 """The errors of so many columns are passed on in one matrix product."""
 
 
-def round_weights(
-    weights: Array, scales: Array, covariance: Array, nearest: Callable[[Array], Array]
-) -> tuple[Array, Array]:
-    """The weights in units of their scales, and for each row the variance that their rounding adds.
+class Rounder:
+    """For the inputs with this covariance, which is positive definite and [groups, columns, columns]."""
 
-    `weights` is [groups, rows, columns], `scales` broadcasts against it, and `covariance` is positive
-    definite and [groups, columns, columns]. `nearest` rounds numbers to those that can be stored.
-    """
-    # The columns with the largest inputs are rounded first, while most others can still make up for them.
-    order = np.argsort(np.einsum("gii->gi", covariance), stable=True)
-    groups = np.arange(len(weights))[:, None]
-    lower = np.linalg.cholesky(covariance[groups[..., None], order[:, :, None], order[:, None]])
-    diagonal = np.einsum("gii->gi", lower).copy()
-    lower /= diagonal[:, None]
-    exact, units = (
-        np.broadcast_to(each, weights.shape).swapaxes(1, 2)[groups, order] for each in (weights, scales)
-    )
-    steps, errors = np.empty_like(exact), np.empty_like(exact)
-    variance = np.zeros(weights.shape[:2])
-    for end in range(weights.shape[2], 0, -_BLOCK):
-        start = max(end - _BLOCK, 0)
-        aims = exact[:, start:end] + lower[:, end:, start:end].swapaxes(1, 2) @ errors[:, end:]
-        for column in reversed(range(start, end)):
-            later = slice(column + 1, end)
-            aim = aims[:, column - start] + (lower[:, None, later, column] @ errors[:, later])[:, 0]
-            steps[:, column] = nearest(aim / units[:, column])
-            rounded = steps[:, column] * units[:, column]
-            errors[:, column] = exact[:, column] - rounded
-            variance += np.square((aim - rounded) * diagonal[:, column, None])
-    return steps[groups, np.argsort(order)].swapaxes(1, 2), variance
+    def __init__(self, covariance: Array) -> None:
+        # The columns with the largest inputs are rounded first, while most others can still make up for them.
+        self._order = order = np.argsort(np.einsum("gii->gi", covariance), stable=True)
+        self._groups = groups = np.arange(len(covariance))[:, None]
+        self._lower = np.linalg.cholesky(covariance[groups[..., None], order[:, :, None], order[:, None]])
+        self._diagonal = np.einsum("gii->gi", self._lower).copy()
+        self._lower /= self._diagonal[:, None]
+
+    def round(self, weights: Array, scales: Array, nearest: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """The weights in units of their scales, and for each row the variance that their rounding adds.
+
+        Both arrays are [groups, rows, columns]. `nearest` rounds numbers to those that can be stored.
+        """
+        lower, groups, order = self._lower, self._groups, self._order
+        exact, units = (each.swapaxes(1, 2)[groups, order] for each in (weights, scales))
+        steps, errors = np.empty_like(exact), np.empty_like(exact)
+        variance = np.zeros(weights.shape[:2])
+        for end in range(weights.shape[2], 0, -_BLOCK):
+            start = max(end - _BLOCK, 0)
+            aims = exact[:, start:end] + lower[:, end:, start:end].swapaxes(1, 2) @ errors[:, end:]
+            for column in reversed(range(start, end)):
+                later = slice(column + 1, end)
+                aim = aims[:, column - start] + (lower[:, None, later, column] @ errors[:, later])[:, 0]
+                steps[:, column] = nearest(aim / units[:, column])
+                rounded = steps[:, column] * units[:, column]
+                errors[:, column] = exact[:, column] - rounded
+                variance += np.square((aim - rounded) * self._diagonal[:, column, None])
+        return steps[groups, np.argsort(order)].swapaxes(1, 2), variance

@@ -11,10 +11,9 @@ import numpy as np
 
 import graven_ir as ir
 import graven_node
-from graven_datatype import decode
 from graven_graph.compounds import Loop
 from graven_graph.graph import Graph
-from graven_graph.passes.weight_encoding import SCALE_TYPE, encode_weights
+from graven_graph.passes.weight_rounding import rounded_by_channel
 from graven_graph.primitives import Concat, Map, View
 from graven_graph.quantizer.errors import Deviation
 from graven_graph.quantizer.plan import Choices, Dataflow, Plan
@@ -24,7 +23,6 @@ from graven_graph.quantizer.statistics import Statistics
 from graven_graph.quantizer.steps import PRODUCTS, Kind, Step
 from graven_graph.value import Array, Value
 from graven_node import post_order
-from graven_runtime import dtype
 
 _WORK = 1 << 27
 """Of one trial, which takes as many samples as this allows."""
@@ -62,9 +60,8 @@ class Site:
 def weight_site(step: Step, bits: int) -> Site:
     def rounded(stack: Array) -> Array:
         if not cache:
-            integers, scales = encode_weights(stack[0].reshape(len(stack[0]), -1), dtype(f"int{bits}"))
-            assert scales is not None
-            cache.append((integers * decode(SCALE_TYPE, scales)).astype(np.float32).reshape(stack.shape))
+            matrix = rounded_by_channel(stack[0].reshape(len(stack[0]), -1), bits)
+            cache.append(matrix.astype(np.float32).reshape(stack.shape))
         return cache[0]
 
     cache: list[Array] = []

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import graven_ir as ir
+from graven_graph.compounds import Loop
 from graven_graph.graph import Graph, count_uses
 from graven_graph.primitives import Reshape
 from graven_graph.quantizer.samples import Samples
@@ -115,27 +116,48 @@ class Statistics:
 
 def observe(graph: Graph, samples: Samples, learnt: Sequence[Array]) -> Statistics:
     """`learnt` has the numbers of the samples, as `Samples.split` gives them."""
-    observer, reservoir = _Observer(graph), Reservoir(graph)
-    for sequences in learnt:
-        for numbers, leaves in samples.steps(graph, sequences):
-            reservoir.add([numbers, *leaves])
-            observer.run(graph, leaves)
-    numbers, *leaves = reservoir.stacks()
-    arguments = {body: kept.stacks() for body, kept in observer.reservoirs.items()}
-    return Statistics(dict(observer.spreads), arguments | {graph: leaves}, numbers)
+    observer = _Observer(graph)
+    numbers, arguments = observer.sample(samples, learnt, runs_graph=True)
+    return Statistics(dict(observer.spreads), arguments, numbers)
 
 
-class _Observer(Evaluator):
+def sampled_arguments(graph: Graph, samples: Samples, learnt: Sequence[Array]) -> dict[Graph, list[Array]]:
+    """`Statistics.arguments` alone."""
+    has_loops = any(isinstance(value, Loop) for value in graph.values())
+    return _Sampler(graph).sample(samples, learnt, runs_graph=has_loops)[1]
+
+
+class _Sampler(Evaluator):
     def __init__(self, outermost: Graph) -> None:
         self._outermost = outermost
-        self.spreads: dict[Value, Spread] = defaultdict(Spread)
-        self.reservoirs: dict[Graph, Reservoir] = {}
+        self._reservoirs: dict[Graph, Reservoir] = {}
+
+    def sample(
+        self, samples: Samples, learnt: Sequence[Array], *, runs_graph: bool
+    ) -> tuple[Array, dict[Graph, list[Array]]]:
+        graph, reservoir = self._outermost, Reservoir(self._outermost)
+        for sequences in learnt:
+            for numbers, leaves in samples.steps(graph, sequences):
+                reservoir.add([numbers, *leaves])
+                if runs_graph:
+                    self.run(graph, leaves)
+        numbers, *leaves = reservoir.stacks()
+        return numbers, {body: kept.stacks() for body, kept in self._reservoirs.items()} | {graph: leaves}
 
     def run(self, graph: Graph, leaves: Sequence[Array]) -> list[Array]:
         if graph is not self._outermost:
-            if graph not in self.reservoirs:
-                self.reservoirs[graph] = Reservoir(graph)
-            self.reservoirs[graph].add(leaves)
+            if graph not in self._reservoirs:
+                self._reservoirs[graph] = Reservoir(graph)
+            self._reservoirs[graph].add(leaves)
+        return super().run(graph, leaves)
+
+
+class _Observer(_Sampler):
+    def __init__(self, outermost: Graph) -> None:
+        super().__init__(outermost)
+        self.spreads: dict[Value, Spread] = defaultdict(Spread)
+
+    def run(self, graph: Graph, leaves: Sequence[Array]) -> list[Array]:
         for leaf, stack in zip(graph.leaves, leaves, strict=True):
             self._note(leaf, stack)
         return super().run(graph, leaves)

@@ -10,7 +10,7 @@ import graven_ir as ir
 from graven_graph import ops, quantized
 from graven_graph.primitives import Conv, Gather
 from graven_graph.quantized import Quantized, collapsed
-from graven_graph.quantizer.fitting import Moments, fit_weights
+from graven_graph.quantizer.fitting import Moments, fit_integers
 from graven_graph.quantizer.grids import grid_of, short_scales
 from graven_graph.quantizer.statistics import Spread
 from graven_graph.quantizer.steps import Step
@@ -38,8 +38,10 @@ def weighted_sum(
     peak = max(-results.low, results.high)
     least = np.maximum(np.abs(bias) / _LARGEST_BIAS, peak * _NEGLIGIBLE / x.reach) / grid.scale
     moments = seen and Moments(conv, weights, grid, seen[0], seen[1] - step.bias)
-    fit = fit_weights(weights, bits, np.maximum(least, _LEAST_SCALE), moments, is_shared=is_shared)
-    stored = ops.constant(fit.integers.reshape(conv.weights.shape), f"int{bits}", name=conv.weights.name)
+    fit = fit_integers(weights, bits, np.maximum(least, _LEAST_SCALE), moments, is_shared=is_shared)
+    stored = ops.constant(
+        fit.steps.astype(np.int8).reshape(conv.weights.shape), f"int{bits}", name=conv.weights.name
+    )
     filters = quantized.dequantize(ops.cast(stored, ir.INT8), fit.scales.reshape(-1, 1, 1, 1), 0)
     total = quantized.conv(x, filters, (conv.rows, conv.columns), groups=conv.groups)
     if total is None:

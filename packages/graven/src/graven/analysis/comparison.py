@@ -32,8 +32,8 @@ _TIMING_SECONDS = 0.05
 _ONLY_FOR: dict[str, tuple[Use, ...]] = {
     "accumulate": ("compute",),
     "keep_float": ("weights", "compute", "quantize"),
-    "calibrate": ("quantize",),
-    "reset_every": ("quantize",),
+    "calibrate": ("weights", "quantize"),
+    "reset_every": ("weights", "quantize"),
     "io": ("quantize",),
 }
 
@@ -90,8 +90,6 @@ def compare_formats(
     others = [other_models] if isinstance(other_models, str | os.PathLike) else list(other_models)
     if "accumulate" in options and not named["compute"]:
         raise OptionError("--accumulate needs --compute")
-    if "calibrate" in options and not named["quantize"]:
-        raise OptionError("--calibrate needs --quantize")
     # A float model is the reference even where it is too large for the board.
     unbounded = ("ram_budget", "flash_budget") if named["quantize"] or others else ()
     plain = _without(options, *_ONLY_FOR, *unbounded)
@@ -100,6 +98,8 @@ def compare_formats(
     is_integer = is_quantized(model.graph)
     if weight_formats is None and not (any(named.values()) or others or is_integer):
         named["weights"] = weight_format_names()
+    if "calibrate" in options and not (named["quantize"] or named["weights"]):
+        raise OptionError("--calibrate needs --quantize or --weights")
     reference = request.compile(model)
     trial = _Trial(reference, samples, labels, sequence_length(options.get("reset_every")))
     # Everything is compiled before anything is run, so that a bad option is refused quickly.

@@ -41,5 +41,7 @@ def exceptions(calibration: Calibration) -> dict[str, list[str]]:
     for layer in calibration.layers:
         if layer.reason:
             outcome = "Stays float" if layer.input_bits is None else f"Takes {layer.input_bits} bits"
+            if layer.input_bits is None and layer.weight_bits:
+                outcome = f"Has weights of {layer.weight_bits} bits"
             layers[f"{outcome}, because {layer.reason}"].append(layer.name)
     return layers

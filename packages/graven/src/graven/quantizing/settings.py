@@ -1,4 +1,4 @@
-"""`--quantize`, `--io` and `--feed`, checked against each other and applied to a model."""
+"""`--quantize`, `--calibrate`, `--io` and `--feed`, checked against each other and applied to a model."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from graven.options import Options, choice
 from graven.quantizing.feeds import named_feeds, parse_feeds
 from graven.quantizing.samples import SampleSource, open_samples
 from graven_graph import Model
+from graven_graph.passes import Datatypes
 from graven_graph.quantizer import (
     BudgetExcess,
     Feed,
     Recipe,
     Samples,
     Scheme,
+    calibrate_weights,
     quantize,
     with_feeds,
     with_integer_inputs,
@@ -30,6 +32,8 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True, kw_only=True)
 class Quantizing:
     scheme: Scheme | None = None
+    weights: Datatypes | None = None
+    """`--weights`, if samples guide their rounding."""
     samples: SampleSource | None = None
     reset_every: int | None = None
     keep_float: Sequence[str] = ()
@@ -46,12 +50,18 @@ class Quantizing:
                 raise OptionError(
                     f"--quantize makes layers integer and --{other} is for float ones; give one of them"
                 )
+        weights = None
         if "calibrate" in options and not scheme:
-            raise OptionError("--calibrate needs --quantize")
+            if "weights" not in options:
+                raise OptionError("--calibrate needs --quantize or --weights")
+            if "compute" in options:
+                raise OptionError("--calibrate fits the weights to float32 arithmetic; leave out --compute")
+            weights = Datatypes(weights=options["weights"], keep_float=options.get("keep_float", ()))
         if "reset_every" in options and "calibrate" not in options:
             raise OptionError("--reset-every needs --calibrate")
         return cls(
             scheme=scheme,
+            weights=weights,
             samples=options.get("calibrate"),
             reset_every=sequence_length(options.get("reset_every")),
             keep_float=options.get("keep_float", ()),
@@ -61,7 +71,11 @@ class Quantizing:
 
     @property
     def changes_model(self) -> bool:
-        return bool(self.scheme or self.integer_ends or self.feeds)
+        return self.changes_layers or self.integer_ends or bool(self.feeds)
+
+    @property
+    def changes_layers(self) -> bool:
+        return self.samples is not None
 
     def feeds_of(self, model: Model) -> dict[str, Feed]:
         return named_feeds(self.feeds, [port.name for port in model.outline.inputs])
@@ -81,6 +95,10 @@ class Quantizing:
                 return quantize(
                     model, samples, Recipe(self.scheme, self.integer_ends, self.keep_float, excess)
                 )
+        if self.weights:
+            _log.info("fitting the weights")
+            with self.open_samples(model) as samples:
+                model = calibrate_weights(model, samples, self.weights)
         if not self.integer_ends:
             return model
         model = with_integer_outputs(with_integer_inputs(model))

@@ -1,4 +1,4 @@
-"""Verifies a model that `--quantize`, `--io` or `--feed` has changed, and which so no runtime can run.
+"""Verifies a model that `--calibrate`, `--io` or `--feed` has changed, and which so no runtime can run.
 
 The C must have the bits of the changed graph. How far that is from the file's runtime is told apart.
 """
@@ -53,7 +53,7 @@ class ConvertedVerifier(Verifier):
         inputs = [*samples, *self._inputs(steps, input_range or self._seen_range())]
         windows = self._hopping.windows(inputs)
         original_inputs = self._original_inputs(windows[: len(samples) or None])
-        if not self._quantizing.scheme:
+        if not self._quantizing.changes_layers:
             # Only the ends have changed, so the layers must still agree with the runtime.
             verdict = self._original.verify(original_inputs, None, layers=layers, self_test=None)
             if not verdict.agrees:
@@ -79,7 +79,7 @@ class ConvertedVerifier(Verifier):
         result.outputs = [each.difference() for each in comparisons]
         result.agrees = all(each.agrees for each in comparisons)
         self._measure_distance(result, original_inputs, expected)
-        if layers and self._quantizing.scheme:
+        if layers and self._quantizing.changes_layers:
             result.notes.append(
                 "No runtime has these inner tensors; `graven inspect` gives each layer's error."
             )
@@ -89,7 +89,7 @@ class ConvertedVerifier(Verifier):
 
     def _samples(self) -> list[list[Array]]:
         """The first calibration samples, since the distance from the runtime means most on real inputs."""
-        if not self._quantizing.scheme:
+        if not self._quantizing.changes_layers:
             return []
         with self._quantizing.open_samples(self._quantizing.fed(self._original.model)) as samples:
             stacks = samples.read(np.arange(min(samples.count, self.default_steps)))

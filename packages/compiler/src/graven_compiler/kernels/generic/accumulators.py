@@ -42,10 +42,21 @@ class Accumulators:
             self._include([partial(term, ir.as_index(k)) for k in range(whole, count)])
             self._blocking.count(count - whole)
 
+    def include_scaled(
+        self, count: int, term: Callable[[ir.Expr, ir.Expr], ir.Expr], scale: Callable[[ir.Expr], ir.Expr]
+    ) -> None:
+        """Adds `scale(coordinate)` times the sum of such a series."""
+        parts = Accumulators(self._job, self._start, self._width, count)
+        parts.include_series(count, term)
+        self._include([lambda coordinate: parts._total(coordinate - self._start) * scale(coordinate)])
+        self._blocking.count(count)
+
     def finish(self, leading: Sequence[ir.Expr]) -> None:
         with self._builder.loop(self._width, "j") as j:
-            total = self._totals[j] if self._carried is None else self._totals[j] + self._carried[j]
-            self._job.finish_element([*leading, self._start + j], total)
+            self._job.finish_element([*leading, self._start + j], self._total(j))
+
+    def _total(self, j: ir.Expr) -> ir.Expr:
+        return self._totals[j] if self._carried is None else self._totals[j] + self._carried[j]
 
     def _zeros(self, name: str) -> ir.Buffer:
         array = self._builder.array(name, self._job.layer.anchor.dtype, self._width)

@@ -9,7 +9,9 @@ from functools import partial
 import graven_ir as ir
 from graven_compiler.kernels.generic.accumulators import Accumulators, blocks
 from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.loops import pieces
 from graven_compiler.kernels.problem.geometry import is_inside
+from graven_compiler.kernels.problem.group_scales import GroupScales
 from graven_compiler.memory.allocations import Tensor
 from graven_graph import Conv, MatMul, ops
 
@@ -21,17 +23,25 @@ def convolution(job: Job) -> None:
     spans_groups = depth == 1
     groups, per_group = 1 if spans_groups else conv.groups, conv.shape[3] // conv.groups
     is_packed = job.layer.is_known(conv.weights)
-    weights = ops.move_axis(conv.weights, 0, -1) if is_packed else conv.weights
+    scales = GroupScales.of(conv) if is_packed else None
+    weights = conv.weights if scales is None else scales.unscaled
+    weights = ops.move_axis(weights, 0, -1) if is_packed else weights
 
     def multiply(
         totals: Accumulators, tap: list[ir.Expr], group: ir.Expr, read: Callable[[ir.Expr], ir.Expr]
     ) -> None:
-        def product(k: ir.Expr, output: ir.Expr) -> ir.Expr:
+        def product(first: ir.Expr | int, ahead: ir.Expr, output: ir.Expr) -> ir.Expr:
+            k = first + ahead
             weight = job.element(weights, [*tap, k, output] if is_packed else [output, *tap, k])
             channel = output // per_group if spans_groups else group * depth + k
             return read(channel).cast(conv.dtype) * weight.cast(conv.dtype)
 
-        totals.include_series(depth, product)
+        if scales is None:
+            totals.include_series(depth, partial(product, 0))
+            return
+        for first, length in pieces(builder, depth, scales.length, "first"):
+            scale = partial(scales.element, job, tap, first // scales.length)
+            totals.include_scaled(length, partial(product, first), scale)
 
     with job.loops(conv.shape[:3]) as pixel, builder.loop(groups, "group") as group:
         for totals in blocks(

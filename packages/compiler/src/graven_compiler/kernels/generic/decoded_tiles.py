@@ -54,7 +54,6 @@ class _DecodedTiles(Plan):
     def write(self, job: Job) -> None:
         builder, pixels = job.builder, self._geometry.for_call(job).pixels
         self.totals = job.reserve(self._sums[0])
-        self.weights = ops.move_axis(self.conv.weights, 0, -1)
         # With one input channel in each group, a block of outputs may span groups.
         groups = 1 if self.depth == 1 else self.conv.groups
         outputs = self.conv.shape[3] // groups
@@ -106,22 +105,35 @@ class _TilesInMemory(_DecodedTiles):
         super().__init__(
             problem, outputs=outputs, inputs=inputs, pixels=pixels, alignment=goal.features.alignment
         )
+        scales = problem.contraction.group_scales
+        self._scales = (
+            scales if scales and (scales.length == self.depth or scales.length % inputs == 0) else None
+        )
+        """Unless a tile would straddle two groups."""
+        self._weights = ops.move_axis(self._scales.unscaled if self._scales else self.conv.weights, 0, -1)
         self._tile = Scratch("tile", ir.FLOAT32, min(self.depth, inputs) * min(self.conv.shape[3], outputs))
         self.scratch = [*self.scratch, self._tile]
 
     def multiply(self, job: Job, batch: _Batch, tap: Sequence[ir.Expr], channel: ir.Expr, depth: int) -> None:
         builder, tile, width = job.builder, job.reserve(self._tile), batch.width
         per_group = self.conv.shape[3] // self.conv.groups
-        with builder.loop(depth, "k") as k, builder.loop(width, "j") as j:
-            builder.store(
-                tile, k * width + j, job.element(self.weights, [*tap, channel + k, batch.first + j])
-            )
+        self._decode(job, batch, tap, channel, depth)
         with self.reached_pixels(job, batch, tap) as (place, pixel), builder.loop(width, "j") as j:
             group = (batch.first + j) // per_group if self.depth == 1 else batch.group
             total = self.totals[place + j]
             for row in range(depth):
                 total += pixel[group * self.depth + channel + row] * tile[row * width + j]
             builder.store(self.totals, place + j, total)
+
+    def _decode(self, job: Job, batch: _Batch, tap: Sequence[ir.Expr], channel: ir.Expr, depth: int) -> None:
+        builder, tile, width, scales = job.builder, job.reserve(self._tile), batch.width, None
+        if self._scales:
+            scales, block = builder.array("scales", ir.FLOAT32, width), channel // self._scales.length
+            with builder.loop(width, "j") as j:
+                builder.store(scales, j, self._scales.element(job, tap, block, batch.first + j))
+        with builder.loop(depth, "k") as k, builder.loop(width, "j") as j:
+            weight = job.element(self._weights, [*tap, channel + k, batch.first + j])
+            builder.store(tile, k * width + j, weight if scales is None else weight * scales[j])
 
 
 class _TilesInRegisters(_DecodedTiles):
@@ -131,10 +143,11 @@ class _TilesInRegisters(_DecodedTiles):
         super().__init__(
             problem, outputs=lanes, inputs=unit.registers // 2, pixels=64, alignment=unit.alignment
         )
+        self._weights = ops.move_axis(self.conv.weights, 0, -1)
 
     def multiply(self, job: Job, batch: _Batch, tap: Sequence[ir.Expr], channel: ir.Expr, depth: int) -> None:
         builder, lane = job.builder, ir.lane_variable(batch.width)
-        rows = (job.element(self.weights, [*tap, channel + k, batch.first + lane]) for k in range(depth))
+        rows = (job.element(self._weights, [*tap, channel + k, batch.first + lane]) for k in range(depth))
         tile = [builder.let("weight", ir.vectorize(row, lane)) for row in rows]
         with self.reached_pixels(job, batch, tap) as (place, pixel):
             total = self.totals.load(place, ir.FLOAT32.with_lanes(batch.width))
@@ -160,13 +173,14 @@ def _beats_decoding_in_the_inner_loop(problem: Problem, goal: Goal) -> bool:
     """An outer product decodes each weight once for about a dozen pixels, too few for a costly format."""
     if not _reuses_decoded_weights(problem, goal):
         return False
-    conv = problem.contraction.conv
+    conv, scales = problem.contraction.conv, problem.contraction.group_scales
+    decoding = conv.weights if scales is None else scales.unscaled
     return (
         goal.vectors.has_floats
         and conv.groups == 1
         and conv.shape[3] % FEWEST_LANES == 0
         and problem.contraction.pixels >= _FEWEST_PIXELS_FOR_VECTORS
-        and is_costly_to_decode(conv.weights.operands[0].dtype)
+        and is_costly_to_decode(decoding.operands[0].dtype)
     )
 
 

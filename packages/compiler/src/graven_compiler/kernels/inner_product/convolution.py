@@ -12,7 +12,7 @@ from graven_compiler.kernels.epilogue import EpilogueWriter
 from graven_compiler.kernels.inner_product.assembly import LANES, TO_FLOATS, VECTOR_BYTES
 from graven_compiler.kernels.inner_product.copying import copy_cells, fill, fillable_scratch
 from graven_compiler.kernels.inner_product.dot_products import DotTile
-from graven_compiler.kernels.inner_product.float_products import FloatTile
+from graven_compiler.kernels.inner_product.float_products import FloatTile, ScaledFloatTile
 from graven_compiler.kernels.inner_product.im2col import Im2col, Strip, room_for, strips
 from graven_compiler.kernels.inner_product.tiles import WIDEST_PITCH, AssemblyTile, Spacing, strip_function
 from graven_compiler.kernels.job import Job
@@ -57,13 +57,21 @@ def _float_tile(problem: Problem, goal: Goal) -> AssemblyTile:
     decline_unless(contraction.outputs >= LANES, f"a group has fewer than {LANES} outputs")
     decline_unless(not contraction.conv.fill, "it pads floats only with zero")
     pixels = 1 if goal.optimize is Optimize.SIZE else _pixels(problem)
-    return FloatTile.best(contraction.terms, pixels, contraction.outputs, contraction.weights.dtype)
+    tile = FloatTile.best(contraction.terms, pixels, contraction.outputs, contraction.weights.dtype)
+    if (scales := contraction.group_scales) is None:
+        return tile
+    contraction.decline_unless_scales_are_plain()
+    decline_unless(block_length(tile.total, scales.count) is None, "its sums have too many groups of weights")
+    return ScaledFloatTile(
+        **vars(tile), depth=contraction.inputs, group_length=scales.length, scales=scales.stored.dtype
+    )
 
 
 class ConvolutionPlan(Plan):
     """The sums of a strip's pixels lie `pitch` apart in scratch, for that many channels at a time."""
 
     def __init__(self, problem: Problem, goal: Goal) -> None:
+        problem = problem.unscaled
         self._contraction, self._geometry = contraction, geometry = problem.contraction, problem.geometry
         is_float = contraction.conv.dtype == ir.FLOAT32
         tile = (_float_tile if is_float else _integer_tile)(problem, goal)
@@ -71,7 +79,7 @@ class ConvolutionPlan(Plan):
         contraction.decline_unless_padding_can_be_multiplied(geometry.is_padded)
         self._cell_bytes = contraction.inputs * contraction.conv.source.dtype.bytes
         self._im2col = Im2col(geometry.columns, geometry.rows.taps * self._cell_bytes)
-        self._block_terms = block_length(tile.total, contraction.terms, of_products=True) or terms_in_word(
+        self._block_terms = block_length(tile.total, contraction.addends, of_products=True) or terms_in_word(
             contraction
         )
         last_block = split(contraction.terms, self._block_terms or contraction.terms)[-1]
@@ -127,6 +135,9 @@ class ConvolutionPlan(Plan):
             words = words - self._offsets.reshape(-1, 1, 1, 1)
         filters = words.swapaxes(1, 2).reshape(contraction.conv.groups, contraction.outputs, -1)
         stored = replace(contraction.weights, dtype=tile.weights)
+        if isinstance(tile, ScaledFloatTile) and contraction.group_scales:
+            scales = contraction.group_scales.stored.data.swapaxes(1, 2).reshape(*filters.shape[:2], -1)
+            return [stored.packed(tile.packed_with(filters, scales))]
         if self._block_terms is None:
             return [stored.packed(tile.packed(filters))]
         constants = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from graven_compiler.kernels.inner_product.assembly import (
     vectors_for_floats,
 )
 from graven_compiler.kernels.inner_product.tiles import SCALARS, AssemblyTile, Spacing, Starts
+from graven_compiler.kernels.loops import split
 from graven_compiler.kernels.nibbles import paired
 from graven_compiler.kernels.problem.contraction import INT4
 from graven_graph import Array
@@ -59,16 +60,25 @@ class FloatTile(AssemblyTile):
         return np.ascontiguousarray(padded.reshape(groups, -1, self.channels, padded.shape[2]).swapaxes(2, 3))
 
     def write(self, builder: ir.Builder, spacing: Spacing, starts: Starts, rounds: ir.Expr) -> None:
-        totals = _TOTALS[: self.pixels * self.channels // LANES]
-        turns, rest = divmod(self.length, _INPUTS_PER_TURN)
-        lines = [f"vmov.i32 {total}, #0" for total in totals]
-        lines += repeated(turns, self._products(_INPUTS_PER_TURN)) if turns else []
-        lines += interleaved(self._products(rest) + self._ending(spacing))
+        lines = self._sums_of(self.length, then=self._ending(spacing))
         operands = self.pointers(builder, starts, self.pixels, spacing)
         with builder.loop(rounds, "round"):
-            builder.assembly(
-                lines, operands, {}, [*SCALARS[: 2 * self.pixels], *_WEIGHT_VECTORS, *totals, "lr", "memory"]
-            )
+            builder.assembly(lines, operands, {}, self._clobbers)
+
+    @property
+    def _totals(self) -> tuple[str, ...]:
+        return _TOTALS[: self.pixels * self.channels // LANES]
+
+    @property
+    def _clobbers(self) -> list[str]:
+        return [*SCALARS[: 2 * self.pixels], *_WEIGHT_VECTORS, *self._totals, "lr", "memory"]
+
+    def _sums_of(self, length: int, *, then: list[Instruction]) -> list[str]:
+        """Leaves in the totals the products of so many more inputs, and goes on with other instructions."""
+        turns, rest = divmod(length, _INPUTS_PER_TURN)
+        lines = [f"vmov.i32 {total}, #0" for total in self._totals]
+        lines += repeated(turns, self._products(_INPUTS_PER_TURN)) if turns else []
+        return lines + interleaved(self._products(rest) + then)
 
     def _products(self, count: int) -> list[Instruction]:
         """The next `count` inputs of each window, loaded in pairs."""
@@ -108,14 +118,76 @@ class FloatTile(AssemblyTile):
         body = []
         for pixel in range(self.pixels):
             for group in range(self.channels // LANES):
-                total, offset = self._total(pixel, group), 4 * pixel * spacing.pitch + VECTOR_BYTES * group
-                text = f"vstrw.32 {total}, [%[sums], #{offset}]"
-                body.append(Instruction(text, Unit.MEMORY, (), (total, "%[sums]")))
+                body.append(_store_sums(self._total(pixel, group), _place(spacing, pixel, group)))
             body += advance(f"%[window{pixel}]", -self.window_bytes)
         return body + advance("%[sums]", 4 * self.channels)
 
     def _total(self, pixel: int, group: int) -> str:
         return _TOTALS[pixel * self.channels // LANES + group]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScaledFloatTile(FloatTile):
+    """For weights with a scale for each group. The scales follow their group's weights in memory.
+
+    The registers hold the sums of one group, and the totals lie in the scratch for sums.
+    """
+
+    depth: int
+    """The inputs of one tap."""
+    group_length: int
+    scales: DataType
+
+    def packed_with(self, filters: Array, scales: Array) -> Array:
+        """As `packed`. The scales are [groups, filters, scales of a filter], in the order of the weights."""
+        padded = np.pad(scales, [(0, 0), (0, -scales.shape[1] % self.channels), (0, 0)])
+        by_round = padded.reshape(len(scales), -1, self.channels, scales.shape[2])
+        starts = np.add.outer(
+            np.arange(0, self.length, self.depth), np.arange(0, self.depth, self.group_length)
+        )
+        parts = []
+        for number, group in enumerate(np.split(filters, starts.ravel()[1:], 2)):
+            weights = replace(self, length=group.shape[2]).packed(group)
+            words = np.ascontiguousarray(by_round[..., number], scales.dtype.newbyteorder("<"))
+            parts += [weights.reshape(*weights.shape[:2], -1), words.view(np.int8)]
+        return np.concatenate(parts, 2)
+
+    def write(self, builder: ir.Builder, spacing: Spacing, starts: Starts, rounds: ir.Expr) -> None:
+        operands = self.pointers(builder, starts, self.pixels, spacing)
+        places = [_place(spacing, *each) for each in np.ndindex(self.pixels, self.channels // LANES)]
+        clear = ["vmov.i32 q0, #0", *(_store_sums("q0", place).text for place in places)]
+        windows = (advance(f"%[window{pixel}]", -self.window_bytes) for pixel in range(self.pixels))
+        ending = [*itertools.chain(*windows), *advance("%[sums]", 4 * self.channels)]
+        with builder.loop(rounds, "round"):
+            builder.assembly(clear, operands, {}, self._clobbers)
+            with builder.loop(self.length // self.depth, "tap"):
+                for _, number, length in split(self.depth, self.group_length):
+                    with builder.loop(number, "group"):
+                        lines = self._sums_of(length, then=self._scaling(spacing))
+                        builder.assembly(lines, operands, {}, self._clobbers)
+            builder.assembly(interleaved(ending), operands, {}, self._clobbers)
+
+    def _scaling(self, spacing: Spacing) -> list[Instruction]:
+        (scale, held), body = _WEIGHT_VECTORS, []
+        for group in range(self.channels // LANES):
+            body += load_floats(self.scales, scale, "%[weights]")
+            for pixel in range(self.pixels):
+                part, place = self._total(pixel, group), _place(spacing, pixel, group)
+                body += [
+                    Instruction(f"vldrw.32 {held}, {place}", Unit.MEMORY, (held,), ("%[sums]",)),
+                    Instruction(f"vfma.f32 {held}, {part}, {scale}", Unit.MULTIPLIER, (held,), (part, scale)),
+                    _store_sums(held, place),
+                ]
+        return body
+
+
+def _place(spacing: Spacing, pixel: int, group: int) -> str:
+    """Of the sums of four channels."""
+    return f"[%[sums], #{4 * pixel * spacing.pitch + VECTOR_BYTES * group}]"
+
+
+def _store_sums(vector: str, place: str) -> Instruction:
+    return Instruction(f"vstrw.32 {vector}, {place}", Unit.MEMORY, (), (vector, "%[sums]"))
 
 
 def _conversion(vector: str, fraction: str = "") -> Instruction:

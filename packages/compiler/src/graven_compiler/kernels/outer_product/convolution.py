@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from functools import cached_property, partial
 
 import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.long_sums import terms_in_word
-from graven_compiler.kernels.loops import Blocks, ceil_div, cover, round_up, split
+from graven_compiler.kernels.long_sums import Blocking, terms_in_word
+from graven_compiler.kernels.loops import Blocks, ceil_div, round_up, split
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.nibbles import nibble_offsets, paired
 from graven_compiler.kernels.outer_product.bands import Band, BandFormat, Bands
 from graven_compiler.kernels.outer_product.products import add_products, best_product, best_shape
-from graven_compiler.kernels.outer_product.tiles import Block, VectorTile, each_block, lanes_of, tiles
+from graven_compiler.kernels.outer_product.scale_vectors import ScaleVectors
+from graven_compiler.kernels.outer_product.tiles import (
+    Block,
+    VectorTile,
+    each_block,
+    lane_channels,
+    lanes_of,
+    tiles,
+)
 from graven_compiler.kernels.outer_product.weights import (
     decline_other_operands,
     load_nibbles,
@@ -35,6 +44,7 @@ _LONGEST_SCALED = 2**31 // (128 * 128)
 
 class ConvolutionPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
+        problem = problem.unscaled
         decline_other_operands(problem, goal.vectors)
         self._contraction, self._unit = contraction, unit = problem.contraction, goal.vectors
         conv, stored = contraction.conv, contraction.weights
@@ -68,6 +78,9 @@ class ConvolutionPlan(Plan):
         vectors = None if contraction.lead is None else shape_for((1, contraction.pixels)).vectors
         self._shape = shape_for((bands.height, bands.width), vectors=vectors)
         self._parts = split(contraction.outputs, self._shape.vectors * unit.words)
+        self._scales = (
+            ScaleVectors(contraction, self._parts, unit.words) if contraction.group_scales else None
+        )
         # Each band reads all the weights again, so large weights call for large bands.
         weight_bytes = stored.words.size * stored.dtype.bits // 8
         self._bands = bands.for_tiles(self._shape, min(max(unit.caches[0], weight_bytes), 2 * unit.caches[1]))
@@ -87,11 +100,10 @@ class ConvolutionPlan(Plan):
         return [each.reshape(*each.shape[:3], -1, self._product.depth).swapaxes(2, 3) for each in picked]
 
     def _stored_channels(self, part: Blocks) -> Array:
-        """By block, the channel of each stored lane. Spare lanes repeat the last."""
-        width = lanes_of(part, self._unit.words)
-        lanes = np.minimum(np.add.outer(cover(part.length, width), np.arange(width)), part.length - 1)
+        """By block, the channel of each stored lane."""
+        lanes = lane_channels(part, self._unit.words)
         if self._has_nibbles:
-            lanes = lanes[:, nibble_order(width)]
+            lanes = lanes[:, nibble_order(lanes.shape[1])]
         in_block = np.arange(part.length) if self._is_compact else lanes.ravel()
         return part.start + np.add.outer(np.arange(part.number) * part.length, in_block)
 
@@ -160,7 +172,8 @@ class ConvolutionPlan(Plan):
                         start + in_part * filters[0, 0].size,
                         self._offset_vectors(job, part, in_part, block),
                     )
-                    self._write_block(job, band, group, block, first, initial, offsets)
+                    scales = self._scales.of_block(job, which, in_part) if self._scales else None
+                    self._write_block(job, band, group, block, first, initial, offsets, scales)
                 start += filters.size
 
     def _initial_totals(self, job: Job, part: int, in_part: ir.Expr, block: Block) -> list[ir.Expr]:
@@ -179,6 +192,7 @@ class ConvolutionPlan(Plan):
         start: ir.Expr,
         initial: list[ir.Expr],
         offsets: list[ir.Expr | None],
+        scales: ir.Buffer | None,
     ) -> None:
         builder, bands, product = job.builder, self._bands, self._product
         stored = vector_buffer(
@@ -190,16 +204,26 @@ class ConvolutionPlan(Plan):
         with tiles(job, band.plane, self._shape, block) as tile:
             window = bands.window(job, band, tile, group * self._contraction.inputs)
             weights = builder.pointer("weights", stored, start // per_element)
-            sums = tile.start(initial, self._contraction.terms, self._word_terms)
+            sums = tile.start(initial, self._contraction.addends, self._word_terms)
             with builder.loops(self._runs, "tap") as tap:
                 run = builder.pointer("run", window, bands.tap_offset(*tap))
-                for _, turns, steps in split(self._steps, 2 if self._pairs_steps else 1):
-                    with sums.loop(turns, "k", terms=steps * product.depth if self._word_terms else 1):
-                        vectors = [self._load(weights, place, block.lanes) for place in places]
-                        for step in self._split_steps(vectors, offsets) if steps > 1 else [vectors]:
-                            self._add_step(builder, tile, run, step)
-                        builder.advance(weights, block.width if self._is_compact else count * size)
+                turns = (
+                    self._scales.turns(builder, scales, tile, sums, tap)
+                    if self._scales and scales is not None
+                    else self._turns(sums)
+                )
+                for steps in turns:
+                    vectors = [self._load(weights, place, block.lanes) for place in places]
+                    for step in self._split_steps(vectors, offsets) if steps > 1 else [vectors]:
+                        self._add_step(builder, tile, run, step)
+                    builder.advance(weights, block.width if self._is_compact else count * size)
             tile.finish(lambda total: total >> 4 if self._scale > 1 else total)
+
+    def _turns(self, sums: Blocking) -> Iterator[int]:
+        """Opens each loop along a run, and gives the steps that one turn of it takes."""
+        for _, turns, steps in split(self._steps, 2 if self._pairs_steps else 1):
+            with sums.loop(turns, "k", terms=steps * self._product.depth if self._word_terms else 1):
+                yield steps
 
     def _split_steps(self, vectors: list[ir.Expr], offsets: list[ir.Expr | None]) -> list[list[ir.Expr]]:
         pairs, of = list(zip(vectors, offsets, strict=True)), self._product.weights

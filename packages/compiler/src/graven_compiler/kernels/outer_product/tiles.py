@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 import graven_ir as ir
 from graven_compiler.kernels.epilogue import EpilogueWriter, is_read
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes, widest_within
 from graven_compiler.kernels.long_sums import Blocking, RegisterSums, block_length
 from graven_compiler.kernels.loops import Blocks, ceil_div, cover, split
+from graven_graph import Array
 
 _MOST_PIXELS = 16
 _MOST_VECTORS = 8
@@ -70,6 +73,14 @@ def lanes_of(blocks: Blocks, widest: int) -> int:
     return min(max(1 << (blocks.length - 1).bit_length(), FEWEST_LANES), widest)
 
 
+def lane_channels(blocks: Blocks, widest: int) -> Array:
+    """By vector and lane, the channel within a block. Spare lanes repeat the last."""
+    width = lanes_of(blocks, widest)
+    return np.asarray(
+        np.minimum(np.add.outer(cover(blocks.length, width), np.arange(width)), blocks.length - 1)
+    )
+
+
 @contextmanager
 def each_block(
     builder: ir.Builder, blocks: Blocks, lanes: int, first: ir.Expr | int = 0
@@ -123,6 +134,23 @@ class VectorTile:
             builder.store(self._long_sums, at, 0)
         # A loop may add a whole block to terms that are still pending.
         return Blocking(builder, word_terms // 2, partial(self._carry_into, self._long_sums))
+
+    @contextmanager
+    def scaled_part(self, scale: Callable[[int], ir.Expr]) -> Iterator[None]:
+        """What is added inside is summed apart, and joins the totals times `scale(vector)`."""
+        builder, whole = self._job.builder, self.totals
+        self.totals = {
+            pixel: [builder.variable("part", ir.const(0, total.dtype)) for total in totals]
+            for pixel, totals in whole.items()
+        }
+        yield
+        for vector in range(len(self.block.offsets)):
+            factor = builder.let("scale", scale(vector))
+            for pixel, totals in whole.items():
+                builder.assign(
+                    totals[vector], ir.multiply_add(self.totals[pixel][vector], factor, totals[vector])
+                )
+        self.totals = whole
 
     def finish(self, settled: Callable[[ir.Expr], ir.Expr] = lambda total: total) -> None:
         """Runs the epilogue and stores the outputs. `settled` turns a total into the anchor's value."""

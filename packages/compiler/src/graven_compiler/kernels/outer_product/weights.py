@@ -36,7 +36,8 @@ def decline_other_operands(problem: Problem, unit: VectorUnit) -> None:
 def window_runs(problem: Problem) -> tuple[int, int]:
     """The rows and columns of runs of neighbouring inputs. A run is a whole row of taps where it can be."""
     geometry = problem.geometry
-    joins_taps = problem.contraction.kind == "dense" and geometry.columns.dilation == 1
+    is_plain = problem.contraction.kind == "dense" and problem.contraction.group_scales is None
+    joins_taps = is_plain and geometry.columns.dilation == 1
     return geometry.rows.taps, 1 if joins_taps else geometry.columns.taps
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graven_compiler.kernels.problem.contraction import Contraction
 from graven_compiler.kernels.problem.epilogue import Epilogue
@@ -43,6 +43,11 @@ class Problem:
     def contraction(self) -> Contraction:
         assert self._contraction is not None
         return self._contraction
+
+    @property
+    def unscaled(self) -> Problem:
+        """With `Contraction.unscaled`."""
+        return replace(self, _contraction=self.contraction.unscaled)
 
     @property
     def geometry(self) -> Geometry:

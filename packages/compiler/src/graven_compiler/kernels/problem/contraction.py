@@ -11,12 +11,14 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.plan import Declined, decline_unless
+from graven_compiler.kernels.problem.group_scales import GroupScales
 from graven_datatype import find_format, storage_type
 from graven_graph import Array, Constant, Conv, Layer, Map, ops, topological_order
 from graven_node import post_order
 from graven_runtime import DataType, dtype
 
 INT4, _INT2 = dtype("int4"), dtype("int2")
+_SCALE_TYPES = ir.FLOAT32, ir.FLOAT16, dtype("bfloat16")
 _CHEAP_DECODING_STEPS = 4
 
 
@@ -36,8 +38,8 @@ class StoredWeights:
 
 
 class Contraction:
-    def __init__(self, layer: Layer, lead: Conv | None = None) -> None:
-        self._layer = layer
+    def __init__(self, layer: Layer, lead: Conv | None = None, *, leaves_scales: bool = False) -> None:
+        self._layer, self._leaves_scales = layer, leaves_scales
         self.lead = lead
         """If other layers have the same weights, the one of them all that has the most work.
 
@@ -69,9 +71,26 @@ class Contraction:
         return self._layer.is_known(self.conv.weights)
 
     @cached_property
+    def group_scales(self) -> GroupScales | None:
+        return GroupScales.of(self.conv) if self.has_known_weights else None
+
+    @property
+    def addends(self) -> int:
+        """What each total adds up: products or, if there are `group_scales`, the sums of groups."""
+        return self.terms if self.group_scales is None else self.group_scales.count
+
+    @cached_property
+    def unscaled(self) -> Contraction:
+        """For a kernel that applies any `group_scales` itself: the same, with `weights` that lack them."""
+        return Contraction(self._layer, self.lead, leaves_scales=True) if self.group_scales else self
+
+    @cached_property
     def weights(self) -> StoredWeights:
         """Raises `Declined` if a kernel could not simply rearrange them."""
         weights = self.conv.weights
+        if self.group_scales:
+            decline_unless(self._leaves_scales, "it has no form for weights with a scale for each group")
+            weights = self.group_scales.unscaled
         decline_unless(self.has_known_weights, "its weights are computed at run time")
         match weights:
             case Constant() if weights.dtype.bits >= 8 or not weights.dtype.is_integer:
@@ -123,6 +142,13 @@ class Contraction:
     @cached_property
     def has_finite_weights(self) -> bool:
         return bool(np.isfinite(ops.constant_value(self.conv.weights)).all())
+
+    def decline_unless_scales_are_plain(self) -> None:
+        """Any `group_scales` must be floats of 16 or 32 bits, for integers of at most a byte."""
+        if self.group_scales:
+            scales, weights = self.group_scales.stored.dtype, self.weights.dtype
+            is_plain = scales in _SCALE_TYPES and weights in (INT4, ir.INT8)
+            decline_unless(is_plain, f"it has no form for weights of {weights} with scales of {scales}")
 
     def decline_unless_words_hold_sums(self) -> None:
         decline_unless(self.sum_type != ir.INT64, "its sums may not fit 32 bits")

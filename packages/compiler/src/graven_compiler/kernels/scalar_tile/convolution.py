@@ -36,7 +36,7 @@ _COST_PER_OUTPUT = 15
 
 class ConvolutionPlan(Plan):
     def __init__(self, problem: Problem, goal: Goal) -> None:
-        self._problem = problem
+        self._problem = problem = problem.unscaled
         self._contraction = contraction = problem.contraction
         decline_other_operands(problem, goal.scalars)
         is_longer = goal.optimize is Optimize.SIZE and contraction.kind != "dense"

@@ -25,6 +25,7 @@ def decline_other_operands(problem: Problem, unit: ScalarUnit) -> None:
         decline_unless(not is_costly_to_decode(stored), f"its tiles would decode {stored} too often")
         readable = (stored,) if stored.bits in (8, 16, 32) else (INT4,)
         contraction.decline_unless_types((ir.FLOAT32,), readable, has_nibbles=True)
+        contraction.decline_unless_scales_are_plain()
     elif contraction.nibbles_and_offsets is None:
         contraction.decline_unless_types(_NARROW, _NARROW)
     else:

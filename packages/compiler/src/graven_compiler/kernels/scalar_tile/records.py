@@ -115,6 +115,11 @@ class Reader:
         self._builder.emit(ir.Let(var, value))
         return var
 
+    def start_of(self, name: str, of: DataType) -> ir.Buffer:
+        """A pointer of its own to a field."""
+        run = self._runs[name]
+        return self._builder.pointer(name, self._pointers[run], run.offset(name, 0) - self._moved[run], of=of)
+
     def move_to(self, name: str, index: int) -> None:
         run = self._runs[name]
         self._move(run, run.offset(name, index))

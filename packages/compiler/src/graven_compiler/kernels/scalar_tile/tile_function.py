@@ -13,6 +13,7 @@ from graven_compiler.kernels.scalar_tile.finishing import Finish
 from graven_compiler.kernels.scalar_tile.im2col import FILLER, Im2col
 from graven_compiler.kernels.scalar_tile.operands import filters_and_offsets
 from graven_compiler.kernels.scalar_tile.records import Reader, Records
+from graven_compiler.kernels.scalar_tile.scaled_products import ScaledProducts, scales_in_order
 from graven_compiler.kernels.scalar_tile.tile_sums import LongTileSums, TileSums
 from graven_compiler.kernels.scalar_tile.tiles import ScalarTile, StepOperands
 from graven_graph import Array
@@ -26,6 +27,7 @@ class TileFunction:
 
         | biases | weight offsets, if any | weights of step 0 | of step 1 | ... | multipliers | shifts |
 
+    The scales of groups of weights, if there are any, follow the weights.
     Weights that other layers share have records of their own, whose address follows `record`.
     """
 
@@ -42,8 +44,8 @@ class TileFunction:
         fields, of = self._fields(), self.contraction.weights.dtype
         if self.contraction.lead is None:
             return [Records(fields, of)]
-        weights = fields.pop("weights")
-        return [Records(fields), Records({"weights": weights}, of)]
+        shared = {name: fields.pop(name) for name in ("weights", "scales") if name in fields}
+        return [Records(fields), Records(shared, of)]
 
     def _fields(self) -> dict[str, Array]:
         (filters, offsets), order = filters_and_offsets(self.contraction), self.im2col.order
@@ -53,7 +55,10 @@ class TileFunction:
         fields = {"bias": self.finish.bias[blocks]}
         if self._has_offsets:
             fields["offset"] = offsets[blocks]
-        return fields | {"weights": self.tile.pack(by_step)} | self.finish.fields(blocks)
+        fields["weights"] = self.tile.pack(by_step)
+        if scales := self.contraction.group_scales:
+            fields["scales"] = scales_in_order(scales, blocks, order)
+        return fields | self.finish.fields(blocks)
 
     @property
     def _has_offsets(self) -> bool:
@@ -82,9 +87,10 @@ class TileFunction:
         with builder.loop(blocks, "block"):
             starts = self._initial_sums(reader, pixels, correction, input_sums)
             sums = (LongTileSums if self.tile.has_long_sums else TileSums)(
-                builder, starts, self.contraction.terms
+                builder, starts, self.contraction.addends
             )
-            self._add_products(builder, sums, builder.pointer("inputs", inputs), reader)
+            add = self._add_scaled_products if self.contraction.group_scales else self._add_products
+            add(builder, sums, builder.pointer("inputs", inputs), reader)
             results = [self.tile.decoded(totals) for totals in sums.finish()]
             for channel in range(width):
                 finished = finish_channel(channel)
@@ -154,6 +160,13 @@ class TileFunction:
             return self._steps % unrolled, unrolled
         passes = (self._steps - 1) // unrolled
         return self._steps - passes * unrolled if passes > 1 else self._steps, unrolled
+
+    def _add_scaled_products(
+        self, builder: ir.Builder, sums: TileSums, inputs: ir.Buffer, reader: Reader
+    ) -> None:
+        weights_per_step = self.record_runs[-1].fields["weights"].shape[1] // self._steps
+        products = ScaledProducts(builder, self.contraction, self.tile, self.im2col.spacing, weights_per_step)
+        products.add(sums, inputs, reader)
 
     def _add_products(self, builder: ir.Builder, sums: TileSums, inputs: ir.Buffer, reader: Reader) -> None:
         """The loop moves both pointers and has no counter, for which there is no register."""

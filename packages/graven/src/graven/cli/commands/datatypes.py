@@ -54,5 +54,5 @@ def _describe_integer(of: DataType) -> dict[str, Any]:
         "code": None,
         "largest": type_limits(of)[1],
         "uses": ["weights"],
-        "summary": "times a scale for each channel",
+        "summary": f"times a scale for each {'group of weights' if of.bits < 8 else 'channel'}",
     }

@@ -3,7 +3,7 @@
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Array, Value, as_signed, as_unsigned, ops, quantized, require, with_extent
+from graven_graph import Array, Value, as_signed, as_unsigned, number_of, ops, quantized, require, with_extent
 from graven_graph.quantized import Quantized, collapsed
 from graven_onnx.narrow_integers import in_bytes, is_unstorable
 from graven_onnx.operators.casts import cast
@@ -21,9 +21,7 @@ def _spread(parameter: Value, shape: tuple[int, ...], axis: int, block_size: int
     require(parameter.shape == expected, f"{parameter.type} does not fit axis {axis} of {list(shape)}")
     if block_size <= 0:
         return ops.reshape(parameter, with_extent((1,) * len(shape), axis, shape[axis]))
-    repeats = with_extent(expected, axis, expected[axis], min(block_size, shape[axis]))
-    blocks = ops.broadcast_to(ops.expand_dims(parameter, axis + 1), repeats)
-    return ops.slice_axis(ops.reshape(blocks, with_extent(shape, axis, -1)), axis, 0, shape[axis])
+    return ops.repeat(parameter, axis, block_size, shape[axis])
 
 
 def _numbers(scale: Value, zero_point: Value) -> tuple[Array, Array] | None:
@@ -51,12 +49,13 @@ def dequantize(
     require(zero_point.dtype == x.dtype and not ir.is_integral(scale.dtype), "its inputs' types do not fit")
     if is_unstorable(x) or is_unstorable(zero_point):
         x, zero_point = in_bytes(x, ir.INT8), in_bytes(zero_point, ir.INT8)
+    is_symmetric = zero_point.dtype.is_integer and number_of(zero_point) == 0
     scale, zero_point = (_spread(each, x.shape, axis, block_size) for each in (scale, zero_point))
     to = output_dtype or scale.dtype
     if not block_size and x.dtype.bits <= 32 and (numbers := _numbers(scale, zero_point)):
         return quantized.dequantize(x, *numbers, to)
     x, zero_point, scale = (ops.cast(each, ir.FLOAT32) for each in (x, zero_point, scale))
-    return ops.cast((x - zero_point) * scale, to)
+    return ops.cast((x if is_symmetric else x - zero_point) * scale, to)
 
 
 @operator("QuantizeLinear")

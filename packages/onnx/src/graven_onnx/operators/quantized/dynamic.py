@@ -97,14 +97,14 @@ def matmul_n_bits(
     require_supported(g_idx is None, "its input 'g_idx' is not supported")
     require(block_size > 0 and n > 0, "its sizes must be positive")
     blocks = -(-k // block_size)
-    steps = ops.cast(ops.reshape(_centered_fields(b, bits, n), (n, blocks, block_size)), a.dtype)
+    steps = ops.cast(ops.reshape(_centered_fields(b, bits, n), (n, blocks * block_size))[:, :k], a.dtype)
     if zero_points is not None:
         is_packed = zero_points.dtype == ir.UINT8
         offsets = (
             _centered_fields(zero_points, bits, n)[:, :blocks] if is_packed else zero_points - 2 ** (bits - 1)
         )
-        steps -= ops.cast(ops.reshape(offsets, (n, blocks, 1)), a.dtype)
-    weights = ops.reshape(steps * ops.reshape(scales, (n, blocks, 1)), (n, -1))[:, :k]
+        steps -= ops.repeat(ops.cast(ops.reshape(offsets, (n, blocks)), a.dtype), 1, block_size, k)
+    weights = steps * ops.repeat(ops.reshape(scales, (n, blocks)), 1, block_size, k)
     return a @ ops.transpose(weights) if bias is None else a @ ops.transpose(weights) + bias
 
 
