@@ -44,7 +44,9 @@ class TileFunction:
         fields, of = self._fields(), self.contraction.weights.dtype
         if self.contraction.lead is None:
             return [Records(fields, of)]
-        shared = {name: fields.pop(name) for name in ("weights", "scales") if name in fields}
+        shared: dict[str, Array] = {
+            name: fields.pop(name) for name in ("weights", "scales") if name in fields
+        }
         return [Records(fields), Records(shared, of)]
 
     def _fields(self) -> dict[str, Array]:
