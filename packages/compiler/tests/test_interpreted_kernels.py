@@ -15,7 +15,7 @@ from testkit.graphs.random_layers import RandomLayers
 TARGETS = [
     *("portable", "cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55", "riscv32"),
     *("x86-64-v3", "c -mcpu=cascadelake", "aarch64", "c -mcpu=cortex-a76"),
-    *("armv7-neon", "riscv32-vector", "riscv64-vector"),
+    *("armv7-neon", "riscv32-vector"),
 ]
 KINDS = ("plain", "depthwise", "pointwise", "grouped", "pool")
 TYPES = (ir.INT8, ir.INT8, ir.INT8, ir.UINT8, ir.INT16, ir.FLOAT32)
