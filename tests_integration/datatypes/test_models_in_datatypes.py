@@ -65,6 +65,7 @@ def every_kind_of_weights():
         *[("int4", target, "speed") for target in ("cortex-m4", "armv7-neon", "riscv64-vector")],
         ("posit8", "x86-64-v3", "ram"),
         ("posit8", "aarch64", "speed"),
+        ("int4", "riscv64-vector", "speed"),
         ("float8_e4m3fn", "cortex-m4", "speed"),
         ("posit16", "ppc32", "speed"),
         ("float16", "portable", "size"),
