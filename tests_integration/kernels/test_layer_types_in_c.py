@@ -18,7 +18,7 @@ from testkit.vector_builds import ARMV7_GCC, VECTOR_BUILDS
 M55 = "cortex-m55"
 BUILDS = (
     *("cortex-m55-gcc", "cortex-m55-clang", "x86-64-v3-gcc", "avx512-clang", "dotprod-gcc"),
-    *("armv7-gcc", "riscv64-clang"),
+    *("armv7-gcc", "riscv64-clang", "wasm32-clang"),
 )
 
 

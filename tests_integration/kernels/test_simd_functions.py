@@ -12,7 +12,7 @@ from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
 from testkit.graphs.tuned_layers import STRICT
 
-pytestmark = pytest.mark.parametrize("target", ["native", "x86-64-v3", "aarch64", "riscv64-vector"])
+pytestmark = pytest.mark.parametrize("target", ["native", "x86-64-v3", "aarch64", "riscv64-vector", "wasm32"])
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1, 1e-45, -1e-40, 3e38, -3e38], np.float32)
 LAST_PLACES = {

@@ -26,6 +26,7 @@ BUILDS = {
     "neon with dot product": (DOT_PRODUCT, BuildOptions(flags=STRICT)),
     "32-bit neon": ("armv7-neon", BuildOptions(flags=STRICT, compiler=ARMV7_GCC)),
     "risc-v, integers": ("riscv32-vector", BuildOptions(flags=STRICT)),
+    "webassembly": ("wasm32", BuildOptions(flags=STRICT)),
 }
 ROUNDS = max(int(os.environ.get("GRAVEN_FUZZ_ROUNDS", "0")) // 500, 1)
 

@@ -58,5 +58,6 @@ VECTOR_BUILDS += [
         # Debian 12 has no compiler that knows RISC-V's intrinsics.
         ("riscv32-clang-unsigned", "riscv32-vector", "clang"),
         ("riscv64-clang-unsigned", "riscv64-vector", "clang"),
+        ("wasm32-clang-unsigned", "wasm32", "clang"),
     )
 ]

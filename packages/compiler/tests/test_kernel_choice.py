@@ -122,6 +122,7 @@ def entry_of(name, target, **options):
 def test_each_layer_gets_its_kernel(name):
     kernels = [entry_of(name, target)["kernel"] for target in TARGETS]
     assert [each.replace("_", ".").partition(".")[0] for each in kernels] == EXPECTED[name]
+    assert entry_of(name, "wasm32")["kernel"] == kernels[TARGETS.index("aarch64")]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ TARGETS = (
     "c -mcpu=cortex-a76",
     "armv7-neon",
     "riscv64-vector",
+    "wasm32",
 )
 
 

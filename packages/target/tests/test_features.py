@@ -34,6 +34,7 @@ def test_portable_assumes_nothing():
         ("riscv32-vector", "riscv32", 32, "little"),
         ("riscv64-vector", "riscv64", 64, "little"),
         ("armv7-neon", "arm", 32, "little"),
+        ("wasm32", "wasm32", 32, "little"),
         ("cortex-m0plus", "arm", 32, "little"),
     ],
 )
@@ -115,6 +116,7 @@ def test_riscv_vectors_count_from_128_bits(isa, vector_sets, bits):
 @pytest.mark.parametrize(
     ("target", "cflags"),
     [
+        ("wasm32", "-msimd128"),
         ("armv7-neon", "-march=armv7-a -mfpu=neon -mfloat-abi=hard"),
         ("Cortex-A7", "-mcpu=cortex-a7 -mfpu=neon -mfloat-abi=hard"),
         ("cortex-a9 -mfloat-abi=softfp", "-mcpu=cortex-a9 -mfpu=neon -mfloat-abi=softfp"),

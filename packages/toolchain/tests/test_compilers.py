@@ -43,6 +43,7 @@ OTHER_TARGETS = [
     "riscv32-vector",
     "riscv64-vector",
     "armv7-neon",
+    "wasm32",
 ]
 
 

@@ -25,6 +25,11 @@ _ASSEMBLY_MACROS = r"""#define GV_QUOTE(text) #text
 #define GV_OPEN(section) ".pushsection " section ",\"a\",%progbits\n"
 #define GV_HIDE(name) ".hidden " GV_LABEL(name) "\n"
 #define GV_CLOSE(name, size) ".type " #name ",%object\n.size " #name "," #size "\n.popsection\n"
+#elif defined(__wasm__)
+#define GV_READ_ONLY(name) ".rodata." #name
+#define GV_OPEN(section) ".section " section ",\"\",@\n"
+#define GV_HIDE(name) ".hidden " #name "\n"
+#define GV_CLOSE(name, size) ".type " #name ",@object\n.size " #name "," #size "\n"
 #elif defined(__APPLE__)
 #define GV_READ_ONLY(name) "__const"
 #define GV_OPEN(section) ".section __TEXT," section "\n"

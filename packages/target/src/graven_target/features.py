@@ -19,6 +19,7 @@ class Architecture(StrEnum):
     RISCV64 = "riscv64"
     S390X = "s390x"
     XTENSA = "xtensa"
+    WASM32 = "wasm32"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from graven_target import Target, TargetLike
 
-from .boards import board_for
+from .boards import STACK_BYTES, board_for
 from .cache import cached, file_digest
 from .compilers import find_compiler
 from .elf import check_baseline_instructions
@@ -20,13 +20,15 @@ from .options import BuildOptions
 from .processes import excerpt, execute
 from .programs import Program
 from .sources import CXX_SUFFIXES, Sources, embedded_files, included_files, included_scripts
-from .systems import builds_for_host, runs_on_host
+from .systems import builds_for_host, is_webassembly, runs_on_host
 
 DATA = Path(__file__).with_name("data")
 
 _CXX_FLAGS = ("-x", "c++", "-fno-exceptions", "-fno-rtti")
 # Graven's own support code measures and must not vary, whatever the library is built with.
 _SUPPORT_FLAGS = ("-O2", "-std=gnu11", "-w", "-ffunction-sections", "-fdata-sections", "-fno-lto")
+# Without `-s`, a module carries the C library's debug information, which is larger than most models.
+_WASM_LINK_FLAGS = ("-s", f"-Wl,-z,stack-size={STACK_BYTES}")
 
 Location = str | os.PathLike[str]
 
@@ -41,7 +43,9 @@ class Toolchain:
 
     @property
     def makes_elf(self) -> bool:
-        return sys.platform != "darwin" or not builds_for_host(self.target)
+        if builds_for_host(self.target):
+            return sys.platform != "darwin"
+        return not is_webassembly(self.target)
 
     def objects(self, *locations: Location, flags: Sequence[str] = ()) -> list[Path]:
         """Compiles folders and single files. Each finds the headers of the folders among the others."""
@@ -71,8 +75,20 @@ class Toolchain:
         flags = ["-shared", "-Wl,-Bsymbolic"] if self.makes_elf else ["-shared"]
         return self._link(self.objects(*locations, flags=["-fPIC"]), flags, "library.so")
 
+    def wasm_module(self, *locations: Location, exports: Sequence[str]) -> Path:
+        """Builds a WebAssembly module without `main`, which exports these functions and its memory."""
+        if not is_webassembly(self.target):
+            raise ToolchainError(f"code for {self.target.name!r} is not WebAssembly; use 'wasm32'")
+        return self._link_wasm(self.objects(*locations), exports, "-mexec-model=reactor")
+
+    def _link_wasm(self, objects: Sequence[Path], exports: Sequence[str], *flags: str) -> Path:
+        exported = (f"-Wl,--export={symbol}" for symbol in exports)
+        return self._link(objects, [*_WASM_LINK_FLAGS, *flags, *exported], "module.wasm")
+
     def link(self, objects: Sequence[Path], *, keep: Sequence[str] = ()) -> Program:
         """Links a program without its unused sections. The symbols in `keep` count as used."""
+        if is_webassembly(self.target):
+            return Program(self._link_wasm(objects, keep), self.target)
         flags = ["-Wl,--gc-sections", *(f"-Wl,-u,{symbol}" for symbol in keep)] if self.makes_elf else []
         scripts = [self.options.linker_script] if self.options.linker_script else []
         if self.target.features.bare_metal:

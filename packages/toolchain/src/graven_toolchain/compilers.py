@@ -13,7 +13,7 @@ from graven_target import Architecture, Features, Target
 from .errors import MissingTool, ToolchainError
 from .options import BuildOptions
 from .processes import execute, find_program
-from .systems import builds_for_host, linux_system, only_generates_code
+from .systems import builds_for_host, is_webassembly, linux_system, only_generates_code
 
 ARM_REMEDY = (
     "install the Arm GNU toolchain (Debian and Ubuntu: apt install gcc-arm-none-eabi libnewlib-arm-none-eabi)"
@@ -81,13 +81,20 @@ def _zig(target: Target) -> Compiler:
     # What `python -m ziglang` starts, without starting Python for every file.
     home = Path(package.origin).parent
     zig = (str(home / "zig"), "cc")
-    system = linux_system(target)
-    command = (*zig, "-target", system.zig_triple, *system.library_flags)
+    command = (*zig, "-target", *_zig_system(target))
     # Unlike other compilers, zig turns on debug information, frame pointers, UBSan at -O0, and NDEBUG above.
     ordinary = ("-g0", "-fomit-frame-pointer", "-fno-sanitize=undefined", "-UNDEBUG")
     # Zig builds its C library anew, in about a minute, for each processor, mode and path to its own
     # sources. Linking with fixed flags, from its own folder, makes that once per architecture.
     return Compiler((*command, *ordinary, *_zig_flags(target)), (*command, "-O2"), _identity(zig), home)
+
+
+def _zig_system(target: Target) -> tuple[str, ...]:
+    """The triple, with the flags that its C library is built with."""
+    if is_webassembly(target):
+        return ("wasm32-wasi",)
+    system = linux_system(target)
+    return (system.zig_triple, *system.library_flags)
 
 
 def _zig_flags(target: Target) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ from .options import BuildOptions
 from .profiling import Profile, profile_call
 from .programs import DEFAULT_TIMEOUT, Program
 from .protocol import CallResult, DriverRun, Mode, Placement
-from .systems import is_counted_by_trace
+from .systems import is_counted_by_trace, is_webassembly
 from .tracing import follow
 
 DEFAULT_FILL = 0xA5
@@ -109,7 +109,8 @@ class Harness:
         outcome = self._measure(inputs, seconds, hooked=False)
         cost, stack, *_ = outcome.measures
         time, instructions = self._in_units(cost, outcome)
-        footprint = self.footprint() if self.toolchain.makes_elf else None
+        has_footprint = self.toolchain.makes_elf or is_webassembly(self.target)
+        footprint = self.footprint() if has_footprint else None
         return Measurement(
             step=outcome.steps[0],
             seconds=time,
@@ -148,8 +149,11 @@ class Harness:
         toolchain = self.toolchain
         main = toolchain.support_object("harness/empty.c")
         entry_points = [self.entry, self.setup] if self.setup else [self.entry]
-        empty = read_elf(toolchain.link([main]).path)
-        full = read_elf(toolchain.link([main, *toolchain.objects(self.folder)], keep=entry_points).path)
+        without = toolchain.link([main]).path
+        with_library = toolchain.link([main, *toolchain.objects(self.folder)], keep=entry_points).path
+        if is_webassembly(self.target):
+            return Footprint(with_library.stat().st_size - without.stat().st_size, None)
+        empty, full = read_elf(without), read_elf(with_library)
         return Footprint(full.flash_bytes - empty.flash_bytes, full.static_bytes - empty.static_bytes)
 
     def program(self, *, hooked: bool = False) -> Program:

@@ -10,7 +10,8 @@ class Footprint:
     """What a library adds to an empty program, with the routines that it takes from static libraries."""
 
     flash_bytes: int
-    static_bytes: int
+    static_bytes: int | None
+    """None for WebAssembly, whose files do not tell variables from constants."""
 
 
 @dataclass(frozen=True, kw_only=True)

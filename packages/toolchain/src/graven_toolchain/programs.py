@@ -1,4 +1,4 @@
-"""Running a program: on this machine, under qemu-user, or on an emulated board."""
+"""Running a program: on this machine, under qemu-user or Node, or on an emulated board."""
 
 import errno
 import subprocess
@@ -13,7 +13,7 @@ from .boards import INSTRUCTION_SHIFT, board_for
 from .errors import RunError, ToolchainError
 from .faults import describe_failure
 from .processes import execute, find_program
-from .systems import host_features, linux_system, runs_on_host
+from .systems import host_features, is_webassembly, linux_system, runs_on_host
 
 DEFAULT_TIMEOUT = 300.0
 
@@ -21,6 +21,10 @@ _EMULATED_X86_SETS = {"avx2", "fma", "f16c"}
 # Lanes that an instruction may leave undefined are set to ones, so that code which relies on them fails.
 _RISCV_VECTORS = "v=true,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"
 _UBSAN_IS_FATAL = {"UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1"}
+_WASI_RUNNER = Path(__file__).with_name("data") / "run_wasi.mjs"
+# Without Liftoff, V8's first tier, the code is optimised from its first call.
+# Node's WASI can crash if garbage is collected during one of V8's fast calls.
+_NODE_FLAGS = ("--no-warnings", "--no-liftoff", "--no-turbo-fast-api-calls")
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,12 @@ class Program:
             completed = None
             if self.target.features.bare_metal:
                 completed = start(self._board_command(arguments, trace_to), emulated=True)
+            elif is_webassembly(self.target):
+                node = find_program(
+                    "node", "install Node.js 18 or later (Debian and Ubuntu: apt install nodejs)"
+                )
+                command = [node, *_NODE_FLAGS, str(_WASI_RUNNER), str(self.path), *arguments]
+                completed = start(command, emulated=False)
             elif self._may_run_directly():
                 try:
                     completed = start([str(self.path), *arguments], emulated=False)

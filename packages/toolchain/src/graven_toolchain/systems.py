@@ -51,6 +51,10 @@ def runs_on_host(target: Target) -> bool:
     return builds_for_host(target) and target.features.vector_sets <= host_features().vector_sets
 
 
+def is_webassembly(target: Target) -> bool:
+    return target.features.architecture is Architecture.WASM32
+
+
 def is_counted_by_trace(target: Target) -> bool:
     """Whether `target` runs under qemu-user, and its instructions can be counted there."""
     system = _SYSTEMS.get(target.features.architecture)

@@ -92,12 +92,16 @@ class VectorUnit:
     rescale: Callable[[ir.Expr, LimitsOf], ir.Expr] = lambda element, _: element
     """Rewrites the rescalings and clamps of one element in the unit's own instructions."""
     has_floats: bool = True
+    fuses_floats: bool = True
+    """Whether one instruction multiplies and adds floats, so that the product needs no register."""
     dot_products: tuple[DotProduct, ...] = ()
     """The best first."""
     takes_scalars: bool = False
     """Whether a product takes one factor from a scalar register, so that it needs no vector and no band."""
     is_in_order: bool = False
     """Whether the time of a loop is the sum of its instructions, and not that of its longest chain."""
+    loads_first: bool = False
+    """Whether a step's loads all come before its products, so that each pixel's input needs a register."""
     has_interleaves: bool = False
     """Whether one instruction takes the lanes of two vectors in turns."""
     table_widths: tuple[int, ...] = ()

@@ -76,7 +76,7 @@ def add_package(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--package",
         metavar="FORMAT",
-        help="add the files and an example for cmake, arduino, platformio, zephyr or esp-idf",
+        help="add the files for cmake, arduino, platformio, zephyr, esp-idf or wasm",
     )
 
 

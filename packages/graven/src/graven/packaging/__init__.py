@@ -1,4 +1,4 @@
-"""A library as a package of a firmware build system: the same folder, with build files and an example."""
+"""A library as a package for a firmware build system or the web: the same folder, with more files."""
 
 from graven.packaging.package import PackageFormat, package
 

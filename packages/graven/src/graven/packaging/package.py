@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from pathlib import Path
 
 from graven.errors import OptionError
-from graven.packaging import formats
+from graven.packaging import formats, webassembly
 from graven_linker import Library, OutputError
 from graven_target import Target, TargetLike
 
@@ -20,6 +20,7 @@ class PackageFormat(StrEnum):
     PLATFORMIO = "platformio"
     ZEPHYR = "zephyr"
     ESP_IDF = "esp-idf"
+    WASM = "wasm"
 
     @classmethod
     def parse(cls, text: str | None) -> PackageFormat | None:
@@ -29,12 +30,13 @@ class PackageFormat(StrEnum):
             raise OptionError(f"--package cannot be {text!r}; choose from {', '.join(cls)}") from None
 
 
-_FILES: dict[PackageFormat, Callable[[Library, Target], dict[str, str]]] = {
+_FILES: dict[PackageFormat, Callable[[Library, Target], Mapping[str, str | bytes]]] = {
     PackageFormat.CMAKE: formats.cmake,
     PackageFormat.ARDUINO: formats.arduino,
     PackageFormat.PLATFORMIO: formats.platformio,
     PackageFormat.ZEPHYR: formats.zephyr,
     PackageFormat.ESP_IDF: formats.esp_idf,
+    PackageFormat.WASM: webassembly.wasm,
 }
 # These take the package's name from its folder, and accept no more than this.
 _NAMED_BY_FOLDER = (PackageFormat.ARDUINO, PackageFormat.ESP_IDF)

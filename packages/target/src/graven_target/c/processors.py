@@ -30,6 +30,7 @@ FAMILIES = {
     Architecture.RISCV64: Family(64, "little", "defined(__riscv) && __riscv_xlen == 64", False),
     Architecture.S390X: Family(64, "big", "defined(__s390x__)"),
     Architecture.XTENSA: Family(32, "little", None, unaligned_access=False),
+    Architecture.WASM32: Family(32, "little", "defined(__wasm32__)"),
 }
 
 
@@ -58,7 +59,10 @@ VECTOR_SETS = {
         "neon": VectorSet("__ARM_NEON"),
         "dotprod": VectorSet("__ARM_FEATURE_DOTPROD", ("neon",)),
     },
+    Architecture.WASM32: {"simd128": VectorSet("__wasm_simd128__")},
 }
+_USUAL_SETS = {Architecture.AARCH64: ("neon",), Architecture.WASM32: ("simd128",)}
+"""What a family has when no processor is named."""
 
 
 class Processor(NamedTuple):
@@ -102,13 +106,13 @@ def processor_features(
     if name in PROCESSORS:
         present = tuple(each for each in PROCESSORS[name].vector_sets if each in known)
     else:
-        present = ("neon",) if architecture is Architecture.AARCH64 else ()
+        present = _USUAL_SETS.get(architecture, ())
     vector_sets = set() if float_abi == "soft" else _apply(modifiers, architecture, present)
     # AVX-512 has the same instructions, and older compilers know them only by that name.
     used = vector_sets - {"avxvnni"} if vector_sets >= {"avx512vnni", "avx512vl"} else vector_sets
 
     cflags = family.cflags
-    if architecture is Architecture.X86_64:
+    if architecture in (Architecture.X86_64, Architecture.WASM32):
         # Sets rather than a processor name, which a compiler older than the processor would refuse.
         cflags += tuple(f"-m{vector_set}" for vector_set in known if vector_set in used)
     elif "dotprod" in vector_sets:

@@ -59,6 +59,7 @@ def register_c() -> None:
     register_tag("riscv32", {"kind": "c", "mtriple": "riscv32"})
     register_tag("riscv32-vector", {"kind": "c", "march": "rv32imac_zve32x_zvl128b"})
     register_tag("riscv64-vector", {"kind": "c", "march": "rv64gcv"})
+    register_tag("wasm32", {"kind": "c", "mtriple": "wasm32"})
     register_tag("armv7-neon", {"kind": "c", "march": "armv7-a"})
     for core in (*CORTEX_A_32, *_CORTEX_M):
         register_tag(core, {"kind": "c", "mcpu": core})

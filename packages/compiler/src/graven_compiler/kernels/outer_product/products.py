@@ -64,7 +64,10 @@ def best_shape(
         pixels, vectors = shape.rows * shape.columns, shape.vectors
         held_weights = vectors if pixels > 1 or unit.is_in_order else 1
         held_inputs = 0 if unit.takes_scalars else 1
-        if pixels * vectors + held_weights + held_inputs + product.temporaries > unit.registers:
+        if unit.loads_first:
+            held_weights, held_inputs = vectors, pixels
+        temporaries = product.temporaries or int(product.total.is_float and not unit.fuses_floats)
+        if pixels * vectors + held_weights + held_inputs + temporaries > unit.registers:
             return math.inf
         if unit.is_in_order:
             turn = pixels * (1 + held_inputs) + (vectors + pixels * vectors) * unit.group + _LOOP_INSTRUCTIONS

@@ -1,4 +1,4 @@
-"""Write a model as a C library. This needs no C compiler.
+"""Write a model as a C library. Only --package wasm needs a C compiler.
 
 examples:
   graven compile kws.tflite --target cortex-m4 -o kws/
@@ -8,11 +8,13 @@ examples:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from graven.artifact import Artifact
 from graven.cli.cost_views import calibration_view, totals_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_compilation, add_package, options_of, request_of
 from graven.costs.benchmark import planned_costs
 from graven.options import named_files
+from graven.packaging import PackageFormat
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -29,19 +31,24 @@ def run(arguments: Namespace) -> Outcome:
     model = request.read()
     artifact = request.compile(model)
     artifact.save(arguments.output)
-    name, flags = artifact.name, " ".join([artifact.manifest["optimization"], *artifact.manifest["cflags"]])
-    form = request.package_format
-    compilers = "gcc or clang and " if artifact.target.features.bare_metal else ""
-    build = (
-        f"Add the folder to your {form} project" if form else f"Build its .c files with {compilers}{flags}"
-    )
     view = [
-        f"wrote {name} for {artifact.target.name} to {arguments.output}",
+        f"wrote {artifact.name} for {artifact.target.name} to {arguments.output}",
         *calibration_view(model.calibration),
         totals_view(planned_costs(model, artifact)),
-        f"{build}, include {name}.h, and call {name}_run.",
+        _next_step(artifact, request.package_format),
     ]
     sources = [request.path, *model.data_files, *named_files(options_of(arguments))]
     return Outcome(
         {**artifact.manifest, "source_files": [path.absolute().as_posix() for path in sources]}, view
     )
+
+
+def _next_step(artifact: Artifact, form: PackageFormat | None) -> str:
+    name, flags = artifact.name, " ".join([artifact.manifest["optimization"], *artifact.manifest["cflags"]])
+    if form is PackageFormat.WASM:
+        return f"Keep {name}.wasm beside {name}.mjs, import load from that, and call run on what it gives."
+    compilers = "gcc or clang and " if artifact.target.features.bare_metal else ""
+    build = (
+        f"Add the folder to your {form} project" if form else f"Build its .c files with {compilers}{flags}"
+    )
+    return f"{build}, include {name}.h, and call {name}_run."
