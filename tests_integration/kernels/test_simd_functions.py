@@ -89,6 +89,8 @@ def test_masks_single_numbers_and_gathers_are_exact(target):
 
 def test_rescales_are_exact_at_ties_and_extremes(target):
     random, count = np.random.default_rng(1), 40_001
+    # WebAssembly has a form for each width of the range that constant shifts span.
+    ranges = [(1, 2), (2, 8), (5, 10), (7, 26), (3, 31), (16, 31)] if target == "wasm32" else []
     least, most = ir.type_limits(ir.INT32)
 
     def words(low):
@@ -101,6 +103,9 @@ def test_rescales_are_exact_at_ties_and_extremes(target):
     x, y, multiplier, shift = (ops.placeholder(name, (count,), ir.INT32) for name in ("x", "y", "m", "s"))
     outputs = [ops.apply(rounding.value, x, multiplier, shift) for rounding in Rounding]
     outputs += [ops.apply("rounding_shift", x, shift), ops.apply("doubling_high_multiply", x, y)]
+    for low, high in ranges:
+        shifts = ops.constant(random.integers(low, high, count, np.int32, endpoint=True))
+        outputs += [ops.apply(rounding.value, x, multiplier, shifts) for rounding in Rounding]
     step = [words(least), words(least), words(0), random.integers(0, 32, count, np.int32)]
     assert_runs_as_evaluated(Graph((x, y, multiplier, shift), tuple(outputs)), [step], target, build=BUILD)
 

@@ -146,7 +146,7 @@ def test_the_module_keeps_state_and_names_and_refuses_wrong_inputs(tmp_path):
     assert (found["name"], found["shape"], found["imports"]) == (awkward, [3], [])
     takes = 'the input "at" takes BigInt64Array(1), not '
     assert found["errors"][:3] == [takes + each for each in ("Array(1)", "BigInt64Array(2)", "nothing")]
-    assert "net_run returned 2: an index" in found["errors"][3]
+    assert found["errors"][3] == "net_run returned 2: index out of range"
 
 
 def test_the_c_library_s_functions_need_no_imports(tmp_path):

@@ -116,7 +116,6 @@ def test_riscv_vectors_count_from_128_bits(isa, vector_sets, bits):
 @pytest.mark.parametrize(
     ("target", "cflags"),
     [
-        ("wasm32", "-msimd128"),
         ("armv7-neon", "-march=armv7-a -mfpu=neon -mfloat-abi=hard"),
         ("Cortex-A7", "-mcpu=cortex-a7 -mfpu=neon -mfloat-abi=hard"),
         ("cortex-a9 -mfloat-abi=softfp", "-mcpu=cortex-a9 -mfpu=neon -mfloat-abi=softfp"),
@@ -230,3 +229,10 @@ def test_a_board_corrects_the_features_and_leaves_the_options():
     assert units("c -model=nrf52840 -mcpu=cortex-m4 -mattr=+nodsp") == {"fpu"}
     assert features("c -model=imxrt10xx -mcpu=cortex-m7+fp.dp") == features("cortex-m7")
     assert features("cortex-m4 -model=host") == features("cortex-m4 -model=mine") == features("cortex-m4")
+
+
+def test_webassembly_has_simd_unless_it_is_removed():
+    assert Target.parse("wasm32").features.cflags == ("-msimd128",)
+    assert Target.parse("c -mtriple=wasm32-wasi").features.vector_sets == {"simd128"}
+    plain = Target.parse("wasm32 -mattr=-simd128").features
+    assert (plain.cflags, plain.vector_sets) == ((), set())

@@ -51,7 +51,8 @@ def _shifted_uniformly(limits_of: LimitsOf, part: Node) -> ir.Expr | None:
 
 def _limits_in_constants(integer: ir.Expr, limits_of: LimitsOf) -> ir.Limits:
     def bounded(part: Node) -> ir.Expr | None:
-        is_element = isinstance(part, ir.Load) and part.dtype.is_integer
-        return ir.Var(part.dtype, "element", limits_of(part)) if is_element else None
+        if isinstance(part, ir.Load) and part.dtype.is_integer:
+            return ir.Var(part.dtype, "element", limits_of(part))
+        return None
 
     return ir.rewrite(integer, bounded).limits
