@@ -43,12 +43,21 @@ class InterpretedGraph:
 
         numbers = {call: number for number, call in enumerate(self._calls)}
         run = write_run(RunBuilder(entry), self._program.steps, numbers, address)
+        self._leading = []
+        if options.threads:
+            run = write_run(RunBuilder(entry, run), self._program.steps, numbers, address)
+            self._leading = [Pointer(Block("threads", 0))]
         (self._run,) = lower_datatypes([run], target)
         self._interpreter = Interpreter(names, assembly)
 
     @property
     def kernels(self) -> list[str]:
         return [call.kernel for call in self._calls]
+
+    @property
+    def split_kernels(self) -> list[str]:
+        """Those of the layers that tasks share."""
+        return [call.kernel for call in self._calls if call.split]
 
     def run(self, steps):
         """The outputs of each step, from the initial state. They must not depend on unwritten memory."""
@@ -78,7 +87,7 @@ class InterpretedGraph:
                     block.forget()
             for allocation, array in zip(program.inputs, inputs, strict=True):
                 self._fill(allocation, array).writable = False
-            status = self._interpreter.run(self._run, Pointer(Block("workspace", 0)))
+            status = self._interpreter.run(self._run, *self._leading, Pointer(Block("workspace", 0)))
             assert status == Status.OK, Status(status).message
             results.append([self._block(output).contents() for output in program.outputs])
         return results

@@ -38,6 +38,7 @@ from graven_codegen.opaque_vectors import (
 from graven_codegen.packed_interface import packed_files
 from graven_codegen.source import print_c
 from graven_codegen.spelling_choice import SpellingChoice
+from graven_codegen.thread_pool import thread_pool_files, thread_pool_source
 from graven_codegen.tvmgen_interface import tvmgen_files
 
 __all__ = [
@@ -84,6 +85,8 @@ __all__ = [
     "shape_macros",
     "spelling",
     "target_guard",
+    "thread_pool_files",
+    "thread_pool_source",
     "tvmgen_files",
     "vector_first",
     "word_type",

@@ -12,9 +12,13 @@ from graven_codegen.entry_points import EntryPoints, Status, word_type
 class RunBuilder(ir.Builder):
     """`workspace`, `pools` and `blob` are `void` buffers, indexed in bytes. `finish` returns success."""
 
-    def __init__(self, entry: EntryPoints) -> None:
-        super().__init__(f"{entry.name}_run")
-        self._entry = entry
+    def __init__(self, entry: EntryPoints, serial: ir.Function | None = None) -> None:
+        """Given the finished `N_run` as `serial`, it builds `N_run_parallel`."""
+        super().__init__(f"{entry.name}_run_parallel" if serial else f"{entry.name}_run")
+        self._entry, self.threads = entry, None
+        if serial:
+            self.threads = ir.Threads(entry.threads_parameter, ir.VOID, True, tag=f"{entry.name}_threads")
+            self.params.append(self.threads)
         self.workspace = self.buffer("workspace", ir.VOID)
         self.inputs = [
             self.buffer(name, word_type(argument.dtype), const=True)
@@ -26,6 +30,9 @@ class RunBuilder(ir.Builder):
         self.pools = {pool.name: self.buffer(name, ir.VOID) for name, pool in entry.named_pools.items()}
         self.blob = self.buffer("blob", ir.VOID, const=True) if entry.takes_blob else None
 
+        if serial and self.threads:
+            with self.when(self.threads.address().cast(ir.UINT64).eq(0)):
+                self.leave(ir.invoke(serial, *self.params[1:]))
         self._require_alignment(self.workspace, entry.workspace_alignment)
         for pool in entry.pools:
             self._require_alignment(self.pools[pool.name], pool.alignment)

@@ -96,6 +96,8 @@ class EntryPoints:
     takes_blob: bool = False
     limits_rows: bool = False
     layers: tuple[str, ...] = ()
+    threads: int | None = None
+    """If there is an `N_run_parallel`, the most tasks into which it splits a layer."""
 
     def __post_init__(self) -> None:
         check_library_name(self.name)
@@ -121,6 +123,11 @@ class EntryPoints:
     @property
     def named_pools(self) -> dict[str, Pool]:
         return dict(zip(self._c_names[2], self.pools, strict=True))
+
+    @property
+    def threads_parameter(self) -> str:
+        """The name of the first parameter of `N_run_parallel`, which gives way to those of the tensors."""
+        return Namespace(name for names in self._c_names for name in names).claim("threads")
 
     @property
     def errors(self) -> tuple[Status, ...]:

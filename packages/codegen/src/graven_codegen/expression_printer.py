@@ -24,6 +24,7 @@ from graven_ir import (
     Invoke,
     Load,
     Symbol,
+    Threads,
     Var,
     bitcast,
 )
@@ -41,6 +42,8 @@ class Unit(Protocol):
     def form_of(self, call: Call) -> Form: ...
 
     def name_of(self, function: Function) -> str: ...
+
+    def task_of(self, function: Function) -> str: ...
 
 
 class Text(NamedTuple):
@@ -113,7 +116,10 @@ class ExpressionPrinter:
         return Text(f"*({pointee} *){self._address(buffer, index).at_least(Binding.UNARY)}", Binding.UNARY)
 
     def pointer_type(self, buffer: Buffer) -> str:
-        return f"{qualified(self._prelude.type_name(buffer.dtype), const=buffer.const)} *"
+        pointee = (
+            f"struct {buffer.tag}" if isinstance(buffer, Threads) else self._prelude.type_name(buffer.dtype)
+        )
+        return f"{qualified(pointee, const=buffer.const)} *"
 
     def argument(self, param: Var | Buffer, value: Expr) -> str:
         """A value for a variable, or an address for a buffer, with the cast that C++ would insist on."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import graven_ir as ir
 from graven_codegen.c_types import CodegenError, qualified
 from graven_codegen.expression_printer import ExpressionPrinter, Unit
+from graven_codegen.header_layout import function_text, initialiser
 from graven_codegen.identifiers import Namespace, c_comment, c_string
 from graven_codegen.liveness import without_unused
 from graven_codegen.wrapping import wrapped
@@ -41,6 +42,17 @@ class FunctionPrinter:
         lines.append(f"{_SPECIFIERS[function.linkage]}{result} {name}({params}) {{")
         lines += [f"  (void){self._names[param]};" for param in function.params if param not in used]
         return wrapped("\n".join([*lines, *self._block(body), "}"]))
+
+    def print_task(self, function: ir.Function, callee: str, name: str) -> str:
+        """`struct name`, of the function's arguments after the first, and `name_start`, which unpacks it."""
+        members = [f"  {self._declare(param)};" for param in function.params[1:]]
+        arguments = "".join(f", given->{self._names[param]}" for param in function.params[1:])
+        body = [
+            f"const struct {name} *given = (const struct {name} *)argument;",
+            f"{callee}(task{arguments});",
+        ]
+        start = function_text(f"static void {name}_start(void *argument, int32_t task)", body)
+        return wrapped("\n".join([f"struct {name} {{", *members, "};", start]))
 
     def _declare(self, variable: ir.Var | ir.Buffer) -> str:
         name = self._names[variable] = self._namespace.claim(variable.name)
@@ -90,6 +102,8 @@ class FunctionPrinter:
                 yield "}"
             case ir.Assembly():
                 yield from self._assembly(statement)
+            case ir.Fork():
+                yield from self._fork(statement)
             case _:
                 yield f"{self._simple(statement)};"
 
@@ -119,6 +133,15 @@ class FunctionPrinter:
             case ir.Return(value=result):
                 return "return" if result is None else f"return {c(result)}"
         raise CodegenError(f"C has no form for {type(statement).__name__}")
+
+    def _fork(self, fork: ir.Fork) -> Iterator[str]:
+        """The arguments have a block of their own, so that all the forks of a function share their stack."""
+        task, threads = self._unit.task_of(fork.function), self._c.name(fork.threads)
+        arguments = initialiser(map(self._c.argument, fork.function.params[1:], fork.args))
+        yield "{"
+        yield f"  struct {task} gv_given = {arguments};"
+        yield f"  {threads}->parallel_for({threads}->context, {task}_start, &gv_given, {fork.count});"
+        yield "}"
 
     def _assembly(self, statement: ir.Assembly) -> Iterator[str]:
         def operand(bound: ir.AssemblyOperand) -> str:

@@ -27,6 +27,7 @@ def print_header(entry: EntryPoints, more_sections: Sequence[str] = ()) -> str:
         *(_tensor_macros(entry, "Input", *named) for named in entry.named_inputs.items()),
         *(_tensor_macros(entry, "Output", *named) for named in entry.named_outputs.items()),
         _prototypes(entry),
+        _parallel_prototypes(entry) if entry.threads else "",
         *(_quantizer(entry, *named) for named in entry.named_inputs.items()),
         *(_dequantizer(entry, *named) for named in entry.named_outputs.items()),
         _hooks(entry),
@@ -104,13 +105,35 @@ def _zero_points(argument: Argument) -> Sequence[int]:
     return given * len(argument.scales) if len(given) == 1 else given
 
 
+def _parameter_list(entry: EntryPoints) -> str:
+    return ", ".join(pointer + name for name, pointer in run_parameters(entry).items())
+
+
 def _prototypes(entry: EntryPoints) -> str:
-    parameters = ", ".join(pointer + name for name, pointer in run_parameters(entry).items())
+    parameters = _parameter_list(entry)
     return (
         "/* Sets the initial state. A model that has state needs this before its first run. */\n"
         f"void {entry.name}_reset(void *workspace);\n"
         f"/* Returns {entry.status_macro(Status.OK)} or an error code. No two arguments may overlap. */\n"
         f"int32_t {entry.name}_run({parameters});"
+    )
+
+
+def _parallel_prototypes(entry: EntryPoints) -> str:
+    threads = f"const struct {entry.name}_threads *{entry.threads_parameter}"
+    return "\n".join(
+        [
+            "/* The most tasks that one layer is split into. */",
+            define(entry.macro("most_tasks"), entry.threads),
+            f"struct {entry.name}_threads {{",
+            "  void *context;",
+            "  /* Calls task(argument, i) for each i below count, on any threads, and waits for all. */",
+            "  void (*parallel_for)(void *context, void (*task)(void *, int32_t), void *argument,",
+            "                       int32_t count);",
+            "};",
+            f"/* Gives the same bits as {entry.name}_run. Given a null pointer, it takes one thread. */",
+            f"int32_t {entry.name}_run_parallel({threads}, {_parameter_list(entry)});",
+        ]
     )
 
 

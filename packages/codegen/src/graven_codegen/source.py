@@ -55,6 +55,7 @@ class _Source:
         self.definitions: dict[ir.Function, str] = {}
         self._spell, self._keep_loops = SpellingChoice(target), keep_loops
         self._names: dict[ir.Function, str] = {}
+        self._tasks: dict[str, str] = {}
         self._by_hash: dict[int, ir.Function] = {}
         self._expansions: dict[tuple[str, tuple[DataType, ...], DataType], str] = {}
 
@@ -62,6 +63,16 @@ class _Source:
         if function not in self._names:
             self._names[function] = self._define(function)
         return self._names[function]
+
+    def task_of(self, function: ir.Function) -> str:
+        """The name under which `FunctionPrinter.print_task` has printed the function."""
+        callee = self.name_of(function)
+        if callee not in self._tasks:
+            name = self._tasks[callee] = self.prelude.helper_name(f"fork_{function.name}")
+            printer = FunctionPrinter(self, (), self._keep_loops)
+            defined = function if function in self.definitions else self._by_hash[structural_hash(function)]
+            self.definitions[defined] += f"\n\n{printer.print_task(function, callee, name)}"
+        return self._tasks[callee]
 
     def _define(self, function: ir.Function) -> str:
         if function.linkage is ir.Linkage.EXPORTED:

@@ -63,6 +63,7 @@ def compile_graph(
         takes_blob=linked.in_blob,
         limits_rows=any(isinstance(call.layer.anchor, AtMost) for call in program.kernel_calls),
         layers=tuple(call.layer.name for call in program.lifetimes.calls),
+        threads=options.threads,
     )
     _check_address_space(entry, linked.parameter_bytes, target)
     functions = _entry_functions(entry, program)
@@ -73,6 +74,8 @@ def compile_graph(
     keep_loops = options.flash_budget is not None or Goal(target, options.optimize).machine.keeps_loops
     library = assemble(entry, functions, linked, keep_loops=keep_loops)
     library = library.with_manifest(layers=describe_layers(program), buffers=describe_buffers(program))
+    if options.threads:
+        library = library.with_manifest(threads=options.threads)
     names = [argument.name for argument in inputs]
     return library.with_manifest(streaming=describe_hops(hops, names)) if hops else library
 
@@ -196,10 +199,13 @@ def _entry_functions(entry: EntryPoints, program: Program) -> list[ir.Function]:
 
         return address
 
-    run, reset = RunBuilder(entry), ResetBuilder(entry)
-    arguments = dict(zip([*program.inputs, *program.outputs], [*run.inputs, *run.outputs], strict=True))
-    numbers = {call: number for number, call in enumerate(program.lifetimes.calls)}
-    return [
-        write_run(run, program.steps, numbers, addresses(run.workspace, run.pools, run.blob, arguments)),
-        write_reset(reset, program.states, addresses(reset.workspace, {}, None, {})),
-    ]
+    def written(run: RunBuilder) -> ir.Function:
+        arguments = dict(zip([*program.inputs, *program.outputs], [*run.inputs, *run.outputs], strict=True))
+        numbers = {call: number for number, call in enumerate(program.lifetimes.calls)}
+        return write_run(
+            run, program.steps, numbers, addresses(run.workspace, run.pools, run.blob, arguments)
+        )
+
+    serial, reset = written(RunBuilder(entry)), ResetBuilder(entry)
+    functions = [serial, write_reset(reset, program.states, addresses(reset.workspace, {}, None, {}))]
+    return [*functions, written(RunBuilder(entry, serial))] if entry.threads else functions

@@ -12,7 +12,7 @@ from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.steps import Choose, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_graph import Constant, Fusion, Layer
 from graven_graph.hops import HopPlan, better_hop, layer_statuses
-from graven_linker import BufferEntry, LayerEntry, StreamingEntry
+from graven_linker import BufferEntry, LayerEntry, LayerTasks, StreamingEntry
 
 
 def describe_layers(program: Program) -> list[LayerEntry]:
@@ -31,6 +31,7 @@ def describe_layers(program: Program) -> list[LayerEntry]:
             "macs": call.layer.macs * runs[call],
             "parameter_bytes": sum(each.type.bytes for each in call.arguments if isinstance(each, Constant)),
             "live_bytes": program.plan.state_bytes + live[min(time, len(live) - 1)],
+            **_tasks_of(call),
             "missed": [
                 {"kernel": name, "reason": why}
                 for name, why in (call.misses if isinstance(call, KernelCall) else ())
@@ -38,6 +39,10 @@ def describe_layers(program: Program) -> list[LayerEntry]:
         }
         for call, time in program.lifetimes.calls.items()
     ]
+
+
+def _tasks_of(call: KernelCall | ExternalCall) -> LayerTasks:
+    return {"tasks": call.split.tasks} if isinstance(call, KernelCall) and call.split else {}
 
 
 def _elements(layer: Layer) -> int:

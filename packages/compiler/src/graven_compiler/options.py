@@ -43,6 +43,8 @@ class CompileOptions:
     """The most bytes of workspace. The fastest plan that fits is chosen."""
     flash_budget: int | None = None
     """The most bytes of parameters and of the allowance for code. The fastest kernels that fit are chosen."""
+    threads: int | None = None
+    """Adds `N_run_parallel`, which splits a layer into at most so many tasks."""
     datatypes: Datatypes = field(default_factory=Datatypes)
     link: LinkOptions = field(default_factory=LinkOptions)
     observe: Callable[[str, Node], None] = lambda _stage, _result: None

@@ -18,9 +18,10 @@ from numpy.typing import ArrayLike
 from graven.running.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
 from graven.running.ports import Array, LibraryPort, conform_step, cut_to_length, in_order, without_counts
 from graven.running.signals import hops_of, in_steps, is_signal
+from graven_codegen import thread_pool_source
 from graven_linker import Library, Manifest
 from graven_target import Target
-from graven_toolchain import Argument, BuildOptions, Harness, Hooks, runs_on_host
+from graven_toolchain import Argument, BuildOptions, Harness, Hooks, Threads, runs_on_host
 
 _log = logging.getLogger(__name__)
 
@@ -101,15 +102,26 @@ class Artifact:
             self._folder.path,
             f"{name}.h",
             self.target,
-            entry=f"{name}_run",
+            entry=f"{name}_run_parallel" if "threads" in self.manifest else f"{name}_run",
             setup=f"{name}_reset",
             arguments=self._arguments(),
             hooks=Hooks(f"{name.upper()}_HOOKS", f"{name}_before_layer", f"{name}_after_layer"),
+            threads=self._threads(),
             options=build,
         )
         # The harness builds at first use, perhaps after this artifact is gone.
         weakref.finalize(harness, lambda _kept: None, self._folder)
         return harness
+
+    def _threads(self) -> Threads | None:
+        """Under an emulator the tasks run in turn. Here, the pool has at most a thread for each core."""
+        if "threads" not in self.manifest:
+            return None
+        tag = f"{self.name}_threads"
+        if not runs_on_host(self.target):
+            return Threads(tag)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return Threads(tag, min(self.manifest["threads"], cores), Path(thread_pool_source(self.name)))
 
     def _arguments(self) -> list[Argument]:
         manifest = self.manifest

@@ -25,6 +25,8 @@ from graven_linker import LinkOptions, Pin
 from graven_runtime import DataTypeLike, GravenError, suggest
 from graven_target import MemoryScope, parse_size
 
+MOST_THREADS = 256
+
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
 
@@ -49,6 +51,7 @@ class Options(TypedDict, total=False):
     optimize: str
     ram_budget: int | str
     flash_budget: int | str
+    threads: int | str
     weights: DataTypeLike
     compute: DataTypeLike
     accumulate: DataTypeLike
@@ -127,6 +130,7 @@ def compile_options(options: Options) -> CompileOptions:
         optimize=optimize,
         ram_budget=_size(options.get("ram_budget")),
         flash_budget=_size(options.get("flash_budget")),
+        threads=_threads(options.get("threads")),
         datatypes=Datatypes(
             weights=None if has_samples else options.get("weights"),
             compute=options.get("compute"),
@@ -135,6 +139,14 @@ def compile_options(options: Options) -> CompileOptions:
         ),
         link=replace(link, optimization="-Os" if optimize is Optimize.SIZE else "-O2"),
     )
+
+
+def _threads(given: int | str | None) -> int | None:
+    if given is None:
+        return None
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", str(given)) or not 1 <= int(given) <= MOST_THREADS:
+        raise OptionError(f"--threads takes a number from 1 to {MOST_THREADS}, not {given!r}")
+    return int(given)
 
 
 def _size(given: int | str | None) -> int | None:

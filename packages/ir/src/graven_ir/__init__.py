@@ -80,6 +80,7 @@ from graven_ir.statements import (
     Bind,
     Evaluate,
     For,
+    Fork,
     Function,
     If,
     Invoke,
@@ -88,6 +89,7 @@ from graven_ir.statements import (
     Return,
     Stmt,
     Store,
+    Threads,
     While,
 )
 from graven_ir.vectorizer import lane_variable, vectorize
@@ -124,6 +126,7 @@ __all__ = [
     "Extern",
     "FloatImm",
     "For",
+    "Fork",
     "Function",
     "IRError",
     "If",
@@ -141,6 +144,7 @@ __all__ = [
     "Store",
     "Support",
     "Symbol",
+    "Threads",
     "Var",
     "While",
     "as_index",

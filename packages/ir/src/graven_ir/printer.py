@@ -102,6 +102,8 @@ class _Printer:
                 return "return" if result is None else f"return {self.text(result)}"
             case s.Evaluate(value=value):
                 return self.text(value)
+            case s.Fork(threads=threads, count=count, function=function, args=args):
+                return f"fork {count} on {self.name(threads)}: {self.applied(function.name, args)}"
         return repr(statement)
 
     def text(self, expr: Expr | Buffer, *, nested: bool = False) -> str:

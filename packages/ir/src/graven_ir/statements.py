@@ -150,3 +150,23 @@ class Invoke(Expr):
 
     function: Function
     args: tuple[Expr, ...]
+
+
+@node("ir.Threads", variable=True)
+class Threads(Buffer):
+    """A pointer to the caller's `struct tag`, whose `parallel_for` runs tasks."""
+
+    tag: str = ""
+
+
+@node("ir.Fork")
+class Fork(Stmt):
+    """Calls `function(task, *args)` for each task below `count`, perhaps at once, and waits for them all.
+
+    No task may write what another reads or writes.
+    """
+
+    threads: Threads
+    count: int
+    function: Function
+    args: tuple[Expr, ...]

@@ -74,6 +74,8 @@ def _arrange(name: str, files: Mapping[str, Contents]) -> dict[str, Contents]:
     for index, source in enumerate(sources):
         paths[source] = f"codegen/host/src/{name}_lib{index}.c"
         paths[f"{source}.bin"] = f"{paths[source]}.bin"
+    # It includes the library's header from the folder above its own.
+    paths |= {file: f"codegen/host/include/{file}" for file in files if file.startswith("threads/")}
     # These name the files of the folder layout.
     build_files = (f"{name}.cmake", f"{name}.mk")
     return {paths.get(file, file): contents for file, contents in files.items() if file not in build_files}

@@ -10,7 +10,15 @@ from typing import Any
 from numpy.typing import NDArray
 
 import graven_ir as ir
-from graven_codegen import EntryPoints, header_file, packed_files, print_c, print_header, tvmgen_files
+from graven_codegen import (
+    EntryPoints,
+    header_file,
+    packed_files,
+    print_c,
+    print_header,
+    thread_pool_files,
+    tvmgen_files,
+)
 from graven_linker.blob import Blob
 from graven_linker.c_data import data_source
 from graven_linker.declarations import declarations
@@ -45,6 +53,8 @@ def assemble(
     header = print_header(entry, [blob.declarations() if blob else "", origin_macros(linked)])
     files = {f"{name}.c": code, f"{name}.h": header}
     files[headers[-1]] = _parameter_header(headers[-1], linked, declarations(linked, described=False))
+    if entry.threads and not linked.target.features.bare_metal:
+        files |= thread_pool_files(name)
     return _complete(linked, entry, blob, files, headers)
 
 

@@ -66,7 +66,13 @@ class MissedKernelEntry(TypedDict):
     reason: str
 
 
-class LayerEntry(TypedDict):
+class LayerTasks(TypedDict, total=False):
+    """A layer has these if `N_run_parallel` splits it."""
+
+    tasks: int
+
+
+class LayerEntry(LayerTasks):
     name: str
     kernel: str
     operation: NotRequired[str]
@@ -120,6 +126,7 @@ class ManifestAdditions(TypedDict, total=False):
     buffers: list[BufferEntry]
     calibration: dict[str, Any]
     streaming: StreamingEntry
+    threads: int
     external_data_sha256: dict[str, str]
     package: str
     files: dict[str, str]

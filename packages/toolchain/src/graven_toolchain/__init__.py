@@ -8,7 +8,7 @@ from .compilers import Compiler, find_compiler
 from .disassembly import Instruction
 from .elf import Elf, Section, Symbol, read_elf
 from .errors import BuildError, MissingTool, RunError, ToolchainError
-from .harness import Harness, Hooks
+from .harness import Harness, Hooks, Threads
 from .measurements import Footprint, Measurement, SectionCost
 from .options import BuildOptions
 from .profiling import Cost, Profile
@@ -40,6 +40,7 @@ __all__ = [
     "SectionCost",
     "Snapshot",
     "Symbol",
+    "Threads",
     "Toolchain",
     "ToolchainError",
     "board_for",

@@ -6,7 +6,7 @@ import struct
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +38,18 @@ class Hooks:
     after: str
 
 
+@dataclass(frozen=True)
+class Threads:
+    """The entry point first takes a pointer to `struct <tag>`, which holds a context and a parallel-for.
+
+    With a `pool`, `<tag>_start(count)` of that source gives it. Without, the tasks run in turn, last first.
+    """
+
+    tag: str
+    count: int = 1
+    pool: Path | None = None
+
+
 class _Outcome(NamedTuple):
     steps: list[CallResult]
     measures: list[int]
@@ -63,6 +75,7 @@ class Harness:
         arguments: Sequence[Argument],
         setup: str | None = None,
         hooks: Hooks | None = None,
+        threads: Threads | None = None,
         options: BuildOptions | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> None:
@@ -71,13 +84,19 @@ class Harness:
         self.entry = entry
         self.setup = setup
         self.hooks = hooks
+        self.threads = threads
         self.arguments = tuple(arguments)
         self.timeout = timeout
-        for name in (entry, setup, *(vars(hooks).values() if hooks else ())):
+        for name in (entry, setup, threads and threads.tag, *(vars(hooks).values() if hooks else ())):
             if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
                 raise ToolchainError(f"{name!r} is not a C identifier")
         if not (self.folder / header).is_file():
             raise ToolchainError(f"there is no header {self.folder / header}")
+        options = options or BuildOptions()
+        self.sources = [self.folder]
+        if threads and threads.pool:
+            self.sources.append(self.folder / threads.pool)
+            options = replace(options, link_flags=(*options.link_flags, "-pthread"))
         self.toolchain = Toolchain(target, options)
         self.target = self.toolchain.target
 
@@ -160,6 +179,9 @@ class Harness:
         """The library linked with the driver that calls it."""
         pointers = ",".join(f"graven_arguments[{index}]" for index in range(len(self.arguments)))
         names = {"ENTRY": self.entry, "ARGUMENTS": pointers, "SETUP": self.setup}
+        if threads := self.threads:
+            names |= {"THREADS": threads.tag}
+            names |= {"START": f"{threads.tag}_start", "COUNT": str(threads.count)} if threads.pool else {}
         library_flags = []
         if hooked:
             if self.hooks is None:
@@ -173,7 +195,7 @@ class Harness:
             driver_flags = ["-DCOUNTED_BY_TRACE"]
 
         toolchain = self.toolchain
-        library = toolchain.objects(self.folder, flags=library_flags)
+        library = toolchain.objects(*self.sources, flags=library_flags)
         binding = toolchain.support_object("harness/binding.c", binding_flags, beside=self.folder)
         return toolchain.link([toolchain.support_object("harness/driver.c", driver_flags), binding, *library])
 

@@ -15,6 +15,7 @@ from graven_compiler.kernels.instructions.real_functions import in_scalar_arithm
 from graven_compiler.kernels.instructions.word_rescaling import in_word_instructions
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Scratch
+from graven_compiler.kernels.tasks import Tasks
 from graven_compiler.memory.allocations import Allocation, Memory, Role, Tensor
 from graven_compiler.options import CompileError
 from graven_datatype import decode, is_emulated
@@ -70,8 +71,11 @@ class Job:
     may share memory with a tensor that the epilogue reads.
     """
 
-    def __init__(self, layer: Layer, goal: Goal, places: Mapping[Value, Memory], builder: ir.Builder) -> None:
+    def __init__(
+        self, layer: Layer, goal: Goal, places: Mapping[Value, Memory], builder: ir.Builder, tasks: int = 1
+    ) -> None:
         self.layer, self.goal, self.features, self.builder = layer, goal, goal.features, builder
+        self.tasks = Tasks(builder, tasks)
         self.rows: Rows | None = None
         """Set if the layer is part of a stream."""
         self.first_held_rows: dict[Memory, ir.Expr] = {}
@@ -102,9 +106,9 @@ class Job:
         return ir.as_index(0) if self.rows is None else self.rows.first
 
     @property
-    def overwrites_input(self) -> bool:
-        """Whether the output shares memory with a tensor that the layer reads."""
-        return any(self._places[read] is self._written for read in self.layer.reads)
+    def must_write_once(self) -> bool:
+        """Whether writing an element again could do harm: to an input in that memory, or to another task."""
+        return self.tasks.most > 1 or any(self._places[read] is self._written for read in self.layer.reads)
 
     def tensor(self, value: Value, *, alignment: int = 1) -> Tensor:
         """A value that is in memory: a constant, or one that the layer reads, such as a window's source.
@@ -242,6 +246,12 @@ class Job:
         with self.builder.loops(self.call_shape(shape)) as index:
             yield self.in_layer(index)
 
+    @contextmanager
+    def shared_loops(self, shape: Shape) -> Iterator[list[ir.Expr]]:
+        """The same loops, for a kernel that keeps the rules of `Tasks`."""
+        with self.tasks.loops(self.call_shape(shape)) as index:
+            yield self.in_layer(index)
+
     def checked_index(self, index: ir.Expr, extent: int) -> ir.Expr:
         """An index that came from data. The run fails here unless it is below `extent`."""
         wide = self.builder.let("index", index.cast(ir.UINT64 if index.dtype.bits > 32 else ir.UINT32))
@@ -258,6 +268,8 @@ class Job:
     def finish(self) -> ir.Function:
         if self.can_fail:
             self.builder.leave(Status.OK.expr)
+        if self.tasks.most > 1:
+            self.builder.params[:0] = self.tasks.params
         return self.builder.finish()
 
     def _tensor(self, place: Memory, shape: Shape, name: str) -> Tensor:

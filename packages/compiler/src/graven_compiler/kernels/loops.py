@@ -24,9 +24,11 @@ class Blocks(NamedTuple):
     length: int
 
 
-def split(extent: int, length: int) -> list[Blocks]:
-    """Whole blocks of this length, and then one shorter block of the rest."""
+def split(extent: int, length: int, *, joins_rest: bool = False) -> list[Blocks]:
+    """Whole blocks of this length, and then one block of the rest, alone or joined to the last whole one."""
     whole, rest = divmod(extent, length)
+    if joins_rest and whole and rest:
+        whole, rest = whole - 1, rest + length
     blocks = [Blocks(0, whole, length)] if whole else []
     if rest:
         blocks.append(Blocks(whole * length, 1, rest))

@@ -185,6 +185,8 @@ class Goal:
     """Whether a budget has left room for a kernel that trades flash for time."""
     lacks_flash: bool = False
     """Whether it is a tight budget, and not the user's own goal, that asks for short code."""
+    threads: int = 1
+    """The most tasks that may share a layer."""
 
     @property
     def reason_for_short_code(self) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
@@ -20,6 +21,7 @@ from graven_compiler.kernels.plan import Kernel, Plan
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.boxes import Box, boxes, sources_and_corners
 from graven_compiler.kernels.problem.epilogue import operation_count, parts_of
+from graven_compiler.kernels.tasks import Tasks
 from graven_compiler.kernels.transposes import (
     fill_in_squares,
     rows_before_transpose,
@@ -36,6 +38,8 @@ _LONGEST_UNROLLED = 32
 _FEWEST_GATED_PIXELS = 12
 _STEPS_PER_GATHER = 3
 """How many vector operations make up for a vector that is loaded lane by lane."""
+_SHARED_RUN = 256
+"""The elements of one turn, where tasks share a long run. It holds whole vectors of any width."""
 
 
 def is_map(problem: Problem, _: Goal) -> bool:
@@ -50,8 +54,10 @@ class MapPlan(Plan):
         if job.rows is not None and (source := rows_before_transpose(job.layer)) is not None:
             transpose_rows(job, source)
             return
+        # A shift may move its elements along in their own memory, so their order matters.
+        tasks = None if isinstance(job.layer.root, Shift) else job.tasks
         for box in boxes(job):
-            fill_box(box, self._widths)
+            fill_box(box, self._widths, tasks)
 
 
 def _widths(problem: Problem, goal: Goal) -> tuple[int, ...]:
@@ -73,24 +79,33 @@ IN_LANES = Kernel("lanes.elementwise", _has_lanes, lambda *given: MapPlan(_width
 GENERIC = Kernel("generic.elementwise", is_map, lambda *_: MapPlan())
 
 
-def fill_box(box: Box, widths: Sequence[int] = SCALAR) -> None:
-    job, (*outer, extent) = box.job, box.extents
+def fill_box(box: Box, widths: Sequence[int] = SCALAR, tasks: Tasks | None = None) -> None:
+    """With the job's `tasks`, they share the work."""
+    job, extent, tasks = box.job, box.extents[-1], tasks or Tasks(box.job.builder)
     usable = [width for width in widths if 1 < width <= extent and box.stores_neighbours]
     is_scattered = usable and "vector" in box.vector_operations(-1, usable[0])
     if is_scattered and job.goal.vectors.has_interleaves and (square := square_for(box, widths)):
-        fill_in_squares(box, *square)
+        fill_in_squares(box, *square, tasks)
         return
     width = next((width for width in usable if _gains_from_lanes(box, width)), 1)
     if width == 1:
-        _fill_in_scalars(box)
+        _fill_in_scalars(box, tasks)
         return
-    with job.builder.loops(outer) as counters:
-        lanes, (start, _) = open_lanes(job, width), box.assignment([*counters, ir.as_index(0)])
 
-        def element(at: ir.Expr) -> ir.Expr:
-            return box.assignment([*counters, at])[1]
+    def element(counters: list[ir.Expr], first: ir.Expr, ahead: ir.Expr) -> ir.Expr:
+        return box.assignment([*counters, first + ahead])[1]
 
-        write_run(lanes, job.output.buffer, start, extent, element, lanes.unroll)
+    for counters, first, length in _runs(box.extents, tasks):
+        lanes, (start, _) = open_lanes(job, width), box.assignment([*counters, first])
+        write_run(lanes, job.output.buffer, start, length, partial(element, counters, first), lanes.unroll)
+
+
+def _runs(extents: Sequence[int], tasks: Tasks) -> Iterator[tuple[list[ir.Expr], ir.Expr, int]]:
+    """The counters of the outer loops, with the start and the length of a run along the innermost."""
+    *outer, extent = extents
+    with tasks.loops(outer, inner=extent // _SHARED_RUN) as counters:
+        for first, length in tasks.runs(extent, _SHARED_RUN):
+            yield counters, first, length
 
 
 def _gains_from_lanes(box: Box, width: int) -> bool:
@@ -110,15 +125,15 @@ def _gains_from_lanes(box: Box, width: int) -> bool:
     return width in unit.table_widths and any(byte_index(load) is not None for load in loads)
 
 
-def _fill_in_scalars(box: Box) -> None:
+def _fill_in_scalars(box: Box, tasks: Tasks) -> None:
     job, builder = box.job, box.job.builder
     order = -1 if job.goal.machine.tunes_scalar_loops and _is_gated_by_channel(box) else 1
-    *outer, length = box.extents[::order]
-    step = math.gcd(length, scalar_unrolling(job))
-    with builder.loops(outer) as counters, builder.loop(length, "k", step=step) as first:
-        for offset in range(step):
-            position, element = box.assignment([*counters, first + offset][::order])
-            builder.store(job.output.buffer, position, job.in_instructions(element))
+    for counters, start, length in _runs(box.extents[::order], tasks):
+        step = math.gcd(length, scalar_unrolling(job))
+        with builder.loop(length, "k", step=step) as first:
+            for offset in range(step):
+                position, element = box.assignment([*counters, start + first + offset][::order])
+                builder.store(job.output.buffer, position, job.in_instructions(element))
 
 
 def _is_gated_by_channel(box: Box) -> bool:

@@ -54,7 +54,7 @@ class ReductionPlan(Plan):
                 job, in_lanes=self._widths != SCALAR, longest_repeated=_BIAS_AND_REQUANTIZATION
             )
         if not self._spans_calls:
-            with job.loops(anchor.shape[:-1]) as kept:
+            with job.shared_loops(anchor.shape[:-1]) as kept:
                 self._reduce(job, kept, None, epilogue.from_block)
             return
         assert job.rows is not None

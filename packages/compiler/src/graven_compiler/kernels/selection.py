@@ -67,6 +67,8 @@ class Choice:
     goal: Goal
     misses: tuple[Miss, ...]
     offer: Offer | None = None
+    tasks: int = 1
+    """The most that it was planned for."""
 
 
 def kernels_for(goal: Goal) -> list[Kernel]:
@@ -88,7 +90,7 @@ def choose_kernel(problem: Problem, goal: Goal, kernels: list[Kernel]) -> Choice
         except Declined as reason:
             misses.append(Miss(candidate.name, str(reason)))
             continue
-        choice = Choice(candidate, plan, goal, ())
+        choice = Choice(candidate, plan, goal, (), tasks=problem.tasks)
         if is_offer:
             choice = _with_offer(choose_kernel(problem, goal, kernels[position + 1 :]), choice)
         return replace(choice, misses=(*misses, *choice.misses))

@@ -9,6 +9,7 @@ from graven_compiler.kernels.instructions.vectors import interleave_high, interl
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes
 from graven_compiler.kernels.problem.boxes import Box
+from graven_compiler.kernels.tasks import Tasks
 from graven_graph import Layer, Transpose, Value, flatten, storage_of, unflatten
 
 _SIDE_BYTES = 16
@@ -29,7 +30,7 @@ def square_for(box: Box, widths: Sequence[int]) -> tuple[int, int] | None:
     return None
 
 
-def fill_in_squares(box: Box, loop: int, side: int) -> None:
+def fill_in_squares(box: Box, loop: int, side: int, tasks: Tasks) -> None:
     """Loads along one axis, and stores along the other.
 
     Each cache line of the source is finished before the next. The last squares move back to fit.
@@ -38,7 +39,7 @@ def fill_in_squares(box: Box, loop: int, side: int) -> None:
     lanes, output = open_lanes(job, side), job.output.buffer
     height, width, band = extents[loop], extents[-1], _CACHE_LINE_BYTES // output.dtype.bytes
     with (
-        builder.loops([*extents[:loop], *extents[loop + 1 : -1]]) as others,
+        tasks.loops([*extents[:loop], *extents[loop + 1 : -1]]) as others,
         builder.loop(height, "band", step=band) as first,
         builder.loop(width, "x", step=side) as x,
         builder.loop(ir.minimum(first + band, height), "y", start=first, step=side) as y,

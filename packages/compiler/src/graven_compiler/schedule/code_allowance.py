@@ -39,6 +39,7 @@ _C_OPERATOR = re.compile(r" [-+*/?] ")
 class CodeAllowance:
     goal: Goal
     link: LinkOptions
+    has_parallel_run: bool = False
 
     def of_program(self, program: Program) -> int:
         steps = list(_all_steps(program.steps))
@@ -48,7 +49,10 @@ class CodeAllowance:
             total += _OTHER_INTERFACE + _STEP * (
                 len(program.parameters) + len(program.inputs + program.outputs)
             )
-        return total + sum(self._count([call.function for call in program.kernel_calls]))
+        splits = [call.split.function for call in program.kernel_calls if call.split]
+        if self.has_parallel_run:
+            total += _STEP * (len(steps) + len(splits))
+        return total + sum(self._count([*(call.function for call in program.kernel_calls), *splits]))
 
     def of_functions(self, functions: Sequence[ir.Function]) -> int:
         """With the functions that they call, but not the library's routines."""

@@ -49,8 +49,8 @@ def write_layer(job: Job, plan: Plan, timing: Timing | None, places: Mapping[Val
     builder, length, calls = job.builder, timing.rows_per_call, timing.beats[job.layer].calls
     call = ir.Var(ir.INT32, "row" if length == 1 else "call", (0, calls - 1))
     builder.params.insert(0, call)
-    if length > 1:
-        _slide(job, call, length, places[job.layer.root])
+    if kept_rows := slid_rows(timing, places[job.layer.root]):
+        _slide(job, call, length, kept_rows)
 
     def write(number: ir.Expr, rows: int) -> None:
         job.rows = Rows(number * length, rows)
@@ -89,12 +89,22 @@ def _first_held_rows(
     return found
 
 
-def _slide(job: Job, call: ir.Expr, rows: int, place: Memory) -> None:
+def slid_rows(timing: Timing | None, output: Memory) -> int:
+    """The earlier rows that each call first moves along in its output's buffer."""
+    if (
+        timing is None
+        or timing.rows_per_call == 1
+        or not isinstance(output, Allocation)
+        or not output.held_rows
+    ):
+        return 0
+    return output.held_rows - timing.rows_per_call
+
+
+def _slide(job: Job, call: ir.Expr, rows: int, kept_rows: int) -> None:
     """Moves the rows that readers still need to the front of the output's buffer, to make room after them."""
-    if not isinstance(place, Allocation) or place.held_rows is None or place.held_rows == rows:
-        return
     root, output = job.layer.root, job.output
-    count = (place.held_rows - rows) * output.row_size
+    count = kept_rows * output.row_size
     lanes = open_lanes(job, widest_within(widths_for(job.goal, job.layer, [root], root), count))
     with job.builder.when(call > 0):
         write_run(

@@ -10,6 +10,7 @@ from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.selection import Choice, choose_kernel, kernels_for
 from graven_compiler.options import Optimize
 from graven_compiler.schedule.ordering import order_layers
+from graven_compiler.schedule.parallel import worthwhile_tasks
 from graven_compiler.schedule.streaming import StreamChooser
 from graven_compiler.schedule.updates import with_updates_last
 from graven_graph import Conv, Graph, Layer, Value, fuse, named, shared_weights
@@ -50,6 +51,7 @@ class LayerPlanner:
                 self._problems[layer] = Problem.of(layer, self._leads.get(layer.anchor))
             problem = replace(self._problems[layer], rows_per_call=rows_per_call)
             goal = self._own_goals.get(layer.root, self.goal)
+            problem = replace(problem, tasks=worthwhile_tasks(problem, goal))
             with named(layer.name):
                 self._choices[layer, rows_per_call] = choose_kernel(problem, goal, self._kernels)
         return self._choices[layer, rows_per_call]

@@ -125,9 +125,13 @@ class _RunWriter:
         return _bound(self._run, ir.Buffer(name, word_type(memory.dtype), const), self._address(memory))
 
     def _call(self, step: KernelCall, *number: ir.Expr) -> None:
-        call = ir.invoke(step.function, *number, *map(self._address, step.arguments))
+        arguments, threads = (*number, *map(self._address, step.arguments)), self._run.threads
+        only_task = (0, 1) if step.split else ()
+        call = ir.invoke(step.function, *only_task, *arguments)
         with self._run.layer(self._numbers[step]):
-            if call.dtype == ir.VOID:
+            if step.split and threads:
+                self._run.emit(ir.Fork(threads, step.split.tasks, step.split.function, arguments))
+            elif call.dtype == ir.VOID:
                 self._run.emit(ir.Evaluate(call))
             else:
                 self._run.propagate(call)

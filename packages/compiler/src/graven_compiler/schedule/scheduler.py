@@ -12,7 +12,8 @@ import graven_ir as ir
 from graven_compiler.kernels.job import Job
 from graven_compiler.memory.allocations import Allocation, Memory, Role
 from graven_compiler.memory.reuse import overwritable_reads
-from graven_compiler.schedule.layer_function import function_builder, write_layer
+from graven_compiler.schedule.layer_function import function_builder, slid_rows, write_layer
+from graven_compiler.schedule.parallel import split_call
 from graven_compiler.schedule.planning import LayerPlanner
 from graven_compiler.schedule.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_compiler.schedule.streaming import Stage, StreamChooser, Timing
@@ -155,25 +156,37 @@ class _Body:
         scheduler = self._scheduler
         choice = scheduler.planner.choose(layer, timing.rows_of(layer) if timing else None)
         prefix = f"layer{next(scheduler.call_numbers):02}"
-        builder = function_builder(prefix, layer, scheduler.operators.get(layer.name))
-        job = Job(layer, choice.goal, self._places, builder)
-        with named(layer.name):
-            write_layer(job, choice.plan, timing, self._places)
+
+        def written(tasks: int) -> Job:
+            builder = function_builder(prefix, layer, scheduler.operators.get(layer.name))
+            job = Job(layer, choice.goal, self._places, builder, tasks)
+            with named(layer.name):
+                write_layer(job, choice.plan, timing, self._places)
+            return job
+
+        # Every task would slide the buffer, or add to the scratch that the calls of a stream keep.
+        is_serial = slid_rows(timing, self._places[layer.root]) or any(
+            each.kept for each in choice.plan.scratch
+        )
+        job = written(1 if is_serial else choice.tasks)
+        if job.tasks.most > 1 and (job.tasks.count == 1 or job.can_fail):
+            job = written(1)
         for constant, alignment in job.constant_alignments.items():
             earlier = scheduler.constant_alignments.get(constant, 1)
             scheduler.constant_alignments[constant] = max(alignment, earlier)
             scheduler.constant_labels.setdefault(constant, f"{prefix}_{job.buffers[constant].name}")
-        arguments = list(job.buffers)
+        arguments, function = list(job.buffers), job.finish()
         return KernelCall(
             layer,
             choice.kernel.name,
-            job.finish(),
+            function,
             arguments,
             job.private_scratch,
             job.scopes,
             choice.misses,
             choice.offer,
             choice.kernel.spends_flash,
+            split_call(job, function) if job.tasks.count > 1 else None,
         )
 
     def _final_copies(self) -> list[Step]:

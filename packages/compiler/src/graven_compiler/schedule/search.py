@@ -33,11 +33,13 @@ def choose_program(
     operators: Mapping[str, str] | None = None,
 ) -> Program:
     """`operators` gives the model's operator by the name of each layer, for the names of functions."""
-    goal, placer = Goal(target, options.optimize), Placer(name, target, options.link)
+    goal = Goal(target, options.optimize, threads=options.threads or 1)
+    placer = Placer(name, target, options.link)
     programs = _Programs(graph, LayerPlanner(goal, graph, {}), placer, operators or {})
     program = _preferred(programs, options.ram_budget)
     if options.flash_budget is not None:
-        program = _within_flash(programs, program, options.flash_budget, options.ram_budget)
+        allowance = CodeAllowance(goal, options.link, options.threads is not None)
+        program = _within_flash(programs, program, allowance, options.flash_budget, options.ram_budget)
     if program.plan.bytes > MAX_TENSOR_BYTES:
         raise CompileError(
             f"the workspace would take {program.plan.bytes} bytes; the limit is {MAX_TENSOR_BYTES}"
@@ -58,7 +60,9 @@ def _preferred(programs: _Programs, ram_budget: int | None) -> Program:
     )
 
 
-def _within_flash(programs: _Programs, usual: Program, budget: int, ram_budget: int | None) -> Program:
+def _within_flash(
+    programs: _Programs, usual: Program, allowance: CodeAllowance, budget: int, ram_budget: int | None
+) -> Program:
     """`usual` is the program that there would be without the budget."""
     goal = programs.planner.goal
 
@@ -73,7 +77,7 @@ def _within_flash(programs: _Programs, usual: Program, budget: int, ram_budget: 
         keeps_least_ram = spends_flash and goal.optimize is Optimize.RAM and ram_budget is None
         return None if keeps_least_ram and program.plan.bytes > usual.plan.bytes else program
 
-    flash = FlashBudget(budget, goal, CodeAllowance(goal, programs.placer.options), build)
+    flash = FlashBudget(budget, goal, allowance, build)
     if flash.fits(usual):
         return flash.spend(usual)
     short_goal = goal.shortened()

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import graven_ir as ir
 from graven_compiler.kernels.selection import Miss, Offer
 from graven_compiler.memory.allocations import Allocation, Memory
+from graven_compiler.schedule.parallel import Split
 from graven_compiler.schedule.streaming import Beat
 from graven_graph import External, Layer
 
@@ -25,6 +26,8 @@ class KernelCall:
     misses: tuple[Miss, ...] = ()
     offer: Offer | None = None
     spends_flash: bool = False
+    split: Split | None = None
+    """If tasks can share the call. `function` then first takes a task's number, and how many there are."""
 
 
 @dataclass(eq=False)

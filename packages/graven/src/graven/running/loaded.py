@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
@@ -15,7 +17,7 @@ from numpy.typing import ArrayLike
 from graven.running.ports import Array, LibraryPort, conform_step, cut_to_length, in_order, without_counts
 from graven_codegen import Status
 from graven_linker import Manifest
-from graven_toolchain import Argument, Harness, Role, RunError
+from graven_toolchain import Argument, Harness, Role, RunError, Threads
 
 # Several times quicker than an array's own `ctypes`, but only for memory that can be written.
 _point_at: Callable[[Any], object] = (ctypes.c_char * 0).from_buffer
@@ -61,9 +63,11 @@ class NativeModel(LoadedModel):
 
     def __init__(self, manifest: Manifest, harness: Harness) -> None:
         super().__init__(manifest)
-        self._library = ctypes.CDLL(str(harness.toolchain.shared_library(harness.folder)))
+        self._library = ctypes.CDLL(str(harness.toolchain.shared_library(*harness.sources)))
         self._entry, self._reset = self._library[harness.entry], self._library[f"{self.name}_reset"]
-        self._entry.restype, self._entry.argtypes = ctypes.c_int32, [ctypes.c_void_p] * len(harness.arguments)
+        self._pool = harness.threads and _ThreadPool(self._library, harness.threads)
+        self._entry.restype = ctypes.c_int32
+        self._entry.argtypes = [ctypes.c_void_p] * (bool(self._pool) + len(harness.arguments))
         self._reset.restype, self._reset.argtypes = None, [ctypes.c_void_p]
         self._memories = [each for each in harness.arguments if each.role in (Role.SCRATCH, Role.CONSTANT)]
         # Calls take turns with a stateful model's one workspace. Other models get one per concurrent call.
@@ -89,12 +93,31 @@ class NativeModel(LoadedModel):
         except Empty:
             memory = _Memory(self._memories)
         try:
-            status = self._entry(memory.workspace, *pointers, *memory.extras)
+            threads = (self._pool.address,) if self._pool else ()
+            status = self._entry(*threads, memory.workspace, *pointers, *memory.extras)
         finally:
             self._idle.put(memory)
         if status:
             raise run_failure(self.name, status)
         return outputs
+
+
+class _ThreadPool:
+    """The library's own pool, for as long as this object lives."""
+
+    def __init__(self, library: ctypes.CDLL, threads: Threads) -> None:
+        start, stop = library[f"{threads.tag}_start"], library[f"{threads.tag}_stop"]
+        start.restype, start.argtypes = ctypes.c_void_p, [ctypes.c_int32]
+        stop.restype, stop.argtypes = None, [ctypes.c_void_p]
+        process = self._process = os.getpid()
+        address = self._address = start(threads.count)
+        # At exit, a daemon thread may still be in a run.
+        weakref.finalize(self, lambda: os.getpid() == process and stop(address)).atexit = False
+
+    @property
+    def address(self) -> int | None:
+        """None in a forked process, which has none of the threads, and so runs on its own."""
+        return self._address if os.getpid() == self._process else None
 
 
 class _Memory:

@@ -23,6 +23,8 @@ class Block:
         self.writable = True
         self.first_poison_read: int | None = None
         """The offset of the first byte that was read before it was written."""
+        self.accesses: list[tuple[int, int, bool]] | None = None
+        """If it is a list, the start and end of each access join it, with whether that was a write."""
         self.forget()
 
     @staticmethod
@@ -49,6 +51,8 @@ class Block:
             raise self._bad_access("read", offset, size, alignment)
         if self.first_poison_read is None and (gap := self._written.find(0, offset, end)) >= 0:
             self.first_poison_read = gap
+        if self.accesses is not None:
+            self.accesses.append((offset, end, False))
         return self._data[offset:end]
 
     def write(self, offset: int, data: bytes | bytearray, alignment: int = 1) -> None:
@@ -57,6 +61,8 @@ class Block:
             raise self._bad_access("write", offset, len(data), alignment)
         if not self.writable:
             raise Fault(f"a write to {self.name!r}, which is constant")
+        if self.accesses is not None:
+            self.accesses.append((offset, end, True))
         self._data[offset:end] = data
         self._written[offset:end] = b"\1" * len(data)
 

@@ -12,6 +12,7 @@ from graven_ir.evaluator import evaluate, operands
 from graven_ir.expressions import Address, Buffer, Call, Expr, Extern, IntImm, Load, Symbol, Var
 from graven_ir.interpreter import values
 from graven_ir.interpreter.memory import Fault, Pointer
+from graven_ir.interpreter.races import run_tasks
 from graven_ir.operations import get_operation
 from graven_ir.rules import constant_of
 from graven_node import Node, post_order
@@ -159,6 +160,9 @@ class _Translation:
                 self._emit(f"return {self._result(result)}")
             case s.Assembly():
                 self._assembly(statement)
+            case s.Fork(count=count, function=function, args=args):
+                routine, given = self._surroundings.routine(function), ", ".join(map(self._value, args))
+                self._emit(f"{self._refer(run_tasks)}({self._refer(routine)}, {count}, [{given}])")
             case _:
                 raise IRError(f"the interpreter cannot run {type(statement).__name__}")
 

@@ -53,7 +53,7 @@ class FourierPlan(Plan):
 
     def write(self, job: Job) -> None:
         anchor, steps = self._anchor, self._steps(job)
-        with job.loops(anchor.shape[:-2]) as row:
+        with job.shared_loops(anchor.shape[:-2]) as row:
             buffers = [job.reserve(each) for each in self.scratch]
             result = buffers[-1]
             if not self._has_epilogue:

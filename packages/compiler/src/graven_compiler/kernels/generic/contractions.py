@@ -43,7 +43,7 @@ def convolution(job: Job) -> None:
             scale = partial(scales.element, job, tap, first // scales.length)
             totals.include_scaled(length, partial(product, first), scale)
 
-    with job.loops(conv.shape[:3]) as pixel, builder.loop(groups, "group") as group:
+    with job.shared_loops(conv.shape[:3]) as pixel, builder.loop(groups, "group") as group:
         for totals in blocks(
             job, conv.shape[3] // groups, math.prod(conv.weights.shape[1:]), group * per_group
         ):
@@ -68,7 +68,7 @@ def matrix_product(job: Job) -> None:
         left, right = job.element(anchor.left, [batch, row, k]), job.element(anchor.right, [batch, k, column])
         return left.cast(anchor.dtype) * right.cast(anchor.dtype)
 
-    with job.loops(anchor.shape[:2]) as (batch, row):
+    with job.shared_loops(anchor.shape[:2]) as (batch, row):
         for totals in blocks(job, anchor.shape[2], anchor.left.shape[2]):
             totals.include_series(anchor.left.shape[2], partial(product, batch, row))
             totals.finish([batch, row])

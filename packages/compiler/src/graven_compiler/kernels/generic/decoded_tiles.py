@@ -59,7 +59,7 @@ class _DecodedTiles(Plan):
         outputs = self.conv.shape[3] // groups
         with builder.loop(groups, "group") as group:
             for first, width in pieces(builder, outputs, self._width, "block"):
-                with builder.loop(pixels, "batch", step=self._batch) as start:
+                with job.tasks.loop(pixels, "batch", step=self._batch) as start:
                     count = builder.let("count", ir.minimum(pixels - start, self._batch))
                     self._write_batch(job, _Batch(group, group * outputs + first, width, start, count))
 

@@ -71,7 +71,7 @@ class TreeByTree(Plan):
         builder, anchor = job.builder, self._anchor
         forest, totals = self._in_whole_groups(), job.reserve(self._totals)
         walk, vote = self._walker(job, forest), _Votes(job, forest, anchor)
-        with builder.loop(anchor.shape[0], "first", step=self._block) as first:
+        with job.tasks.loop(anchor.shape[0], "first", step=self._block) as first:
             rows = builder.let("rows", ir.minimum(anchor.shape[0] - first, self._block))
             with builder.loop(rows * anchor.count) as position:
                 builder.store(totals, position, identity(anchor.op, anchor.dtype))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, Element, open_lanes, write_run
-from graven_compiler.kernels.loops import even_share
+from graven_compiler.kernels.loops import ceil_div, even_share, round_up
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.outer_product.tiles import Plane, TileShape, VectorTile
 from graven_compiler.kernels.plan import Scratch, decline_unless
@@ -55,6 +55,7 @@ class Bands:
     format: BandFormat
     rows: int = 0
     """Of the plane, in one band. `for_tiles` chooses them."""
+    tile_rows: int = 1
 
     def __post_init__(self) -> None:
         geometry = self.geometry
@@ -104,15 +105,20 @@ class Bands:
         columns = span(self.geometry.columns, self.width) if self._is_copied else self.geometry.source_width
         return columns * self.depth
 
-    def for_tiles(self, shape: TileShape, budget: int) -> Bands:
-        """With bands of whole tiles, and of about `budget` bytes."""
+    def for_tiles(self, shape: TileShape, budget: int, tasks: int = 1) -> Bands:
+        """With bands of whole tiles, and of about `budget` bytes, that evenly cover each task's rows."""
+        bands = replace(self, tile_rows=shape.rows)
         if self._is_copied and self.goal.optimize is Optimize.RAM:
-            return replace(self, rows=shape.rows)
+            return replace(bands, rows=shape.rows)
         sweep = self._down
         fitting = (budget // (self._pitch * self.format.dtype.bytes) - sweep.reach) // sweep.stride
         # Neighbouring bands share the rows of one window, which must not be most of what is copied.
         most = max(fitting, 2 * sweep.reach // sweep.stride, shape.rows)
-        return replace(self, rows=even_share(self.height, most, shape.rows))
+        return replace(bands, rows=even_share(bands._first_share(tasks), most, shape.rows))
+
+    def _first_share(self, tasks: int) -> int:
+        """The rows of the first task, which has the most."""
+        return min(round_up(ceil_div(self.height, tasks), self.tile_rows), self.height)
 
     def pixel_offset(self, y: ir.Expr | int, x: ir.Expr | int) -> ir.Expr:
         """From the window of one pixel to that of the pixel `y` rows and `x` columns on."""
@@ -133,17 +139,24 @@ class Bands:
         )
 
     @contextmanager
+    def _each_band(self, job: Job) -> Iterator[tuple[ir.Expr, ir.Expr, int, ir.Expr]]:
+        """The image, the band's first row and number of rows, and how many of those are another band's."""
+        builder, turns = job.builder, ceil_div(self.height, self.tile_rows)
+        with job.tasks.loops(self.geometry.extents[:1], "image", inner=turns) as (image,):
+            rows = min(self.rows, self._first_share(job.tasks.available))
+            with job.tasks.share(turns) as share:
+                start, stop = (ir.minimum(end * self.tile_rows, self.height) for end in share)
+                with builder.loop(stop, "band", start=start, step=rows) as first:
+                    repeated = ir.clamp(first + rows - stop, 0, rows - 1)
+                    top = ir.maximum(first - repeated, 0) if job.tasks.most > 1 else first - repeated
+                    yield image, builder.let("band_top", top), rows, repeated
+
+    @contextmanager
     def sweep(self, job: Job, scratch: Scratch | None) -> Iterator[Band]:
         """Loops over the bands of a call, copied into the plan's scratch. The last moves back to fit."""
         builder, geometry = job.builder, self.geometry.for_call(job)
-        height = replace(self, geometry=geometry).height
-        rows, zero = min(self.rows, height), ir.as_index(0)
-        with (
-            builder.loop(geometry.extents[0], "image") as image,
-            builder.loop(height, "band", step=rows) as first,
-        ):
-            repeated = ir.maximum(first + rows - height, 0)
-            top = builder.let("band_top", first - repeated)
+        zero = ir.as_index(0)
+        with replace(self, geometry=geometry)._each_band(job) as (image, top, rows, repeated):
             line = geometry.line(job, image, zero if geometry.is_one_line else top)
             left = line.start + top if geometry.is_one_line else zero
 
@@ -158,7 +171,7 @@ class Bands:
                     line.source.buffer, line.offset(line.source_row(0), geometry.columns.source(left)), plane
                 )
                 return
-            copy = _Copy(job, job.reserve(scratch), self.format, self.depth)
+            copy = BandCopy(job, job.reserve(scratch), self.format, self.depth)
             if geometry.is_one_line:
                 copy.columns(zero, line, zero, geometry.columns.source(left), span(self._down, rows))
             else:
@@ -167,7 +180,9 @@ class Bands:
 
 
 @dataclass(frozen=True)
-class _Copy:
+class BandCopy:
+    """Fills a band from the source, with its padding."""
+
     job: Job
     band: ir.Buffer
     format: BandFormat

@@ -36,10 +36,13 @@ from graven_compiler.kernels.outer_product.weights import (
 from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.contraction import INT4
+from graven_compiler.kernels.tasks import Tasks, longest_share
 from graven_graph import Array, Constant, ops
 
 _LONGEST_SCALED = 2**31 // (128 * 128)
 """The most products of bytes that fit int32."""
+_PRODUCT_BYTES_PER_READ_BYTE = 8
+"""A core multiplies about so many bytes of inputs while one byte arrives from beyond its own caches."""
 
 
 class ConvolutionPlan(Plan):
@@ -83,7 +86,10 @@ class ConvolutionPlan(Plan):
         )
         # Each band reads all the weights again, so large weights call for large bands.
         weight_bytes = stored.words.size * stored.dtype.bits // 8
-        self._bands = bands.for_tiles(self._shape, min(max(unit.caches[0], weight_bytes), 2 * unit.caches[1]))
+        budget = min(max(unit.caches[0], weight_bytes), 2 * unit.caches[1])
+        row_turns = conv.shape[0] * ceil_div(bands.height, self._shape.rows)
+        self._shares_channels = shares_channels(problem, row_turns, self._parts, weight_bytes)
+        self._bands = bands.for_tiles(self._shape, budget, 1 if self._shares_channels else problem.tasks)
         self._band = self._bands.scratch
         self.scratch = [self._band] if self._band else []
 
@@ -158,14 +164,16 @@ class ConvolutionPlan(Plan):
 
     def write(self, job: Job) -> None:
         contraction, builder = self._contraction, job.builder
+        tasks = job.tasks if self._shares_channels else Tasks(builder)
         with (
+            tasks.share(sum(part.number for part in self._parts)) as share,
             self._bands.sweep(job, self._band) as band,
             builder.loop(contraction.conv.groups, "group") as group,
         ):
             start = 0
-            for which, (part, filters) in enumerate(zip(self._parts, self._stored, strict=True)):
-                lanes = lanes_of(part, self._unit.words)
-                with each_block(builder, part, lanes, group * contraction.outputs) as (number, block):
+            for which, (part, own) in enumerate(share.of_parts(self._parts)):
+                filters, lanes = self._stored[which], lanes_of(part, self._unit.words)
+                with each_block(builder, part, lanes, group * contraction.outputs, own) as (number, block):
                     in_part = group * part.number + number
                     initial = self._initial_totals(job, which, in_part, block)
                     first, offsets = (
@@ -245,6 +253,19 @@ class ConvolutionPlan(Plan):
         if self._has_nibbles:
             return load_nibbles(weights, place, lanes)
         return weights.load(place, weights.dtype.with_lanes(lanes * self._product.depth))
+
+
+def shares_channels(problem: Problem, row_turns: int, parts: list[Blocks], weight_bytes: int) -> bool:
+    """Whether tasks are done sooner with some blocks of channels each than with some rows.
+
+    With channels, each task reads the whole source. With rows, each reads all the weights.
+    """
+    conv, tasks = problem.contraction.conv, problem.tasks
+    rows, blocks = longest_share(row_turns, tasks), longest_share(sum(part.number for part in parts), tasks)
+    part_of_layer = problem.geometry.call_rows / conv.shape[1]
+    products = part_of_layer * conv.macs * conv.source.dtype.bytes / _PRODUCT_BYTES_PER_READ_BYTE
+    source_bytes = part_of_layer * conv.source.type.bytes
+    return (products + weight_bytes) * blocks + source_bytes < (products + source_bytes) * rows + weight_bytes
 
 
 def _wastes_lanes(outputs: int) -> bool:

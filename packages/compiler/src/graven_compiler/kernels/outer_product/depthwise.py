@@ -13,7 +13,7 @@ from graven_compiler.kernels.instructions.real_functions import ROUNDER, whole_p
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes
 from graven_compiler.kernels.long_sums import Blocking
-from graven_compiler.kernels.loops import Blocks, ceil_div, round_up, split
+from graven_compiler.kernels.loops import ceil_div, round_up, split
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.nibbles import folded, has_nibbles, unfold
 from graven_compiler.kernels.outer_product.bands import BandFormat, Bands, lanes_within
@@ -59,7 +59,7 @@ class DepthwisePlan(Plan):
         taps = self._geometry.columns.taps
         self._unrolled = taps if taps <= _MOST_UNROLLED_TAPS and self._most_pixels(taps) > 1 else 1
         self._shape = cheapest_shape(self._bands.height, self._bands.width, 1, self._cycles)
-        self._bands = self._bands.for_tiles(self._shape, unit.caches[0])
+        self._bands = self._bands.for_tiles(self._shape, unit.caches[0], problem.tasks)
         self._band = self._bands.scratch
         count = round_up(contraction.weights.words.size, 2)
         self._unfolded = (
@@ -95,14 +95,6 @@ class DepthwisePlan(Plan):
                 )
         return readers
 
-    def _parts(self) -> list[Blocks]:
-        """Blocks of one vector. Leftover channels join the last, so that no load goes beyond them."""
-        whole, *rest = split(self._bands.depth, self._lanes)
-        if not rest:
-            return [whole]
-        last = Blocks(rest[0].start - self._lanes, 1, self._lanes + rest[0].length)
-        return [whole._replace(number=whole.number - 1), last] if whole.number > 1 else [last]
-
     @cached_property
     def _weights(self) -> Constant:
         stored = self._contraction.weights
@@ -127,7 +119,8 @@ class DepthwisePlan(Plan):
         initial = ir.const(ROUNDER if self._rounds else 0, self._product.total.with_lanes(self._lanes))
         weights = self._readable_weights(job)
         with self._bands.sweep(job, self._band) as band:
-            for part in self._parts():
+            # Leftover channels join the last vector, so that no load goes beyond them.
+            for part in split(self._bands.depth, self._lanes, joins_rest=True):
                 with (
                     each_block(job.builder, part, self._lanes) as (_, block),
                     tiles(job, band.plane, self._shape, block) as tile,

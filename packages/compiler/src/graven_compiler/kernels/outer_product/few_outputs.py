@@ -54,7 +54,7 @@ class FewOutputsPlan(Plan):
         self._shape = cheapest_shape(
             bands.height, bands.width, contraction.outputs, partial(_cycles, goal.vectors.registers)
         )
-        self._bands = bands.for_tiles(self._shape, goal.vectors.caches[0])
+        self._bands = bands.for_tiles(self._shape, goal.vectors.caches[0], problem.tasks)
         self._band = self._bands.scratch
         self.scratch = [self._band] if self._band else []
 

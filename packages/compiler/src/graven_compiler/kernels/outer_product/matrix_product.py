@@ -53,9 +53,13 @@ class MatrixProductPlan(Plan):
 
     def write(self, job: Job) -> None:
         columns = job.reserve(self._columns)
-        with job.builder.loop(self._anchor.shape[0], "batch") as batch:
-            for part in self._parts:
-                with each_block(job.builder, part, lanes_of(part, self._unit.words)) as (_, block):
+        blocks = sum(part.number for part in self._parts)
+        with (
+            job.tasks.loops(self._anchor.shape[:1], "batch", inner=blocks) as (batch,),
+            job.tasks.share(blocks) as share,
+        ):
+            for part, own in share.of_parts(self._parts):
+                with each_block(job.builder, part, lanes_of(part, self._unit.words), share=own) as (_, block):
                     self._copy_columns(job, batch, block, columns)
                     self._multiply(job, batch, block, columns)
 

@@ -60,7 +60,7 @@ class StoredRowsPlan(Plan):
         anchor, builder = self._anchor, job.builder
         held = builder.array("totals", anchor.dtype, self._rows * _OUTPUTS)
         with builder.loop(anchor.shape[0], "batch") as batch:
-            for first, width in pieces(builder, anchor.shape[2], _OUTPUTS, "first"):
+            for first, width in job.tasks.pieces(anchor.shape[2], _OUTPUTS, "first"):
                 for top, height in pieces(builder, anchor.shape[1], self._rows, "top"):
                     for position, total in enumerate(self._tile(job, [batch, top, first], height, width)):
                         builder.store(held, position, combine_lanes(operator.add, total))

@@ -17,6 +17,7 @@ from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.lanes import FEWEST_LANES, open_lanes, widest_within
 from graven_compiler.kernels.long_sums import Blocking, RegisterSums, block_length
 from graven_compiler.kernels.loops import Blocks, ceil_div, cover, split
+from graven_compiler.kernels.tasks import Share
 from graven_graph import Array
 
 _MOST_PIXELS = 16
@@ -83,10 +84,11 @@ def lane_channels(blocks: Blocks, widest: int) -> Array:
 
 @contextmanager
 def each_block(
-    builder: ir.Builder, blocks: Blocks, lanes: int, first: ir.Expr | int = 0
+    builder: ir.Builder, blocks: Blocks, lanes: int, first: ir.Expr | int = 0, share: Share | None = None
 ) -> Iterator[tuple[ir.Expr, Block]]:
-    """Loops over blocks of channels. Gives the number of each, and the block itself."""
-    with builder.loop(blocks.number, "block") as number:
+    """Loops over blocks of channels, or a task's share of them. Gives each one's number, and the block."""
+    start, stop = share or (0, blocks.number)
+    with builder.loop(stop, "block", start=start) as number:
         yield number, Block(first + blocks.start + number * blocks.length, blocks.length, lanes)
 
 
@@ -201,7 +203,7 @@ class VectorTile:
         job = self._job
         for (y, x), vectors in totals.items():
             is_new = (self._repeated[0] <= y) & (self._repeated[1] <= x)
-            with job.builder.when(is_new | (not job.overwrites_input)):
+            with job.builder.when(is_new | (not job.must_write_once)):
                 by_channel = dict(zip(self.block.offsets, vectors, strict=True))
                 epilogue.from_registers(open_lanes(job, self.block.lanes), self._index(y, x), by_channel)
 

@@ -19,6 +19,8 @@ class Problem:
     _contraction: Contraction | None
     rows_per_call: int | None = None
     """In a stream, how many rows (axis 1) each call computes."""
+    tasks: int = 1
+    """How many may share a call. A plan may suit its loops to them, but not the order of its sums."""
 
     @staticmethod
     def of(layer: Layer, lead: Conv | None = None) -> Problem:

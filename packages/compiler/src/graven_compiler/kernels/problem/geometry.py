@@ -104,9 +104,9 @@ class Geometry:
         return Line(self, job.tensor(self.anchor.source), image, job.first_row + number)
 
     @contextmanager
-    def lines(self, job: Job) -> Iterator[Line]:
-        """Loops over the call's lines."""
-        with job.builder.loops(self.extents[:2]) as (image, number):
+    def lines(self, job: Job, inner: int = 0) -> Iterator[Line]:
+        """Loops over the call's lines, which tasks may share. `inner` is as for `Tasks.loops`."""
+        with job.tasks.loops(self.extents[:2], inner=inner) as (image, number):
             yield self.line(job, image, number)
 
     def pixel(self, job: Job, position: ir.Expr) -> tuple[Line, ir.Expr]:

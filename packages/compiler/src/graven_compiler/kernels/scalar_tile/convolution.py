@@ -8,7 +8,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
-from graven_compiler.kernels.loops import split
+from graven_compiler.kernels.loops import ceil_div, split
 from graven_compiler.kernels.machine import Goal, ScalarUnit
 from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
@@ -82,7 +82,7 @@ class ConvolutionPlan(Plan):
         if not self._windows.stays_in_lines:
             self._write_tiles(job, geometry.pixels, partial(geometry.pixel, job))
             return
-        with geometry.lines(job) as line:
+        with geometry.lines(job, inner=ceil_div(geometry.width, self._tile.pixels)) as line:
             self._write_tiles(job, geometry.width, lambda along: (line, line.start + along))
 
     def _write_tiles(self, job: Job, pixels: int, pixel_of_run: PixelAt) -> None:
@@ -90,7 +90,7 @@ class ConvolutionPlan(Plan):
         builder, whole, rest = job.builder, self._tile.pixels, pixels % self._tile.pixels
         for constant, records in zip(self._record_runs, self._functions[0].record_runs, strict=True):
             job.tensor(constant, alignment=records.alignment)
-        with builder.loop(pixels, "first", step=whole) as first:
+        with job.tasks.loop(pixels, "first", step=whole) as first:
 
             def pixel_at(pixel: ir.Expr) -> tuple[Line, ir.Expr]:
                 return pixel_of_run(first + pixel)

@@ -90,11 +90,13 @@ class DepthwisePlan(Plan):
 
     def write(self, job: Job) -> None:
         geometry = self._geometry.for_call(job)
-        with geometry.lines(job) as line:
+        strips = ceil_div(geometry.width, self._width)
+        with geometry.lines(job, inner=strips) as line, job.tasks.share(strips) as share:
             start = 0
+            left, right = (line.start + ir.minimum(end * self._width, geometry.width) for end in share)
             for strip, alike in groupby(self._strips(geometry)):
                 stop = start + strip.pixels * len(list(alike))
-                first, end = ir.maximum(line.start, start), ir.minimum(line.start + geometry.width, stop)
+                first, end = ir.maximum(left, start), ir.minimum(right, stop)
                 with job.builder.loop(end, "x", start=first, step=self._width) as x:
                     self._write_strip(job, line, strip, x)
                 start = stop

@@ -5,7 +5,7 @@ from __future__ import annotations
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.long_sums import RegisterSums, block_length
-from graven_compiler.kernels.loops import pieces
+from graven_compiler.kernels.loops import ceil_div, pieces
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
@@ -34,8 +34,8 @@ class MatrixProductPlan(Plan):
         if anchor.shape[1] == 1 and anchor.dtype.is_float:
             tallest, widest = 1, 16
         held = builder.array("totals", anchor.dtype, tallest * widest)
-        with builder.loop(anchor.shape[0], "batch") as batch:
-            for top, height in pieces(builder, anchor.shape[1], tallest, "top"):
+        with job.tasks.loops(anchor.shape[:1], "batch", inner=ceil_div(anchor.shape[1], tallest)) as (batch,):
+            for top, height in job.tasks.pieces(anchor.shape[1], tallest, "top"):
                 for left, width in pieces(builder, anchor.shape[2], widest, "left"):
                     for position, total in enumerate(self._tile(job, [batch, top, left], height, width)):
                         builder.store(held, position, total)

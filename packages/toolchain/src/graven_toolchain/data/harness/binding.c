@@ -8,9 +8,28 @@ void graven_harness_setup(void *graven_scratch)
 #endif
 }
 
+#if defined(GRAVEN_HARNESS_START)
+struct GRAVEN_HARNESS_THREADS *GRAVEN_HARNESS_START(int32_t);
+#elif defined(GRAVEN_HARNESS_THREADS)
+static void graven_last_first(void *graven_context, void (*graven_task)(void *, int32_t),
+                              void *graven_argument, int32_t graven_count)
+{
+    while (graven_count > 0) graven_task(graven_argument, --graven_count);
+}
+#endif
+
 int32_t graven_harness_call(void *const *graven_arguments)
 {
+#if defined(GRAVEN_HARNESS_START)
+    static struct GRAVEN_HARNESS_THREADS *graven_pool;
+    if (!graven_pool) graven_pool = GRAVEN_HARNESS_START(GRAVEN_HARNESS_COUNT);
+    return GRAVEN_HARNESS_ENTRY(graven_pool, GRAVEN_HARNESS_ARGUMENTS);
+#elif defined(GRAVEN_HARNESS_THREADS)
+    static const struct GRAVEN_HARNESS_THREADS graven_in_turn = {0, graven_last_first};
+    return GRAVEN_HARNESS_ENTRY(&graven_in_turn, GRAVEN_HARNESS_ARGUMENTS);
+#else
     return GRAVEN_HARNESS_ENTRY(GRAVEN_HARNESS_ARGUMENTS);
+#endif
 }
 
 #ifdef GRAVEN_HARNESS_BEFORE

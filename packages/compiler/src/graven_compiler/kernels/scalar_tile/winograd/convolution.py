@@ -99,10 +99,11 @@ class WinogradPlan(Plan):
     def write(self, job: Job) -> None:
         builder, whole = job.builder, self._widest.pixels
         images, height, width, _ = job.call_shape(self._conv.shape)
+        down_loop = job.tasks.loop if height > TILE_OUTPUTS else builder.loop
         with (
             builder.loop(images, "image") as image,
-            builder.loop(height, "down", step=TILE_OUTPUTS) as down,
-            builder.loop(width, "x", step=whole) as x,
+            down_loop(height, "down", step=TILE_OUTPUTS) as down,
+            job.tasks.loop(width, "x", step=whole) as x,
         ):
             row, count = job.first_row + down, builder.let("count", ir.minimum(width - x, whole))
             has_lower = down + 1 < height
