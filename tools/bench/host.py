@@ -32,11 +32,13 @@ HEADLINE = (
 OTHERS = (
     *("odd_widths.onnx", "odd_widths_int8.tflite", "blazeface_f16.tflite"),
     *("dtln1_lstm.onnx", "silero_vad_16k.onnx", "minilm.onnx"),
+    *("resnet_18.onnx", "vit_tiny.onnx", "u_net.onnx"),
 )
 OPTIONS = {
     "silero_vad_16k.onnx": {"shape": {"input": (1, 576), "state": (2, 1, 128)}, "bind": {"sr": 16000}},
     # As C initialisers, which `portable` defaults to, its 90 MB would take minutes to build.
     "minilm.onnx": {"dim": MINILM_DIMS, "storage": "incbin"},
+    **{f"{name}.onnx": {"storage": "incbin"} for name in ("resnet_18", "vit_tiny", "u_net")},
 }
 TURN_SECONDS = 0.002
 ALIGNMENT = 64

@@ -55,3 +55,8 @@ class CompileOptions:
         """Whether the workspace may grow to save time: `speed`, with no budget or scope to limit it."""
         is_limited = any(scope.size is not None for scope in self.link.writable_scopes)
         return self.optimize is Optimize.SPEED and self.ram_budget is None and not is_limited
+
+    @property
+    def limits_flash(self) -> bool:
+        """Whether a budget or a scope's size bounds the parameters."""
+        return self.flash_budget is not None or any(scope.size is not None for scope in self.link.scopes)

@@ -134,7 +134,7 @@ class Machine:
     opaque_vectors: OpaqueVectors | None = None
     """Its vector types, if they are not those of the GNU extension."""
     has_ample_memory: bool = False
-    """Whether `--optimize speed` should never trade time for a lower peak of memory."""
+    """Whether `--optimize speed` should never give up time to save memory, unless a budget asks."""
     keeps_loops: bool = False
     """Whether to tell clang not to unroll, because it then runs out of registers."""
     decoded_weight_bytes: int = 0
@@ -182,7 +182,7 @@ class Goal:
     target: Target
     optimize: Optimize
     spends_flash: bool = False
-    """Whether a budget has left room for a kernel that trades flash for time."""
+    """Whether there is room for a kernel that trades flash for time."""
     lacks_flash: bool = False
     """Whether it is a tight budget, and not the user's own goal, that asks for short code."""
     threads: int = 1

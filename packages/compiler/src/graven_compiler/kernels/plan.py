@@ -68,6 +68,6 @@ class Kernel:
     is_large: bool = False
     """Whether its code is so much longer than a generic kernel's that `--optimize size` passes it over."""
     spends_flash: bool = False
-    """Whether it stores more than the next kernel to be faster, so that only `--flash-budget` turns it on."""
+    """Whether it stores more than the next kernel to be faster, and so needs ample memory or a budget."""
     takes_several_rows: bool = True
     """Whether one call of a stream can compute more than one row."""

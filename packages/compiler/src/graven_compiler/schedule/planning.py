@@ -24,7 +24,7 @@ class LayerPlanner:
 
     def __init__(self, goal: Goal, graph: Graph, own_goals: Mapping[Value, Goal]) -> None:
         self.goal, self._own_goals, self._kernels = goal, own_goals, kernels_for(goal)
-        self._graph, self._leads = graph, _leads(graph)
+        self._graph, self._peers = graph, _peers(graph)
         self._bodies: dict[tuple[Value, ...], tuple[list[Layer], StreamChooser]] = {}
         self._problems: dict[Layer, Problem] = {}
         self._choices: dict[tuple[Layer, int | None], Choice] = {}
@@ -48,7 +48,7 @@ class LayerPlanner:
     def choose(self, layer: Layer, rows_per_call: int | None) -> Choice:
         if (layer, rows_per_call) not in self._choices:
             if layer not in self._problems:
-                self._problems[layer] = Problem.of(layer, self._leads.get(layer.anchor))
+                self._problems[layer] = Problem.of(layer, self._peers.get(layer.anchor, ()))
             problem = replace(self._problems[layer], rows_per_call=rows_per_call)
             goal = self._own_goals.get(layer.root, self.goal)
             problem = replace(problem, tasks=worthwhile_tasks(problem, goal))
@@ -57,11 +57,11 @@ class LayerPlanner:
         return self._choices[layer, rows_per_call]
 
 
-def _leads(graph: Graph) -> dict[Value, Conv]:
-    """For each convolution that shares its weights with others, the one of them that has the most work."""
-    leads: dict[Value, Conv] = {}
+def _peers(graph: Graph) -> dict[Value, list[Conv]]:
+    """For each convolution that shares its weights with others, all of them."""
+    peers: dict[Value, list[Conv]] = {}
     for group in shared_weights(graph):
         convs = [reading.reader for reading in group if isinstance(reading.reader, Conv)]
         if len(convs) > 1:
-            leads |= dict.fromkeys(convs, max(convs, key=lambda conv: conv.macs))
-    return leads
+            peers |= dict.fromkeys(convs, convs)
+    return peers

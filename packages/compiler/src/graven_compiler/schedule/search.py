@@ -34,6 +34,8 @@ def choose_program(
 ) -> Program:
     """`operators` gives the model's operator by the name of each layer, for the names of functions."""
     goal = Goal(target, options.optimize, threads=options.threads or 1)
+    if goal.machine.has_ample_memory and not options.limits_flash:
+        goal = replace(goal, spends_flash=True)
     placer = Placer(name, target, options.link)
     programs = _Programs(graph, LayerPlanner(goal, graph, {}), placer, operators or {})
     program = _preferred(programs, options.ram_budget)

@@ -22,8 +22,8 @@ AssemblyRunner: TypeAlias = Callable[[Assembly], Routine]
 class Interpreter:
     """Runs functions on little-endian memory, and raises `Fault` where one breaks a rule.
 
-    `names` has the value of each `Symbol`, and a Python function for each `Extern` but `memcpy` and
-    `memset`. `assembly` runs the instructions of inline assembly.
+    `names` has the value of each `Symbol`, and a Python function for each `Extern` but `memcpy`,
+    `memset` and `__builtin_prefetch`. `assembly` runs the instructions of inline assembly.
     """
 
     def __init__(
@@ -33,7 +33,12 @@ class Interpreter:
         """What the unwritten bytes of arrays on the stack read as."""
         self.arrays: dict[Allocate, Block] = {}
         """The arrays on the stack. Each is emptied when its declaration runs again."""
-        self._names = {"memcpy": memcpy, "memset": memset, **(names or {})}
+        self._names = {
+            "memcpy": memcpy,
+            "memset": memset,
+            "__builtin_prefetch": lambda _: None,
+            **(names or {}),
+        }
         self._assembly = assembly
         self._routines: dict[Function, Routine] = {}
         self._intrinsics: dict[tuple[str, tuple[DataType, ...]], Routine] = {}

@@ -12,12 +12,14 @@ from graven_compiler.kernels.outer_product import (
     few_outputs,
     matrix_product,
     stored_rows,
+    winograd,
 )
 
 KERNELS = (
     decoded_tiles.IN_REGISTERS,
     few_outputs.KERNEL,
     depthwise.KERNEL,
+    winograd.KERNEL,
     convolution.KERNEL,
     stored_rows.KERNEL,
     matrix_product.KERNEL,

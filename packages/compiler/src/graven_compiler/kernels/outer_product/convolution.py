@@ -12,10 +12,16 @@ import graven_ir as ir
 from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.long_sums import Blocking, terms_in_word
 from graven_compiler.kernels.loops import Blocks, ceil_div, round_up, split
-from graven_compiler.kernels.machine import Goal
+from graven_compiler.kernels.machine import Goal, VectorUnit
 from graven_compiler.kernels.nibbles import nibble_offsets, paired
 from graven_compiler.kernels.outer_product.bands import Band, BandFormat, Bands
-from graven_compiler.kernels.outer_product.products import add_products, best_product, best_shape
+from graven_compiler.kernels.outer_product.products import (
+    add_products,
+    best_product,
+    best_shape,
+    plain_product,
+    tile_cycles,
+)
 from graven_compiler.kernels.outer_product.scale_vectors import ScaleVectors
 from graven_compiler.kernels.outer_product.tiles import (
     Block,
@@ -23,6 +29,7 @@ from graven_compiler.kernels.outer_product.tiles import (
     each_block,
     lane_channels,
     lanes_of,
+    plane_cycles,
     tiles,
 )
 from graven_compiler.kernels.outer_product.weights import (
@@ -37,7 +44,7 @@ from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.contraction import INT4
 from graven_compiler.kernels.tasks import Tasks, longest_share
-from graven_graph import Array, Constant, ops
+from graven_graph import Array, Constant, Conv, ops
 
 _LONGEST_SCALED = 2**31 // (128 * 128)
 """The most products of bytes that fit int32."""
@@ -88,10 +95,12 @@ class ConvolutionPlan(Plan):
         weight_bytes = stored.words.size * stored.dtype.bits // 8
         budget = min(max(unit.caches[0], weight_bytes), 2 * unit.caches[1])
         row_turns = conv.shape[0] * ceil_div(bands.height, self._shape.rows)
-        self._shares_channels = shares_channels(problem, row_turns, self._parts, weight_bytes)
+        self._shares_channels = _shares_channels(problem, row_turns, self._parts, weight_bytes)
         self._bands = bands.for_tiles(self._shape, budget, 1 if self._shares_channels else problem.tasks)
         self._band = self._bands.scratch
         self.scratch = [self._band] if self._band else []
+        if stored.dtype == ir.FLOAT32 and conv.groups == 1 and not unit.is_in_order:
+            self.cost, self.weight_bytes = direct_cycles(conv, unit), weight_bytes
 
     @cached_property
     def _filters(self) -> list[Array]:
@@ -255,7 +264,18 @@ class ConvolutionPlan(Plan):
         return weights.load(place, weights.dtype.with_lanes(lanes * self._product.depth))
 
 
-def shares_channels(problem: Problem, row_turns: int, parts: list[Blocks], weight_bytes: int) -> bool:
+def direct_cycles(conv: Conv, unit: VectorUnit) -> float:
+    """An estimate for a float32 layer without groups, to weigh other kernels against."""
+    (images, height, width, outputs), product = conv.shape, plain_product(ir.FLOAT32)
+    steps = math.prod(conv.weights.shape[1:])
+    shape, of_tile = (
+        best_shape(unit, product, (height, width), outputs, steps),
+        partial(tile_cycles, unit, product, steps),
+    )
+    return images * plane_cycles(height, width, ceil_div(outputs, unit.words), of_tile, shape)
+
+
+def _shares_channels(problem: Problem, row_turns: int, parts: list[Blocks], weight_bytes: int) -> bool:
     """Whether tasks are done sooner with some blocks of channels each than with some rows.
 
     With channels, each task reads the whole source. With rows, each reads all the weights.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import graven_ir as ir
 from graven_compiler.kernels.loops import ceil_div
@@ -59,23 +60,25 @@ def best_shape(
     vectors: int | None = None,
 ) -> TileShape:
     """The tile for a plane of that height and width, if each sum takes `steps`. `vectors` may be given."""
-
-    def cycles(shape: TileShape) -> float:
-        pixels, vectors = shape.rows * shape.columns, shape.vectors
-        held_weights = vectors if pixels > 1 or unit.is_in_order else 1
-        held_inputs = 0 if unit.takes_scalars else 1
-        if unit.loads_first:
-            held_weights, held_inputs = vectors, pixels
-        temporaries = product.temporaries or int(product.total.is_float and not unit.fuses_floats)
-        if pixels * vectors + held_weights + held_inputs + temporaries > unit.registers:
-            return math.inf
-        if unit.is_in_order:
-            turn = pixels * (1 + held_inputs) + (vectors + pixels * vectors) * unit.group + _LOOP_INSTRUCTIONS
-            return steps * turn + pixels * vectors * unit.group + 2 * _LOOP_INSTRUCTIONS
-        misses_cache = steps * vectors * unit.bytes > unit.caches[1]
-        loads = pixels + vectors * (3 if misses_cache else 1)
-        # Loads overlap with products, but not perfectly.
-        step = max(max(pixels * vectors, loads) / _ISSUED_PER_CYCLE, _LATENCY) + loads / 8
-        return steps * step + pixels * vectors + 2 * _LATENCY
-
+    cycles = partial(tile_cycles, unit, product, steps)
     return cheapest_shape(*plane, ceil_div(channels, unit.words), cycles, vectors)
+
+
+def tile_cycles(unit: VectorUnit, product: DotProduct, steps: int, shape: TileShape) -> float:
+    """An estimate, which is infinite if the tile does not fit the registers."""
+    pixels, vectors = shape.rows * shape.columns, shape.vectors
+    held_weights = vectors if pixels > 1 or unit.is_in_order else 1
+    held_inputs = 0 if unit.takes_scalars else 1
+    if unit.loads_first:
+        held_weights, held_inputs = vectors, pixels
+    temporaries = product.temporaries or int(product.total.is_float and not unit.fuses_floats)
+    if pixels * vectors + held_weights + held_inputs + temporaries > unit.registers:
+        return math.inf
+    if unit.is_in_order:
+        turn = pixels * (1 + held_inputs) + (vectors + pixels * vectors) * unit.group + _LOOP_INSTRUCTIONS
+        return steps * turn + pixels * vectors * unit.group + 2 * _LOOP_INSTRUCTIONS
+    misses_cache = steps * vectors * unit.bytes > unit.caches[1]
+    loads = pixels + vectors * (3 if misses_cache else 1)
+    # Loads overlap with products, but not perfectly.
+    step = max(max(pixels * vectors, loads) / _ISSUED_PER_CYCLE, _LATENCY) + loads / 8
+    return steps * step + pixels * vectors + 2 * _LATENCY

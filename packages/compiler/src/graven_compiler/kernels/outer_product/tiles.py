@@ -40,20 +40,23 @@ class TileShape(NamedTuple):
 def cheapest_shape(
     height: int, width: int, vectors: int, cycles: Callable[[TileShape], float], in_tile: int | None = None
 ) -> TileShape:
-    """The tile that covers a plane soonest, given the time of one. The last block may be narrower."""
-
-    def total(shape: TileShape) -> float:
-        blocks = split(vectors, shape.vectors)
-        across = sum(number * cycles(shape._replace(vectors=length)) for _, number, length in blocks)
-        return ceil_div(height, shape.rows) * ceil_div(width, shape.columns) * across
-
+    """The tile that covers a plane soonest, given the time of one."""
     shapes = (
         TileShape(rows, columns, count)
         for rows in range(1, min(height, _MOST_PIXELS) + 1)
         for columns in range(1, min(width, _MOST_PIXELS // rows) + 1)
         for count in ([in_tile] if in_tile else range(1, min(vectors, _MOST_VECTORS) + 1))
     )
-    return min(shapes, key=total)
+    return min(shapes, key=partial(plane_cycles, height, width, vectors, cycles))
+
+
+def plane_cycles(
+    height: int, width: int, vectors: int, cycles: Callable[[TileShape], float], shape: TileShape
+) -> float:
+    """For covering a plane with such tiles. The last block may be narrower."""
+    blocks = split(vectors, shape.vectors)
+    across = sum(number * cycles(shape._replace(vectors=length)) for _, number, length in blocks)
+    return ceil_div(height, shape.rows) * ceil_div(width, shape.columns) * across
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from graven_compiler.kernels.problem.contraction import Contraction
@@ -23,9 +24,9 @@ class Problem:
     """How many may share a call. A plan may suit its loops to them, but not the order of its sums."""
 
     @staticmethod
-    def of(layer: Layer, lead: Conv | None = None) -> Problem:
-        """`Contraction` explains `lead`."""
-        contraction = Contraction(layer, lead) if isinstance(layer.anchor, Conv) else None
+    def of(layer: Layer, peers: Sequence[Conv] = ()) -> Problem:
+        """`Contraction` explains `peers`."""
+        contraction = Contraction(layer, peers) if isinstance(layer.anchor, Conv) else None
         return Problem(layer, Epilogue(layer), contraction)
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -38,10 +39,12 @@ class StoredWeights:
 
 
 class Contraction:
-    def __init__(self, layer: Layer, lead: Conv | None = None, *, leaves_scales: bool = False) -> None:
+    def __init__(self, layer: Layer, peers: Sequence[Conv] = (), *, leaves_scales: bool = False) -> None:
         self._layer, self._leaves_scales = layer, leaves_scales
-        self.lead = lead
-        """If other layers have the same weights, the one of them all that has the most work.
+        self.peers = peers
+        """If other layers have the same weights, all of them."""
+        self.lead = max(peers, key=lambda conv: conv.macs, default=None)
+        """The one of those that has the most work.
 
         A kernel then packs the weights apart from all else, and in an order that suits the lead, so that the
         linker finds equal arrays and stores one.
@@ -82,7 +85,7 @@ class Contraction:
     @cached_property
     def unscaled(self) -> Contraction:
         """For a kernel that applies any `group_scales` itself: the same, with `weights` that lack them."""
-        return Contraction(self._layer, self.lead, leaves_scales=True) if self.group_scales else self
+        return Contraction(self._layer, self.peers, leaves_scales=True) if self.group_scales else self
 
     @cached_property
     def weights(self) -> StoredWeights:
