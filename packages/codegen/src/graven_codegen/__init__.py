@@ -36,6 +36,7 @@ from graven_codegen.opaque_vectors import (
     vector_first,
 )
 from graven_codegen.packed_interface import packed_files
+from graven_codegen.processor_check import processor_check
 from graven_codegen.source import print_c
 from graven_codegen.spelling_choice import SpellingChoice
 from graven_codegen.thread_pool import thread_pool_files, thread_pool_source
@@ -79,6 +80,7 @@ __all__ = [
     "packed_files",
     "print_c",
     "print_header",
+    "processor_check",
     "qualified",
     "scalar_if_uniform",
     "segment_macro",

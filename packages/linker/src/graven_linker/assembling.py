@@ -16,6 +16,7 @@ from graven_codegen import (
     packed_files,
     print_c,
     print_header,
+    processor_check,
     thread_pool_files,
     tvmgen_files,
 )
@@ -50,7 +51,8 @@ def assemble(
         keep_loops=keep_loops,
     )
     blob = Blob(linked, print_header(entry) + code) if linked.in_blob else None
-    header = print_header(entry, [blob.declarations() if blob else "", origin_macros(linked)])
+    check = processor_check(name, linked.target.features)
+    header = print_header(entry, [check, blob.declarations() if blob else "", origin_macros(linked)])
     files = {f"{name}.c": code, f"{name}.h": header}
     files[headers[-1]] = _parameter_header(headers[-1], linked, declarations(linked, described=False))
     if entry.threads and not linked.target.features.bare_metal:

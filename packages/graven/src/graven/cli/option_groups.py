@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from graven_toolchain import BuildOptions
 
 
+class DefaultTarget(str):
+    """The name of a target that the user did not ask for."""
+
+    __slots__ = ()
+
+
 def add_compilation(parser: ArgumentParser, default_target: str) -> None:
     """Everything that `graven.compile` takes."""
     add_model(parser)
@@ -50,7 +56,7 @@ def add_time(parser: ArgumentParser) -> None:
 
 def add_target(parser: ArgumentParser, default: str) -> None:
     explanation = f"a tag from `graven targets`, a target string or JSON (default {default})"
-    parser.add_argument("--target", default=default, metavar="T", help=explanation)
+    parser.add_argument("--target", default=DefaultTarget(default), metavar="T", help=explanation)
 
 
 def add_library(parser: ArgumentParser, default_target: str) -> None:

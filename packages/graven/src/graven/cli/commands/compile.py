@@ -9,6 +9,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from graven.artifact import Artifact
+from graven.cli.advice import build_cost_view, faster_targets_view
 from graven.cli.cost_views import calibration_view, totals_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_compilation, add_package, options_of, request_of
@@ -32,10 +33,12 @@ def run(arguments: Namespace) -> Outcome:
     artifact = request.compile(model)
     artifact.save(arguments.output)
     view = [
+        *build_cost_view(artifact.manifest),
         f"wrote {artifact.name} for {artifact.target.name} to {arguments.output}",
         *calibration_view(model.calibration),
         totals_view(planned_costs(model, artifact)),
         _next_step(artifact, request.package_format),
+        *faster_targets_view(arguments),
     ]
     sources = [request.path, *model.data_files, *named_files(options_of(arguments))]
     return Outcome(

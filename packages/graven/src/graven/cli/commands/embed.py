@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import replace
 from pathlib import Path
 
+from graven.cli.advice import build_cost_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_library, add_package
 from graven.files.parameters import read_parameters
@@ -41,4 +42,4 @@ def run(arguments: Namespace) -> Outcome:
     library.save(arguments.output, last_check=source.check_unchanged)
     manifest = library.manifest
     stored = f"{manifest['parameter_bytes']:,} bytes in the {manifest['storage']} form"
-    return Outcome(manifest, [f"wrote {name} to {arguments.output}: {stored}"])
+    return Outcome(manifest, [*build_cost_view(manifest), f"wrote {name} to {arguments.output}: {stored}"])

@@ -11,6 +11,7 @@ from dataclasses import asdict
 from typing import Any
 
 from graven.analysis.inspection import Inspection, examine
+from graven.cli.advice import faster_targets_view
 from graven.cli.cost_views import missed_view, precision_view, totals_view
 from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_compilation, add_report, request_of
@@ -41,6 +42,7 @@ def run(arguments: Namespace) -> Outcome:
         if arguments.report:
             write_report(arguments.report, found.compiled, artifact.manifest)
             view.append(f"\nwrote {arguments.report}")
+        view += faster_targets_view(arguments)
     else:
         consequence = ", so there is no report" if arguments.report else ""
         view.append(f"\nIt does not compile{consequence}:")
