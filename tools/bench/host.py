@@ -74,9 +74,9 @@ class Bound(NamedTuple):
     outputs: Callable[[], Sequence[np.ndarray]]
 
 
-def bind_onnxruntime(path: Path, inputs: dict[str, np.ndarray]) -> Bound:
+def bind_onnxruntime(path: Path, inputs: dict[str, np.ndarray], threads: int = 1) -> Bound:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     session = onnxruntime.InferenceSession(path, options)
     binding = session.io_binding()
     for name, array in inputs.items():
@@ -95,12 +95,21 @@ def bind_litert(path: Path, inputs: dict[str, np.ndarray]) -> Bound:
     return Bound(interpreter.invoke, lambda: [interpreter.get_tensor(each["index"]) for each in outputs])
 
 
-def bind_graven(artifact: graven.Artifact, library: Path, inputs: dict[str, np.ndarray]) -> Bound:
+def bind_graven(
+    artifact: graven.Artifact,
+    library: Path,
+    inputs: dict[str, np.ndarray],
+    entry: str = "run",
+    *first: object,
+) -> Bound:
+    """`first` are the arguments of the entry point that come before the workspace."""
     memory = np.zeros(artifact.manifest["workspace_bytes"] + ALIGNMENT, np.uint8)
     workspace = memory[-memory.ctypes.data % ALIGNMENT :]
     outputs = [np.empty(each.shape, each.dtype) for each in artifact.outputs]
     pointers = [each.ctypes.data_as(ctypes.c_void_p) for each in (workspace, *inputs.values(), *outputs)]
-    return Bound(partial(ctypes.CDLL(library)[f"{artifact.name}_run"], *pointers), lambda: outputs)
+    return Bound(
+        partial(ctypes.CDLL(library)[f"{artifact.name}_{entry}"], *first, *pointers), lambda: outputs
+    )
 
 
 def least_seconds(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
@@ -123,11 +132,11 @@ class Built(NamedTuple):
     seconds: float
 
 
-def build(path: Path, target: str) -> Built:
+def build(path: Path, target: str, **options: object) -> Built:
     start = time.perf_counter()
-    artifact = graven.compile(path, target, **OPTIONS.get(path.name, {}))
+    artifact = graven.compile(path, target, **OPTIONS.get(path.name, {}) | options)
     harness = artifact.harness()
-    return Built(artifact, harness.toolchain.shared_library(harness.folder), time.perf_counter() - start)
+    return Built(artifact, harness.toolchain.shared_library(*harness.sources), time.perf_counter() - start)
 
 
 def measure(path: Path, builds: Sequence[Built], seconds: float) -> tuple[float, list[float]]:

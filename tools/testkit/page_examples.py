@@ -13,7 +13,7 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
-from testkit.prerequisites import MissingPrerequisite
+from testkit.prerequisites import MissingPrerequisite, require_program
 from testkit.public_models import public_models
 
 FENCED_BLOCK = re.compile(r"^ *(?P<fence>`{3,})(?P<info>[^`\n]*)\n(?P<code>.*?)^ *(?P=fence) *$", re.M | re.S)
@@ -81,6 +81,8 @@ def run_example(example: Example, page: Path, module: types.ModuleType) -> str:
             # The padding makes a traceback show the page's own lines.
             exec(compile("\n" * (example.line - 1) + example.code, page, "exec"), vars(module))
         return printed.getvalue()
+    if re.search(r"^rustc ", example.code, re.M):
+        require_program("rustc")
     result = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", example.code], stdout=subprocess.PIPE, text=True
     )

@@ -87,7 +87,12 @@ class Harness:
         self.threads = threads
         self.arguments = tuple(arguments)
         self.timeout = timeout
-        for name in (entry, setup, threads and threads.tag, *(vars(hooks).values() if hooks else ())):
+        for name in (
+            entry,
+            setup,
+            threads.tag if threads else None,
+            *(vars(hooks).values() if hooks else ()),
+        ):
             if name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
                 raise ToolchainError(f"{name!r} is not a C identifier")
         if not (self.folder / header).is_file():
