@@ -25,7 +25,7 @@ from graven_linker import LinkOptions, Pin
 from graven_runtime import DataTypeLike, GravenError, suggest
 from graven_target import MemoryScope, parse_size
 
-MOST_THREADS = 256
+MAX_THREADS = 256
 
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
@@ -144,8 +144,8 @@ def compile_options(options: Options) -> CompileOptions:
 def _threads(given: int | str | None) -> int | None:
     if given is None:
         return None
-    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", str(given)) or not 1 <= int(given) <= MOST_THREADS:
-        raise OptionError(f"--threads takes a number from 1 to {MOST_THREADS}, not {given!r}")
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", str(given)) or not 1 <= int(given) <= MAX_THREADS:
+        raise OptionError(f"--threads takes a number from 1 to {MAX_THREADS}, not {given!r}")
     return int(given)
 
 
