@@ -34,7 +34,9 @@ def exact_sums(x, weights):
         return np.einsum("yxcij,oijc->yxo", windows, weights.astype(np.float64))[None]
 
 
-@pytest.mark.parametrize(("target", "threads"), [("native", 3), ("x86-64-v3", None), ("aarch64", None)])
+@pytest.mark.parametrize(
+    ("target", "threads"), [("native", 3), ("x86-64-v3", None), ("aarch64", None), ("wasm32", None)]
+)
 def test_whole_numbers_give_exact_sums_at_odd_sizes(target, threads):
     layers = RandomLayers(0)
     for shape, outputs, sweeps in (
