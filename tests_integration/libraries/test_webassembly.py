@@ -157,6 +157,16 @@ def test_the_c_library_s_functions_need_no_imports(tmp_path):
     np.testing.assert_allclose(y[1:], np.exp(np.sin(np.tanh(x))) ** x, rtol=1e-14)
 
 
+def test_the_wasm_file_of_another_shape_is_refused(tmp_path):
+    for length in 2, 3:
+        path = write_onnx(
+            tmp_path / "net.onnx", f"(float[{length}] x) => (float[{length}] y) {{ y = Neg(x) }}"
+        )
+        graven.compile(path, "wasm32", package="wasm").save(tmp_path / str(length))
+    error = in_node(tmp_path / "3", 'return failure(() => load({ wasm: bytesOf("../2/net.wasm") }));')
+    assert error == "the .wasm file was not compiled together with net.mjs"
+
+
 def test_bench_gives_times_and_the_size_of_the_module(tmp_path):
     costs = graven.bench(write(network(), tmp_path), "wasm32")
     assert 0 < costs.seconds < 1e-3

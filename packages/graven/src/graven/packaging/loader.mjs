@@ -27,9 +27,11 @@ function check(key, array) {
 export async function load(sources = {}) {
   const code = await read(sources.wasm ?? defaults.wasm());
   const module = code instanceof WebAssembly.Module ? code : await WebAssembly.compile(code);
+  if (!WebAssembly.Module.customSections(module, mark).length) {
+    throw new Error(`the .wasm file was not compiled together with ${layout.name}.mjs`);
+  }
   const { exports } = await WebAssembly.instantiate(module);
   const { memory, [`${layout.name}_run`]: run, [`${layout.name}_reset`]: reset } = exports;
-  if (!run) throw new Error(`the WebAssembly module is not that of ${layout.name}`);
 
   // Memory grows only here, so views of it stay valid.
   const base = memory.grow(Math.ceil(layout.bytes / PAGE_BYTES)) * PAGE_BYTES;

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from graven.errors import OptionError
 from graven.running.ports import LibraryPort
@@ -30,16 +33,17 @@ def wasm(library: Library, target: Target) -> dict[str, str | bytes]:
         list(map(LibraryPort.read, each)) for each in (manifest["inputs"], manifest["outputs"])
     )
     note = f"// The model {name}, compiled by Graven: do not edit."
-    script = (
-        note,
+    interface = (
         f"export const inputs = {_ports(inputs)};",
         f"export const outputs = {_ports(outputs)};",
         f"const layout = {json.dumps(_layout(library))};",
-        f"const defaults = {_default_sources(library)};",
     )
+    # A cache may serve an older `.wasm` file, which would be called with the wrong addresses or scales.
+    mark = f"graven.{hashlib.sha256(''.join(interface).encode()).hexdigest()[:16]}"
+    script = (note, *interface, f'const mark = "{mark}";', f"const defaults = {_default_sources(library)};")
     types = (note, _interface("Inputs", inputs, takes_pixels=True), _interface("Outputs", outputs))
     return {
-        f"{name}.wasm": _built(library, target),
+        f"{name}.wasm": _built(library, target) + _custom_section(mark),
         f"{name}.mjs": _followed_by(script, "loader.mjs"),
         f"{name}.d.mts": _followed_by(types, "loader.d.mts"),
     }
@@ -51,6 +55,11 @@ def _built(library: Library, target: Target) -> bytes:
         library.save(folder)
         exports = [f"{library.name}_run", f"{library.name}_reset"]
         return toolchain.wasm_module(folder, exports=exports).read_bytes()
+
+
+def _custom_section(name: str) -> bytes:
+    """An empty one: the id 0, its size, and its name after that name's length. Each is below 128."""
+    return bytes([0, 1 + len(name), len(name)]) + name.encode()
 
 
 def _layout(library: Library) -> dict[str, object]:
@@ -82,15 +91,16 @@ def _ports(ports: Sequence[LibraryPort]) -> str:
 
 
 def _fields(port: LibraryPort) -> str:
-    known = port.quantization
     fields: dict[str, object] = {
         "name": port.name,
         "dtype": port.words_of or port.dtype.name,
         "shape": port.shape,
         "length": math.prod(port.shape),
-        "quantization": known
-        and {"scales": known["scales"], "zeroPoints": known["zero_points"], "axis": known["axis"]},
+        "quantization": None,
     }
+    if known := port.quantization:
+        zero_points = np.broadcast_to(known["zero_points"] or 0, len(known["scales"])).tolist()
+        fields["quantization"] = {"scales": known["scales"], "zeroPoints": zero_points, "axis": known["axis"]}
     if port.class_names:
         fields["classNames"] = port.class_names
     # With `<` escaped, a name cannot end a page's script that this module is inlined into.
