@@ -222,7 +222,8 @@ class Job:
         scalars = self.goal.machine.scalars
         if scalars is None:
             return element
-        if scalars.has_floats:
+        # Plain C may be built for a machine without an FPU, or with a better library.
+        if scalars.has_floats and not scalars.is_plain_c:
             element = ir.rewrite(element, in_scalar_arithmetic)
         return in_word_instructions(scalars, element)
 
