@@ -10,7 +10,7 @@ from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.scalar_tile import convolution, depthwise, matrix_product
 from graven_compiler.kernels.scalar_tile.plain import DotTile, UnsignedDotTile, WidenedDotTile
 from graven_compiler.kernels.scalar_tile.tiles import ScalarTile
-from graven_graph import Map
+from graven_graph import Constant
 from graven_target import Features
 
 # Integer tiles fit the 14 registers of a small Arm core, and float tiles eight vectors of 128 bits.
@@ -35,7 +35,7 @@ def _without_narrow_floats(kernel: Kernel) -> Kernel:
         if not kernel.is_for(problem, goal):
             return False
         conv = problem.contraction.conv
-        return conv.dtype.is_integer or not isinstance(conv.weights, Map)
+        return conv.dtype.is_integer or isinstance(conv.weights, Constant)
 
     return replace(kernel, is_for=is_for, is_large=True)
 
