@@ -79,6 +79,34 @@ def test_a_quantised_model_keeps_its_counts(tmp_path):
     assert graven.verify(path, steps=3, **options).agrees
 
 
+@pytest.mark.parametrize(
+    "selection",
+    [
+        "kept = NonMaxSuppression(boxes, scores, most, half) which = Gather<axis=1>(kept, last)",
+        "high = Greater(flat, half) places = NonZero(high) which = Reshape(places, vector)",
+        "top, which = TopK(flat, most)",
+    ],
+    ids=["nms", "mask", "top_k"],
+)
+def test_the_quantiser_measures_a_detector_before_its_selection(selection, tmp_path):
+    """Of 200 scores some always swap, which moves whole rows."""
+    graph = f"""(float[1, 200, 8] x) => (found) {{
+        boxes = MatMul(x, to_boxes) logits = MatMul(x, to_scores) chances = Sigmoid(logits)
+        scores = Transpose<perm=[0, 2, 1]>(chances) flat = Reshape(chances, vector)
+        {selection}
+        rows = Gather<axis=1>(boxes, which) found = Tanh(rows) }}"""
+    random = np.random.default_rng(0)
+    to_boxes, to_scores = (np.float32(random.normal(0, 0.4, (8, columns))) for columns in (4, 1))
+    constants = {"most": [50], "half": np.float32([0.5]), "last": 2, "vector": [-1]}
+    path = write_onnx(tmp_path / "m.onnx", graph, to_boxes=to_boxes, to_scores=to_scores, **constants)
+    samples = np.float32(random.normal(size=(64, 200, 8)))
+    calibration = graven.compile(path, quantize="w8a8", calibrate=samples).manifest["calibration"]
+    # Rounding a normal distribution to 8 bits leaves about 40 dB, and that happens three times.
+    assert all(each["before_selection"] and 30 < each["snr_db"] < 45 for each in calibration["outputs"])
+    assert not calibration["warnings"]
+    assert [each["input_bits"] for each in calibration["layers"] if each["weight_bits"]] == [8, 8]
+
+
 def test_verify_compares_the_lengths_too(model, monkeypatch):
     """The place 0 looks like padding, so only the count shows that it was lost."""
     steps, run = [[X], [X * 0], [np.float32([1, 0, 0, 0, 0])]], graven.Artifact.run_padded_steps

@@ -15,7 +15,7 @@ from testkit.agreement import assert_close
 from testkit.command_line import graven_command
 from testkit.graphs.compiled import harness_for, side_by_side
 from testkit.onnx.exports import EXPORTS, FEATURES, NAMES, Export, features, on_thresholds
-from testkit.onnx.models import as_tensors, save, session_of
+from testkit.onnx.models import as_tensors, parse, save, session_of
 from testkit.prerequisites import require_program
 
 ROWS = 12
@@ -53,7 +53,7 @@ def test_every_export_agrees_with_onnxruntime_on_four_machines(tmp_path):
 
 def test_string_labels_are_indices_that_the_header_and_the_manifest_name(tmp_path):
     export, x = EXPORTS["forest"], features(1, 2)
-    artifact = graven.compile(save(export.model(), tmp_path), shape={"X": x.shape}, dump_ir=["import"])
+    artifact = graven.compile(save(export.model(), tmp_path), dump_ir=["import"])
     folder = artifact.save(tmp_path / "library")
     label, probabilities = json.loads((folder / "model.json").read_text())["outputs"]
     assert (label["dtype"], label["class_names"]) == ("int64", sorted(NAMES))
@@ -83,8 +83,16 @@ def test_run_prints_the_names_of_labels(tmp_path):
     export, x = EXPORTS["network"], features(1, 2)
     np.save(tmp_path / "x.npy", x)
     path = save(export.model(), tmp_path)
-    printed = graven_command("run", path, "--shape", f"X=1,{FEATURES}", "--input", tmp_path / "x.npy").out
+    printed = graven_command("run", path, "--input", tmp_path / "x.npy").out
     assert repr(export.fitted().predict(x).tolist()) in printed
+
+
+@pytest.mark.parametrize(("shapes", "rows"), [({}, 1), ({"b": (5, 1)}, 5)])
+def test_open_inputs_take_one_row_or_as_many_as_another_is_given(shapes, rows, tmp_path):
+    graph = """(float[?, 2] a, float[?, 1] b) => (y) {
+        y = ai.onnx.ml.FeatureVectorizer<inputdimensions=[2, 1]>(a, b) }"""
+    outline = import_model(save(parse(graph), tmp_path), ImportOptions(shapes=shapes)).outline
+    assert [port.shape for port in (*outline.inputs, *outline.outputs)] == [(rows, 2), (rows, 1), (rows, 3)]
 
 
 @pytest.mark.parametrize("name", ["lightgbm", "svc"])

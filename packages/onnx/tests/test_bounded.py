@@ -97,3 +97,25 @@ def test_a_constant_mask_gives_a_fixed_shape_whatever_the_bound(load):
         "k = Constant<value_floats=[1.0, 0.0, 1.0, 1.0]>() m = Cast<to=9>(k) y = Compress(x, m)", max_rows=1
     )
     assert run(model, [5, 6, 7, 8]) == [5, 7, 8] and len(model.graph.outputs) == 1
+
+
+def test_a_backward_slice_that_starts_before_the_rows_keeps_the_first(tmp_path):
+    body = "a = Compress(x, mask) y = Slice(a, start, stop, axis, step)"
+    lists = {"start": [-3], "stop": [-(2**63) + 1], "axis": [0], "step": [-1]}
+    proto = parse(f"(float[4] x, bool[4] mask) => (y) {{ {body} }}", **lists)
+    model, session, x = import_model(save(proto, tmp_path)), session_of(proto), np.float32([5, 6, 7, 8])
+    for mask in np.arange(4) < np.arange(5)[:, None]:
+        found = cut_to_counts(model.outline.outputs, model.graph.evaluate([x, mask]))
+        assert_close(found, session.run(None, {"x": x, "mask": mask}))
+
+
+def test_a_softmax_before_opset_13_mixes_the_later_axes_too(tmp_path):
+    graph = "(float[2, 4] x, bool[4] mask) => (y) { a = Compress<axis=1>(x, mask) y = Softmax<axis=0>(a) }"
+    with pytest.raises(BlockedModelError, match="the padding would change"):
+        import_model(save(parse(graph, opset=11), tmp_path))
+
+
+def test_a_count_does_not_take_the_name_of_another_output(tmp_path):
+    proto = parse("(float[4] x) => (y, y_count) { y = NonZero(x) y_count = Neg(x) }")
+    ports = import_model(save(proto, tmp_path)).outline.outputs
+    assert [port.name for port in ports] == ["y", "y_count", "y_count_2"]

@@ -32,6 +32,8 @@ _STATEMENTS = """
     mixed = MatMul(rows, w)
     dense = Gemm<transB=1>(rows, w, bias)
     shares = Softmax(rows)
+    column_shares = Softmax<axis=0>(columns)
+    mixed_columns = MatMul(w, columns)
     best = ArgMax<axis=1, keepdims=0>(rows)
     means = ReduceMean(rows, one)
     total = ReduceSum(rows, nought)
@@ -41,6 +43,7 @@ _STATEMENTS = """
     tail = Slice(rows, minus_two, far)
     odd = Slice(rows, one, minus_one, nought, two)
     backwards = Slice(rows, minus_one, far_back, nought, minus_one)
+    all_if_none = Slice(x, nought, far_if_none)
     corner = Slice(x, nought, length)
     after = Slice(x, length, far)
     left, right = Split<axis=1, num_outputs=2>(rows)
@@ -89,6 +92,7 @@ _INNER = """
     three_columns = Slice(columns, one, far)
     row_scores = Unsqueeze(three_columns, nought)
     is_empty = Equal(n, first)
+    far_if_none = Where(is_empty, far, length)
 """
 _LISTS = {"nought": [0], "one": [1], "two": [2], "three": [3], "minus_one": [-1], "minus_two": [-2]}
 _LISTS |= {"far": [2**63 - 1], "far_back": [-(2**63) + 1], "by_two": [-1, 2], "two_by_one": [2, 1]}

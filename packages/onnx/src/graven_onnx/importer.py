@@ -33,11 +33,12 @@ from graven_graph.frontend import (
     returnable,
     with_counts,
 )
-from graven_onnx.inputs import declared_port, options_for, resolve_inputs
+from graven_onnx.inputs import declared_port, options_for, resolve_inputs, with_rows
 from graven_onnx.items import Item, Labels, plain
 from graven_onnx.narrow_integers import in_bytes, is_narrow, port_type
 from graven_onnx.parsing import Parser, domain_of, opsets_of, read_proto
 from graven_onnx.port_quantization import quantizations
+from graven_onnx.registry import ML
 from graven_onnx.schemas import NEWEST_OPSET
 from graven_onnx.scope import Job, Scope
 from graven_onnx.starts import start_infos, started_at
@@ -69,6 +70,8 @@ def _import(path: Path, options: ImportOptions) -> Model:
     functions = {(domain_of(f.domain), f.name, f.overload): parser.function(f) for f in proto.functions}
     wanted = _wanted(list(map(declared_port, proto.graph.output)), block, options.outputs)
     infos, dropped = list(proto.graph.input), set[str]()
+    if any(node.domain == ML for node in block.nodes):
+        options = with_rows([info for info in infos if info.name not in block.initializers], options)
     if starts := list(dict.fromkeys(options.inputs or ())):
         _require_tensors(starts, block)
         head = _values_of(starts, block, infos, options, Scope(Job(parser, functions, Remedies()), opsets))

@@ -75,6 +75,22 @@ def resolve_inputs(
     return result
 
 
+def with_rows(infos: Sequence[onnx.ValueInfoProto], options: ImportOptions) -> ImportOptions:
+    """For a classical model, whose exporters leave the number of samples open and unnamed.
+
+    Each such input takes as many rows as `--shape` gives another, or else one.
+    """
+    ports = [port for port in map(declared_port, infos) if port.shape[:1] == (UNNAMED,)]
+    given = (options.shapes.get(port.name) for port in ports)
+    rows = next((shape[0] for shape in given if shape), 1)
+    shapes = {
+        port.name: (rows, *map(int, port.shape[1:]))
+        for port in ports
+        if port.name not in options.bindings and all(isinstance(each, int) for each in port.shape[1:])
+    }
+    return replace(options, shapes={**shapes, **options.shapes})
+
+
 def options_for(infos: Sequence[onnx.ValueInfoProto], options: ImportOptions) -> ImportOptions:
     """Only those that concern these inputs."""
     ports = list(map(declared_port, infos))

@@ -6,6 +6,7 @@ and give either kind, and refuse what the padding would change. The graph itself
 
 from graven_graph.bounded.control import branch
 from graven_graph.bounded.lengths import (
+    FAR,
     Extent,
     Length,
     as_vector,
@@ -64,6 +65,7 @@ from graven_graph.bounded.tensor import (
 )
 
 __all__ = [
+    "FAR",
     "PADDING_MATTERS",
     "Bounded",
     "Extent",

@@ -196,10 +196,15 @@ def extents_in(vector: Value) -> list[Extent] | None:
     if None in formulas or vector.dtype.is_bool:
         return None
     flat = ops.reshape(vector, [vector.size])
-    return [
-        formula.value if isinstance(formula, ir.IntImm) else Length(ops.cast(flat[at], ir.INT32), formula)
-        for at, formula in enumerate(formulas)
-    ]
+    return [_extent(flat[at], formula) for at, formula in enumerate(formulas)]
+
+
+def _extent(value: Value, formula: ir.Expr) -> Extent:
+    if isinstance(formula, ir.IntImm):
+        return formula.value
+    if max(map(abs, formula.limits)) >= FAR:
+        value = ops.clip(value, -FAR, FAR)  # As its formula is, or the cast could wrap around.
+    return Length(ops.cast(value, ir.INT32), formula)
 
 
 def follows_counts(value: Value) -> bool:

@@ -24,6 +24,8 @@ class OutputError:
     largest_error: float
     top1_agreement: float | None
     """How often the greatest place of the last axis is the same; for integers, how often they are."""
+    before_selection: bool = False
+    """Whether its rows are selected by value. The figures are then the worst of what that reads."""
 
 
 @dataclass(frozen=True)

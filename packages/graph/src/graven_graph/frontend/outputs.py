@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 from graven_graph import ops
@@ -20,16 +20,25 @@ def count_blockers(name: str, x: Tensor) -> list[Blocker]:
 
 def with_counts(outputs: Sequence[tuple[Port, Tensor]]) -> list[tuple[Port, Value]]:
     """Each bounded output in its largest size, with zeros past its length. Their counts come last."""
-    own, counts = [], []
+    own, counts, taken = [], [], {port.name for port, _ in outputs}
     for port, x in outputs:
         if isinstance(x, Bounded):
             axis = open_axes(x.extents)[0]
             with named(x.padded.name):
                 count, x = ops.reshape(value_of(x.extents[axis]), ()), filled(x, 0)
-            counts.append((Port(f"{port.name}_count", (), count.dtype), count))
+            counts.append((Port(_count_name(port.name, taken), (), count.dtype), count))
             port = replace(port, counted_axis=axis)
         own.append((port, x))
     return own + counts
+
+
+def _count_name(output: str, taken: Container[str]) -> str:
+    """With a number, if the model has an output of that name already."""
+    name, number = f"{output}_count", 1
+    while name in taken:
+        number += 1
+        name = f"{output}_count_{number}"
+    return name
 
 
 def returnable(tensors: Mapping[str, Tensor]) -> tuple[dict[str, Value], dict[str, int]]:

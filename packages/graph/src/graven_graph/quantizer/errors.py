@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,9 +19,11 @@ from graven_graph.quantizer.conversion import Converted
 from graven_graph.quantizer.grids import ALL_NUMBERS, Interval
 from graven_graph.quantizer.plan import Plan
 from graven_graph.quantizer.samples import Samples, initial_states
+from graven_graph.quantizer.selections import selected_values
 from graven_graph.quantizer.stacks import Evaluator, Stack, chunk_length, spread_over
 from graven_graph.quantizer.steps import PRODUCTS, Kind, Step
 from graven_graph.value import Array, Value
+from graven_node import post_order
 
 
 @dataclass
@@ -36,6 +38,8 @@ class Deviation:
     largest: float = 0
     choices: int = 0
     same_choices: int = 0
+    before_selection: bool = False
+    """Whether it stands in for an output whose rows are selected by value."""
 
     @np.errstate(all="ignore")
     def add(self, found: Array, expected: Array) -> None:
@@ -68,7 +72,8 @@ class Deviation:
 
     def of_output(self, name: str) -> OutputError:
         agreement = self.same_choices / self.choices if self.choices else None
-        return OutputError(name, self.snr_db, float(f"{min(self.largest, 1e300):.3g}"), agreement)
+        largest = float(f"{min(self.largest, 1e300):.3g}")
+        return OutputError(name, self.snr_db, largest, agreement, self.before_selection)
 
 
 class Twin(NamedTuple):
@@ -83,7 +88,9 @@ class Twin(NamedTuple):
 def side_by_side(
     graph: Graph, converted: Converted, twins: Mapping[Value, Twin], samples: Samples, sequences: Array
 ) -> tuple[list[Deviation], dict[Value, Deviation]]:
-    """For each output, and for each tensor that has a twin."""
+    """For each output, and for each tensor that has a twin and comes before any selection of rows."""
+    selected = selected_values(graph, twins)
+    twins = {original: twin for original, twin in twins.items() if original not in selected}
     outputs, recorder, count = [Deviation() for _ in graph.outputs], _Recorder(twins), len(graph.outputs)
     comparer, length = _Comparer(twins, recorder), chunk_length(graph.values())
     for start in range(0, len(sequences), length):
@@ -101,7 +108,18 @@ def side_by_side(
                 outputs, found, expected, converted.output_grids, strict=False
             ):
                 deviation.add(grid.reals(stack) if grid else stack, spread_over(wanted, len(numbers)))
-    return outputs, dict(comparer.deviations)
+    deviations = dict(comparer.deviations)
+    for position, output in enumerate(graph.outputs):
+        if output in selected:
+            outputs[position] = _worst_before(output, deviations) or outputs[position]
+    return outputs, deviations
+
+
+def _worst_before(output: Value, deviations: Mapping[Value, Deviation]) -> Deviation | None:
+    """Among the last measured tensors on each way to the output, such as all its boxes and all its scores."""
+    ways = post_order([output], lambda value: () if value in deviations else value.operands)
+    last = [deviations[value] for value in ways if value in deviations]
+    return replace(max(last, key=lambda each: each.noise), before_selection=True) if last else None
 
 
 def measure_errors(

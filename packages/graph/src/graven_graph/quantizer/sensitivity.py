@@ -18,6 +18,7 @@ from graven_graph.primitives import Concat, Map, View
 from graven_graph.quantizer.errors import Deviation
 from graven_graph.quantizer.plan import Choices, Dataflow, Plan
 from graven_graph.quantizer.samples import Samples
+from graven_graph.quantizer.selections import selected_values
 from graven_graph.quantizer.stacks import Evaluator, Stack, chunk_length, joined, rows_of
 from graven_graph.quantizer.statistics import Statistics
 from graven_graph.quantizer.steps import PRODUCTS, Kind, Step
@@ -89,7 +90,10 @@ class Trials:
         self, flow: Dataflow, samples: Samples, statistics: Statistics, learnt: Sequence[Array]
     ) -> None:
         self._flow, graph = flow, flow.graph
-        self._probes = _probes(flow)
+        selected = selected_values(graph, (step.root for step in flow.steps if step.kind in PRODUCTS))
+        self._probes = _probes(flow, selected)
+        self._comparable = [step for step in flow.steps if step.root not in selected]
+        """The steps whose results have the same rows in every trial."""
         # Each run starts where the float model has been, and goes on for some steps of the same sequence.
         left = np.zeros(samples.count, np.int32)
         for sequences in learnt:
@@ -129,7 +133,7 @@ class Trials:
         """The same, but only as far as the next few layers with weights."""
         reached = set(site.values)
         probes: list[Value] = []
-        for step in self._flow.steps:
+        for step in self._comparable:
             if not reached.isdisjoint((*step.parts, *step.operands)) and len(probes) < _NEARBY_LAYERS:
                 reached.add(step.root)
                 if step.root in self._probes or (step.kind in PRODUCTS and step not in self._flow.in_loops):
@@ -153,7 +157,7 @@ class Trials:
 
         The damage must show nearby too. A model that amplifies every small error has no such tensor.
         """
-        outermost = [step for step in self._flow.steps if step not in self._flow.in_loops]
+        outermost = [step for step in self._comparable if step not in self._flow.in_loops]
         # A logarithm shows what is lost even if the samples happen not to move the outputs.
         functions = [step.root for step in outermost if step.kind is Kind.FUNCTION]
         cleared: set[object] = set()
@@ -245,13 +249,13 @@ def _work(graph: Graph) -> int:
     )
 
 
-def _probes(flow: Dataflow) -> list[Value]:
+def _probes(flow: Dataflow, selected: set[Value]) -> list[Value]:
     """The tensors whose error counts: the outputs, or what they are decided from.
 
     A label, a choice of boxes or a confident softmax would hide small errors and then jump. The parts of a
     concatenation count apart, as scores may be joined to boxes that are far larger.
     """
-    decided: set[Value] = set()
+    decided = set(selected)
     for value in flow.graph.values():
         step = flow.producer.get(value)
         is_softmax = step is not None and step.kind is Kind.BELOW_LARGEST

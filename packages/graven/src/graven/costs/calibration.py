@@ -32,6 +32,8 @@ def error_in_words(output: OutputError) -> str:
         parts = [f"signal to noise {decibels(output.snr_db)}", f"largest error {output.largest_error:.3g}"]
     if output.top1_agreement is not None:
         parts.append(f"the same top class on {output.top1_agreement:.1%}")
+    if output.before_selection:
+        parts.insert(0, "before its rows are selected")
     return ", ".join(parts)
 
 

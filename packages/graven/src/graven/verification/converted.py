@@ -151,6 +151,12 @@ class ConvertedVerifier(Verifier):
         self, result: Verification, inputs: list[list[Array]], expected: Sequence[Array]
     ) -> None:
         result.runtime, outputs = self._original.runtime_outputs(inputs, result.notes)
+        calibration = self._model.calibration
+        if calibration and any(each.before_selection for each in calibration.outputs):
+            result.notes.append(
+                "The distance from the runtime is row by row, so rows that are selected in another order "
+                "look far apart. `graven inspect` gives the error before the selection."
+            )
         ports = zip(self.artifact.outputs, self._original.artifact.outputs, strict=True)
         for (port, original), ours, theirs in zip(ports, expected, outputs, strict=False):
             ours, theirs = (

@@ -199,7 +199,9 @@ class _Dispute:
     def _allow_for_conditioning(self) -> None:
         """Where rounding alone moves the references by more than is allowed, the C may move as well."""
         names = [name for name, each in self.open.items() if each.tolerance.is_float_rounding]
-        if not (names and (self._trial.second_opinions or self._trial.reference is XNNPACK)):
+        # No other runtime has MediaPipe's operators, but XNNPACK's own noise can be measured all the same.
+        may_allow = self._trial.second_opinions or self._trial.reference is XNNPACK
+        if not (names and may_allow):
             return
         try:
             best, allowances = rounding_allowances(self._trial, self._answers, names, self._pinned)

@@ -58,16 +58,22 @@ def of_a_batch(x: Tensor, *_others: Item, on_padded: OnPadded, **attributes: Any
 
 @bounded_rule(*_ALONG_AN_AXIS)
 def along_an_axis(x: Tensor, *_others: Item, on_padded: OnPadded, **_: Any) -> tuple[Tensor, ...]:
-    """Some of them also mix the axes after theirs."""
-    bounded.require_fixed(x, range(ops.axis_of(on_padded.attribute("axis"), x.rank), x.rank))
+    """LayerNormalization also mixes the axes after its own, as the softmaxes do before opset 13."""
+    axis, operator = ops.axis_of(on_padded.attribute("axis"), x.rank), on_padded.operator
+    is_flattened = operator.standard_name == "LayerNormalization" or (
+        operator.standard_name != "LpNormalization" and operator.since < 13
+    )
+    bounded.require_fixed(x, range(axis, x.rank) if is_flattened else [axis])
     return _each_with_lengths_of(x, on_padded(padded_of(x)))
 
 
 @bounded_rule("MatMul")
-def matmul(a: Tensor, b: Value, *, on_padded: OnPadded) -> tuple[Tensor, ...]:
+def matmul(a: Tensor, b: Tensor, *, on_padded: OnPadded) -> Tensor:
     require_supported(b.rank <= 2, PADDING_MATTERS)
     bounded.require_fixed(a, [-1])
-    return _each_with_lengths_of(a, on_padded(padded_of(a)))
+    bounded.require_fixed(b, [0])
+    (product,) = on_padded(padded_of(a), padded_of(b))
+    return bounded.tensor(product, (*extents_of(a)[:-1], *extents_of(b)[1:]))
 
 
 @bounded_rule("Gemm")

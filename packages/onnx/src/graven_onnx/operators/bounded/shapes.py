@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 
 import graven_ir as ir
 from graven_graph import Value, bounded, ops, require
-from graven_graph.bounded import PADDING_MATTERS, Extent, Tensor, extents_of, padded_of
+from graven_graph.bounded import FAR, PADDING_MATTERS, Extent, Tensor, extents_of, padded_of
 from graven_graph.frontend import NotKnownError, require_supported
 from graven_onnx.items import Ints, known
 from graven_onnx.operators.selection import as_int64
@@ -101,6 +101,10 @@ def slice_of(
         len(firsts) == len(lasts) == len(ops.axes_of(axes, x.rank)) == len(steps), "its lists do not match"
     )
     for axis, first, last, step in zip(axes, firsts, lasts, steps, strict=True):
+        if step < 0:
+            # Unlike in Python, a backward slice that starts before the axis keeps the first element.
+            first = max(min(first, FAR), -FAR) if isinstance(first, int) else first
+            first = bounded.combined("max", first, 0 - extents_of(x)[axis])
         x = bounded.slice_axis(x, axis, first, last, step)
     return x
 
