@@ -3,8 +3,8 @@
 from graven_codegen import half_forms, helium_comparisons, scalar_forms, vector_forms  # noqa: F401 (imported to register their forms)
 from graven_codegen.assumptions import DOUBLE_CONSTANTS_GUARD, target_guard
 from graven_codegen.c_types import CodegenError, c_literal, c_type, qualified
-from graven_codegen.entry_builders import ResetBuilder, RunBuilder
-from graven_codegen.entry_points import BLOB_ERRORS, Argument, EntryPoints, Pool, Status, word_type
+from graven_codegen.entry_builders import ResetBuilder, RunBuilder, forwarding
+from graven_codegen.entry_points import BLOB_ERRORS, Argument, EntryPoints, Pool, Size, Status, word_type
 from graven_codegen.forms import (
     ANY_OPERATION,
     GENERIC_LEVEL,
@@ -59,6 +59,7 @@ __all__ = [
     "Pool",
     "ResetBuilder",
     "RunBuilder",
+    "Size",
     "SpellingChoice",
     "Status",
     "as_gather",
@@ -71,6 +72,7 @@ __all__ = [
     "c_type",
     "check_library_name",
     "define",
+    "forwarding",
     "function_text",
     "header_file",
     "initialiser",

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import graven_ir as ir
-from graven_codegen.entry_points import EntryPoints, Status, word_type
+from graven_codegen.entry_points import EntryPoints, Size, Status, word_type
 
 
 class RunBuilder(ir.Builder):
     """`workspace`, `pools` and `blob` are `void` buffers, indexed in bytes. `finish` returns success."""
 
-    def __init__(self, entry: EntryPoints, serial: ir.Function | None = None) -> None:
+    def __init__(
+        self, entry: EntryPoints, serial: ir.Function | None = None, size: Size | None = None
+    ) -> None:
         """Given the finished `N_run` as `serial`, it builds `N_run_parallel`."""
-        super().__init__(f"{entry.name}_run_parallel" if serial else f"{entry.name}_run")
+        super().__init__(entry.run_name(size, parallel=serial is not None))
         self._entry, self.threads = entry, None
         if serial:
             self.threads = ir.Threads(entry.threads_parameter, ir.VOID, True, tag=f"{entry.name}_threads")
@@ -70,3 +72,8 @@ class ResetBuilder(ir.Builder):
     def __init__(self, entry: EntryPoints) -> None:
         super().__init__(f"{entry.name}_reset")
         self.workspace = self.buffer("workspace", ir.VOID)
+
+
+def forwarding(name: str, run: ir.Function) -> ir.Function:
+    """A second name for an entry point."""
+    return ir.Function(name, run.params, (ir.Return(ir.invoke(run, *run.params)),), run.result)

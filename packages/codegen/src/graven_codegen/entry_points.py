@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
 
@@ -82,6 +83,18 @@ class Pool:
     alignment: int
 
 
+@dataclass(frozen=True)
+class Size:
+    """One of several shapes for which a library has entry points of its own, such as `N_run_16`."""
+
+    name: str
+    dims: Mapping[str, int]
+    inputs: tuple[Argument, ...]
+    outputs: tuple[Argument, ...]
+    first_layer: int
+    """The number that the hooks get for its first layer."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class EntryPoints:
     """Describes `N_run` and `N_reset`."""
@@ -98,6 +111,8 @@ class EntryPoints:
     layers: tuple[str, ...] = ()
     threads: int | None = None
     """If there is an `N_run_parallel`, the most tasks into which it splits a layer."""
+    sizes: tuple[Size, ...] = ()
+    """None, or several. `inputs` and `outputs` are then the last one's."""
 
     def __post_init__(self) -> None:
         check_library_name(self.name)
@@ -137,6 +152,13 @@ class EntryPoints:
         if self.limits_rows:
             errors.append(Status.TOO_MANY_ROWS)
         return tuple(errors)
+
+    def at(self, size: Size) -> EntryPoints:
+        """With the inputs and outputs of one size."""
+        return replace(self, inputs=size.inputs, outputs=size.outputs)
+
+    def run_name(self, size: Size | None = None, *, parallel: bool = False) -> str:
+        return f"{self.name}_run{'_parallel' if parallel else ''}{f'_{size.name}' if size else ''}"
 
     def macro(self, *words: str) -> str:
         return "_".join((self.name, *words)).upper()

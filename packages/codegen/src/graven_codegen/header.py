@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import graven_ir as ir
 from graven_codegen.c_types import c_literal, c_type
-from graven_codegen.entry_points import Argument, EntryPoints, Status, word_type
+from graven_codegen.entry_points import Argument, EntryPoints, Size, Status, word_type
 from graven_codegen.header_layout import define, function_text, header_file, initialiser, shape_macros
 from graven_codegen.identifiers import c_comment, c_string
 
@@ -28,6 +28,7 @@ def print_header(entry: EntryPoints, more_sections: Sequence[str] = ()) -> str:
         *(_tensor_macros(entry, "Output", *named) for named in entry.named_outputs.items()),
         _prototypes(entry),
         _parallel_prototypes(entry) if entry.threads else "",
+        *(_size_declarations(entry, size) for size in entry.sizes),
         *(_quantizer(entry, *named) for named in entry.named_inputs.items()),
         *(_dequantizer(entry, *named) for named in entry.named_outputs.items()),
         _hooks(entry),
@@ -105,22 +106,22 @@ def _zero_points(argument: Argument) -> Sequence[int]:
     return given * len(argument.scales) if len(given) == 1 else given
 
 
-def _parameter_list(entry: EntryPoints) -> str:
-    return ", ".join(pointer + name for name, pointer in run_parameters(entry).items())
+def _run_prototype(entry: EntryPoints, size: Size | None = None, *, parallel: bool = False) -> str:
+    parameters = [f"const struct {entry.name}_threads *{entry.threads_parameter}"] if parallel else []
+    parameters += [pointer + name for name, pointer in run_parameters(entry).items()]
+    return f"int32_t {entry.run_name(size, parallel=parallel)}({', '.join(parameters)});"
 
 
 def _prototypes(entry: EntryPoints) -> str:
-    parameters = _parameter_list(entry)
     return (
         "/* Sets the initial state. A model that has state needs this before its first run. */\n"
         f"void {entry.name}_reset(void *workspace);\n"
         f"/* Returns {entry.status_macro(Status.OK)} or an error code. No two arguments may overlap. */\n"
-        f"int32_t {entry.name}_run({parameters});"
+        f"{_run_prototype(entry)}"
     )
 
 
 def _parallel_prototypes(entry: EntryPoints) -> str:
-    threads = f"const struct {entry.name}_threads *{entry.threads_parameter}"
     return "\n".join(
         [
             "/* The most tasks that one layer is split into. */",
@@ -132,9 +133,19 @@ def _parallel_prototypes(entry: EntryPoints) -> str:
             "                       int32_t count);",
             "};",
             f"/* Gives the same bits as {entry.name}_run. Given a null pointer, it takes one thread. */",
-            f"int32_t {entry.name}_run_parallel({threads}, {_parameter_list(entry)});",
+            _run_prototype(entry, parallel=True),
         ]
     )
+
+
+def _size_declarations(entry: EntryPoints, size: Size) -> str:
+    dims, own = ", ".join(f"{name}={extent}" for name, extent in size.dims.items()), entry.at(size)
+    also = f", which is also that of {entry.run_name()}" if size is entry.sizes[-1] else ""
+    lines = [c_comment(f"The size {dims}{also}.")]
+    for name, argument in (own.named_inputs | own.named_outputs).items():
+        lines += shape_macros(entry.macro(size.name, name), argument.shape, argument.count, argument.bytes)
+    lines.append(_run_prototype(entry, size))
+    return "\n".join([*lines, _run_prototype(entry, size, parallel=True)] if entry.threads else lines)
 
 
 def _has_helper(argument: Argument) -> bool:

@@ -8,27 +8,28 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeAlias
 
-import graven_ir as ir
-from graven_codegen import Argument, EntryPoints, Pool, ResetBuilder, RunBuilder
+from graven_codegen import EntryPoints
+from graven_compiler.entries import ModelSize, check_sizes, entry_functions, entry_points, signature_of
 from graven_compiler.kernels.machine import Goal
-from graven_compiler.manifest import describe_buffers, describe_hops, describe_layers
-from graven_compiler.memory.allocations import Allocation, Memory
+from graven_compiler.manifest import describe_buffers, describe_hops, describe_layers, describe_sizes
 from graven_compiler.options import CompileError, CompileOptions, FlashBudgetError
 from graven_compiler.schedule.hops import choose_plan
 from graven_compiler.schedule.program import Program
-from graven_compiler.schedule.run_function import Addresses, write_reset, write_run
 from graven_compiler.schedule.search import choose_program
+from graven_compiler.schedule.sizes import choose_programs, have_common_state
 from graven_datatype import lower_datatypes
-from graven_graph import AtMost, Constant, Graph, Outline, Port, Value
+from graven_graph import Graph, Outline
 from graven_graph.hops import HopPlan, Windows, incremental_graph, plans
 from graven_graph.passes import (
     PIPELINE,
     Pass,
     decode_weights_once,
+    keep_states_in_rings,
     run_step_by_step,
     skip_dead_positions,
     splice_padded_signals,
     tie_weights,
+    update_states_in_place,
 )
 from graven_linker import Library, assemble
 from graven_target import Target, TargetLike
@@ -46,38 +47,59 @@ def compile_graph(
 ) -> Library:
     """The library `name` that computes the graph. `outline` gives names and scales to inputs and outputs."""
     target, options = Target.parse(target), options or CompileOptions()
-    inputs = _arguments(graph.inputs, outline.inputs if outline else None, "input")
-    outputs = _arguments(graph.outputs, outline.outputs if outline else None, "output")
-
     options.observe("import", graph)
     program, hops = _schedule(graph, name, target, options, outline.operators if outline else {})
-    plan, linked = program.plan, program.linked
-    entry = EntryPoints(
-        name=name,
-        inputs=inputs,
-        outputs=outputs,
-        workspace_bytes=plan.workspace.bytes,
-        workspace_alignment=plan.workspace.alignment,
-        state_bytes=plan.state_bytes,
-        pools=tuple(Pool(pool.region.scope, pool.bytes, pool.alignment) for pool in plan.extra_pools),
-        takes_blob=linked.in_blob,
-        limits_rows=any(isinstance(call.layer.anchor, AtMost) for call in program.kernel_calls),
-        layers=tuple(call.layer.name for call in program.lifetimes.calls),
-        threads=options.threads,
-    )
-    _check_address_space(entry, linked.parameter_bytes, target)
-    functions = _entry_functions(entry, program)
+    entry = entry_points(name, signature_of(graph, outline), [program], options)
+    library = _library(entry, [program], target, options)
+    names = [argument.name for argument in entry.inputs]
+    return library.with_manifest(streaming=describe_hops(hops, names)) if hops else library
+
+
+def compile_sizes(
+    sizes: Sequence[ModelSize],
+    name: str = "model",
+    target: TargetLike = "portable",
+    options: CompileOptions | None = None,
+) -> Library:
+    """A library with entry points for each size of a model. `N_run` and what is observed are the last's."""
+    target, options = Target.parse(target), options or CompileOptions()
+    if options.flash_budget is not None:
+        raise CompileError("--flash-budget is for one size, so it does not go with a list in --dim")
+    if any(Windows.of(each.graph) for each in sizes):
+        raise CompileError("--stream keeps a window of one size, so it does not go with a list in --dim")
+    check_sizes(sizes)
+    options.observe("import", sizes[-1].graph)
+    shares_state, graphs = have_common_state([each.graph for each in sizes]), list[Graph]()
+    for each in reversed(sizes):
+        passes = _first_passes(each.graph, options) | _last_passes(target, options)
+        if shares_state:
+            # These would give a state a layout that suits one size alone.
+            del passes[keep_states_in_rings.__name__]
+            passes[update_states_in_place.__name__] = partial(update_states_in_place, keeps_shapes=True)
+        graphs.append(_passed(each.graph, passes, (lambda *_: None) if graphs else options.observe))
+    operators = {
+        key: value for each in sizes if each.outline for key, value in each.outline.operators.items()
+    }
+    programs = choose_programs(graphs, name, target, options, operators, shares_state=shares_state)[::-1]
+    entry = entry_points(name, signature_of(sizes[-1].graph, sizes[-1].outline), programs, options, sizes)
+    library = _library(entry, programs, target, options)
+    return library.with_manifest(sizes=describe_sizes(entry, programs))
+
+
+def _library(
+    entry: EntryPoints, programs: Sequence[Program], target: Target, options: CompileOptions
+) -> Library:
+    main = programs[-1]
+    _check_address_space(entry, main.linked.parameter_bytes, target)
+    functions = entry_functions(entry, programs)
     options.observe("plan_memory", functions[0])
     functions = lower_datatypes(functions, target)
     options.observe("lower_datatypes", functions[0])
     # The allowance for code counts the body of each loop once.
     keep_loops = options.flash_budget is not None or Goal(target, options.optimize).machine.keeps_loops
-    library = assemble(entry, functions, linked, keep_loops=keep_loops)
-    library = library.with_manifest(layers=describe_layers(program), buffers=describe_buffers(program))
-    if options.threads:
-        library = library.with_manifest(threads=options.threads)
-    names = [argument.name for argument in inputs]
-    return library.with_manifest(streaming=describe_hops(hops, names)) if hops else library
+    library = assemble(entry, functions, main.linked, keep_loops=keep_loops)
+    library = library.with_manifest(layers=describe_layers(main), buffers=describe_buffers(main))
+    return library.with_manifest(threads=options.threads) if options.threads else library
 
 
 def flash_excess(graph: Graph, target: Target, options: CompileOptions) -> float:
@@ -151,61 +173,3 @@ def _check_address_space(entry: EntryPoints, parameter_bytes: int, target: Targe
     if sum(sizes.values()) >= 1 << bits:
         parts = ", ".join(f"{size} bytes of {part}" for part, size in sizes.items())
         raise CompileError(f"the {bits}-bit target {target.name!r} cannot address {parts}")
-
-
-def _arguments(values: Sequence[Value], ports: Sequence[Port] | None, kind: str) -> tuple[Argument, ...]:
-    ports = ports or [
-        Port(value.name or f"{kind}{index}", value.shape, value.dtype) for index, value in enumerate(values)
-    ]
-    return tuple(_argument(value, port) for value, port in zip(values, ports, strict=True))
-
-
-def _argument(value: Value, port: Port) -> Argument:
-    plain = Argument(
-        port.name,
-        value.shape,
-        value.dtype,
-        seen_range=port.seen_range,
-        class_names=port.class_names,
-        counted_axis=port.counted_axis,
-    )
-    known = port.quantization
-    if known is None:
-        return plain
-    scales, zero_points = tuple(known.scales.ravel().tolist()), tuple(known.zero_points.ravel().tolist())
-    return replace(
-        plain, scales=scales, zero_points=zero_points, axis=known.axis if len(scales) > 1 else None
-    )
-
-
-def _entry_functions(entry: EntryPoints, program: Program) -> list[ir.Function]:
-    plan = program.plan
-    offsets = {allocation: offset for pool in plan.pools for allocation, offset in pool.offsets.items()}
-
-    def addresses(
-        workspace: ir.Buffer,
-        extra_pools: Mapping[str, ir.Buffer],
-        blob: ir.Buffer | None,
-        arguments: Mapping[Allocation, ir.Buffer],
-    ) -> Addresses:
-        pools = {plan.workspace.region.scope: workspace, **extra_pools}
-
-        def address(memory: Memory) -> ir.Expr:
-            if isinstance(memory, Constant):
-                return program.linked.address(program.parameters[memory], blob)
-            if memory in arguments:
-                return arguments[memory].address()
-            return pools[str(memory.device.memory_scope)].address(offsets[memory])
-
-        return address
-
-    def written(run: RunBuilder) -> ir.Function:
-        arguments = dict(zip([*program.inputs, *program.outputs], [*run.inputs, *run.outputs], strict=True))
-        numbers = {call: number for number, call in enumerate(program.lifetimes.calls)}
-        return write_run(
-            run, program.steps, numbers, addresses(run.workspace, run.pools, run.blob, arguments)
-        )
-
-    serial, reset = written(RunBuilder(entry)), ResetBuilder(entry)
-    functions = [serial, write_reset(reset, program.states, addresses(reset.workspace, {}, None, {}))]
-    return [*functions, written(RunBuilder(entry, serial))] if entry.threads else functions

@@ -6,13 +6,14 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
 import graven_ir as ir
+from graven_codegen import EntryPoints
 from graven_compiler.memory.allocations import Allocation, Role
 from graven_compiler.memory.packing import live_bytes
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.steps import Choose, ExternalCall, KernelCall, Repeat, Step, Stream
 from graven_graph import Constant, Fusion, Layer
 from graven_graph.hops import HopPlan, better_hop, layer_statuses
-from graven_linker import BufferEntry, LayerEntry, LayerTasks, StreamingEntry
+from graven_linker import BufferEntry, LayerEntry, LayerTasks, SizeEntry, StreamingEntry, port_entries
 
 
 def describe_layers(program: Program) -> list[LayerEntry]:
@@ -99,6 +100,22 @@ def _kind_of(allocation: Allocation) -> str:
     if allocation.role is Role.STATE:
         return "state"
     return "ring" if allocation.held_rows else "tensor"
+
+
+def describe_sizes(entry: EntryPoints, programs: Sequence[Program]) -> list[SizeEntry]:
+    return [
+        {
+            "name": size.name,
+            "dims": dict(size.dims),
+            "entry": entry.run_name(size),
+            "inputs": port_entries(entry.at(size).named_inputs),
+            "outputs": port_entries(entry.at(size).named_outputs),
+            "first_layer": size.first_layer,
+            "layers": describe_layers(program),
+            "buffers": describe_buffers(program),
+        }
+        for size, program in zip(entry.sizes, programs, strict=True)
+    ]
 
 
 def describe_hops(plan: HopPlan, input_names: Sequence[str]) -> StreamingEntry:

@@ -35,10 +35,10 @@ class Reading(NamedTuple):
         return data.reshape(len(data), -1).view(f"u{data.itemsize}")
 
 
-def shared_weights(graph: Graph) -> list[list[Reading]]:
+def shared_weights(*graphs: Graph) -> list[list[Reading]]:
     """For each matrix that is read more than once, in nested graphs too, all its readings."""
     by_size: dict[object, list[Reading]] = defaultdict(list)
-    for value in dict.fromkeys(_all_values(graph)):
+    for value in dict.fromkeys(value for graph in graphs for value in _all_values(graph)):
         if isinstance(value, Conv | Gather) and (words := stored_words(value)) is not None:
             by_size[words.dtype, words.size].append(Reading(value, words))
     by_checksum: dict[object, list[list[Reading]]] = defaultdict(list)

@@ -9,19 +9,28 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from graven.running.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
-from graven.running.ports import Array, LibraryPort, conform_step, cut_to_length, in_order, without_counts
+from graven.running.ports import (
+    Array,
+    LibraryPort,
+    conform_step,
+    cut_to_length,
+    in_order,
+    size_of_step,
+    without_counts,
+)
 from graven.running.signals import hops_of, in_steps, is_signal
 from graven_codegen import thread_pool_source
-from graven_linker import Library, Manifest
+from graven_linker import Library, Manifest, SizeEntry
 from graven_target import Target
-from graven_toolchain import Argument, BuildOptions, Harness, Hooks, Threads, runs_on_host
+from graven_toolchain import Argument, BuildOptions, CallResult, Harness, Hooks, Threads, runs_on_host
 
 _log = logging.getLogger(__name__)
 
@@ -51,6 +60,25 @@ class Artifact:
     def outputs(self) -> tuple[LibraryPort, ...]:
         return tuple(map(LibraryPort.read, self.manifest["outputs"]))
 
+    @property
+    def sizes(self) -> tuple[Artifact, ...]:
+        """The library as each of its sizes sees it: with that one's shapes, layers and entry point."""
+        listed = self.manifest.get("sizes", ())
+        return tuple(_OneSize(self.library, self.target, self, each) for each in listed) or (self,)
+
+    @property
+    def size(self) -> SizeEntry | None:
+        """If this is one of a library's several `sizes`, its entry in the manifest."""
+        return None
+
+    @property
+    def inputs_by_size(self) -> list[tuple[LibraryPort, ...]]:
+        return [each.inputs for each in self.sizes]
+
+    def size_for(self, inputs: Sequence[ArrayLike]) -> Artifact:
+        """The one of the `sizes` that takes these."""
+        return self.sizes[size_of_step(self.inputs_by_size, inputs)]
+
     def __repr__(self) -> str:
         return f"<Artifact {self.name} for {self.target.name}>"
 
@@ -60,10 +88,9 @@ class Artifact:
 
     def load(self, build: BuildOptions | None = None) -> LoadedModel:
         """Builds the library. It runs in this process where it can, and otherwise under an emulator."""
-        harness = self.harness(build)
-        if runs_on_host(self.target) and not harness.toolchain.options.checks_addresses:
-            return NativeModel(self.manifest, harness)
-        return EmulatedModel(self.manifest, harness)
+        sizes = [(each.manifest, each.harness(build)) for each in self.sizes]
+        is_native = runs_on_host(self.target) and not (build and build.checks_addresses)
+        return NativeModel(sizes) if is_native else EmulatedModel(sizes)
 
     def hops(self, *signals: ArrayLike) -> list[list[Array]]:
         """The inputs of each call, from a long signal for each streamed input and one array for any other."""
@@ -77,7 +104,7 @@ class Artifact:
     def run_steps(
         self, steps: Iterable[Sequence[ArrayLike]], build: BuildOptions | None = None
     ) -> list[list[Array]]:
-        """The outputs of a series of calls from the initial state, all in one process of their own."""
+        """The outputs of a series of calls from the initial state, outside this process."""
         own = without_counts(self.outputs)
         return [cut_to_length(own, outputs) for outputs in self.run_padded_steps(steps, build)]
 
@@ -85,11 +112,14 @@ class Artifact:
         self, steps: Iterable[Sequence[ArrayLike]], build: BuildOptions | None = None
     ) -> list[list[Array]]:
         """The same as the C gives them: where a length depends on the data, with padding and a count."""
-        inputs = [conform_step(self.inputs, step) for step in steps]
+        sizes, results = self.sizes, list[CallResult]()
+        by_size = groupby(steps, partial(size_of_step, [each.inputs for each in sizes]))
+        series = [(sizes[at], [conform_step(sizes[at].inputs, step) for step in own]) for at, own in by_size]
         _log.info("building and running %s", self.name)
-        harness = self.harness(build)
-        harness.timeout *= max(len(inputs), 1)
-        results = harness.run(inputs)
+        for size, inputs in series:
+            harness = size.harness(build)
+            harness.timeout *= len(inputs)
+            results += harness.run(inputs, resume=results[-1].scratch[0] if results else None)
         for result in results:
             if result.status:
                 raise run_failure(self.name, result.status)
@@ -97,12 +127,13 @@ class Artifact:
 
     def harness(self, build: BuildOptions | None = None) -> Harness:
         """Runs and measures the library in a process of its own, with guard bytes around every buffer."""
-        name = self.name
+        name, size = self.name, self.size
+        entry = f"{name}_run_parallel" if "threads" in self.manifest else f"{name}_run"
         harness = Harness(
             self._folder.path,
             f"{name}.h",
             self.target,
-            entry=f"{name}_run_parallel" if "threads" in self.manifest else f"{name}_run",
+            entry=f"{entry}_{size['name']}" if size else entry,
             setup=f"{name}_reset",
             arguments=self._arguments(),
             hooks=Hooks(f"{name.upper()}_HOOKS", f"{name}_before_layer", f"{name}_after_layer"),
@@ -134,12 +165,34 @@ class Artifact:
                 Argument.scratch(pool["bytes"], pool["alignment"], state_bytes=0, name=pool["name"])
             )
         if blob := manifest["blob"]:
-            arguments.append(Argument.constant(self.library.read(blob["file"]), blob["alignment"], "blob"))
+            arguments.append(Argument.constant(self._folder.read(blob["file"]), blob["alignment"], "blob"))
         return arguments
 
     @cached_property
     def _folder(self) -> _TemporaryCopy:
         return _TemporaryCopy(self.library)
+
+
+@dataclass(frozen=True, repr=False)
+class _OneSize(Artifact):
+    whole: Artifact
+    entry: SizeEntry
+
+    @property
+    def size(self) -> SizeEntry:
+        return self.entry
+
+    @property
+    def manifest(self) -> Manifest:
+        manifest, entry = self.library.manifest.copy(), self.entry
+        del manifest["sizes"]
+        manifest["inputs"], manifest["outputs"] = entry["inputs"], entry["outputs"]
+        manifest["layers"], manifest["buffers"] = entry["layers"], entry["buffers"]
+        return manifest
+
+    @cached_property
+    def _folder(self) -> _TemporaryCopy:
+        return self.whole._folder
 
 
 class _TemporaryCopy:
@@ -149,3 +202,5 @@ class _TemporaryCopy:
         self.path = Path(tempfile.mkdtemp(prefix="graven-"))
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
         library.save(self.path)
+        self.read = cache(library.read)
+        """The harnesses of all sizes hold one copy of a blob."""

@@ -19,17 +19,20 @@ from graven.options import (
     Options,
     check_names,
     compile_options,
+    dims_text,
     dumped_passes,
     import_options,
     paired_states,
+    sizes,
     streams,
 )
 from graven.packaging import PackageFormat, package
 from graven.quantizing.settings import Quantizing
 from graven_codegen import check_library_name, library_name
-from graven_compiler import CompileOptions, compile_graph, flash_excess
+from graven_compiler import CompileOptions, ModelSize, compile_graph, compile_sizes, flash_excess
 from graven_graph import ImportOptions, Model, pair_states
 from graven_graph.hops import Stream, stream_inputs
+from graven_runtime import GravenError
 from graven_target import Target, TargetLike
 
 _log = logging.getLogger(__name__)
@@ -57,6 +60,8 @@ class Request:
     quantizing: Quantizing = field(default_factory=Quantizing, kw_only=True)
     states: Mapping[str, str] = field(default_factory=dict)
     streams: tuple[Stream, ...] = ()
+    sizes: tuple[Mapping[str, int], ...] = ()
+    """If `--dim` has lists. What is read is then the last size, and compiling it adds the others."""
 
     @classmethod
     def parse(cls, path: str | os.PathLike[str], target: TargetLike, given: Options) -> Request:
@@ -65,6 +70,7 @@ class Request:
             raise OptionError("the model's path is empty; name a .tflite or .onnx file")
         name = check_library_name(options["name"]) if "name" in options else library_name(Path(path).stem)
         settings = import_options(options), compile_options(options), dumped_passes(options)
+        listed = sizes(options)
         return cls(
             Path(path),
             name,
@@ -74,6 +80,7 @@ class Request:
             quantizing=Quantizing.parse(options),
             states=paired_states(options),
             streams=streams(options),
+            sizes=listed,
         )
 
     @cached_property
@@ -81,6 +88,22 @@ class Request:
         # This refuses a folder or a pipe by name, before all of it is read.
         model_format(self.path)
         return SourceFile.read(self.path)
+
+    def at(self, dims: Mapping[str, int]) -> Request:
+        """For one of the sizes alone."""
+        return replace(
+            self, importing=replace(self.importing, dims={**self.importing.dims, **dims}), sizes=()
+        )
+
+    def read_sizes(self, last: Model) -> list[Model]:
+        """The model in each size, given what `read` gave."""
+        models = []
+        for dims in self.sizes[:-1]:
+            try:
+                models.append(self.at(dims).read())
+            except GravenError as error:
+                raise OptionError(f"with --dim {dims_text(dims)}: {error}") from error
+        return [*models, last]
 
     def read_file(self) -> Model:
         """The model as its file has it."""
@@ -106,7 +129,12 @@ class Request:
         data_files = [SourceFile.read(path) for path in model.data_files]
         link = replace(self.compiling.link, model_sha256=self._source.sha256)
         options = replace(self.compiling, observe=dumper.observe, link=link)
-        library = compile_graph(model.graph, self.name, self.target, options, model.outline)
+        if self.sizes:
+            pairs = zip(self.sizes, self.read_sizes(model), strict=True)
+            listed = [ModelSize(dims, each.graph, each.outline) for dims, each in pairs]
+            library = compile_sizes(listed, self.name, self.target, options)
+        else:
+            library = compile_graph(model.graph, self.name, self.target, options, model.outline)
         dumper.check_complete()
         for source in (self._source, *data_files):
             source.check_unchanged()

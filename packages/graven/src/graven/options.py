@@ -26,6 +26,7 @@ from graven_runtime import DataTypeLike, GravenError, suggest
 from graven_target import MemoryScope, parse_size
 
 MAX_THREADS = 256
+MAX_SIZES = 64
 
 T = TypeVar("T")
 Text = TypeVar("Text", bound=str)
@@ -39,7 +40,7 @@ class Options(TypedDict, total=False):
 
     name: str
     shape: Assignments[Sequence[int]]
-    dim: Assignments[int]
+    dim: Assignments[int | Sequence[int]]
     bind: Assignments[ArrayLike | os.PathLike[str]]
     rounding: str
     signature: str
@@ -84,7 +85,7 @@ def import_options(options: Options) -> ImportOptions:
         outputs = [*outputs, *(name for name in paired_states(options) if name not in outputs)]
     return ImportOptions(
         shapes=_assignments("shape", options.get("shape", ()), _shape, "INPUT=1,3,32,32"),
-        dims=_assignments("dim", options.get("dim", ()), _extent, "batch=1"),
+        dims={name: extents[-1] for name, extents in _dims(options).items()},
         bindings=_assignments("bind", options.get("bind", ()), _constant, "INPUT=8, =[1,2] or =FILE.npy"),
         rounding=choice("rounding", options.get("rounding", "tflm"), ("tflm", "litert")),
         signature=options.get("signature"),
@@ -98,6 +99,34 @@ def _max_rows(given: int | str) -> int:
     if not (str(given).strip().isdecimal() and int(given) > 0):
         raise OptionError(f"--max-rows must be a whole number above 0, not {given!r}")
     return int(given)
+
+
+def sizes(options: Options) -> tuple[dict[str, int], ...]:
+    """If `--dim` has lists, the extents of their dimensions in each size."""
+    lists = {name: extents for name, extents in _dims(options).items() if len(extents) > 1}
+    if len(set(map(len, lists.values()))) > 1:
+        lengths = " and ".join(f"{name} has {len(extents)}" for name, extents in lists.items())
+        raise OptionError(f"the lists of --dim pair up in order, so they must be equally long, but {lengths}")
+    found = tuple(dict(zip(lists, extents, strict=True)) for extents in zip(*lists.values(), strict=True))
+    if len(found) > MAX_SIZES:
+        raise OptionError(f"--dim has {len(found)} sizes; the limit is {MAX_SIZES}")
+    for size in (each for at, each in enumerate(found) if each in found[:at]):
+        raise OptionError(f"--dim has the size {dims_text(size)} twice")
+    for other in ("quantize", "calibrate"):
+        if found and other in options:
+            raise OptionError(
+                f"--{other} does not go with a list in --dim: samples have one shape, "
+                "and weights that were fitted to each size could not be shared"
+            )
+    return found
+
+
+def dims_text(dims: Mapping[str, int]) -> str:
+    return " ".join(f"{name}={extent}" for name, extent in dims.items())
+
+
+def _dims(options: Options) -> dict[str, tuple[int, ...]]:
+    return _assignments("dim", options.get("dim", ()), _extents, "batch=1 or tokens=16,32,64")
 
 
 def paired_states(options: Options) -> dict[str, str]:
@@ -202,6 +231,16 @@ def _shape(value: str | Sequence[int]) -> tuple[int, ...]:
         inner = value.strip().strip("()[]").strip().removesuffix(",")
         return tuple(map(_extent, re.split(r"\s*[,xX]\s*|\s+", inner))) if inner else ()
     return tuple(map(_extent, value))
+
+
+def _extents(value: str | int | Sequence[int]) -> tuple[int, ...]:
+    if isinstance(value, str):
+        inner = value.strip().strip("()[]").strip().removesuffix(",")
+        return tuple(map(_extent, re.split(r"\s*,\s*|\s+", inner)))
+    extents = tuple(map(_extent, np.atleast_1d(value).tolist()))
+    if not extents:
+        raise ValueError
+    return extents
 
 
 def _extent(value: str | int) -> int:

@@ -8,7 +8,7 @@ from graven_linker.files import Contents
 from graven_linker.layout import Linked, align_up
 from graven_linker.library import Library
 from graven_linker.linking import link
-from graven_linker.manifest import MANIFEST_FORMAT
+from graven_linker.manifest import MANIFEST_FORMAT, port_entries
 from graven_linker.manifest_types import (
     BlobEntry,
     BufferEntry,
@@ -20,6 +20,7 @@ from graven_linker.manifest_types import (
     PoolEntry,
     PortEntry,
     QuantizationEntry,
+    SizeEntry,
     StreamingEntry,
     TensorEntry,
 )
@@ -50,6 +51,7 @@ __all__ = [
     "PoolEntry",
     "PortEntry",
     "QuantizationEntry",
+    "SizeEntry",
     "Storage",
     "StreamingEntry",
     "TensorEntry",
@@ -59,4 +61,5 @@ __all__ = [
     "embed",
     "link",
     "list_largest",
+    "port_entries",
 ]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from graven_codegen import Argument, EntryPoints
 from graven_linker.blob import Blob
 from graven_linker.layout import Linked, Slot
@@ -37,8 +39,8 @@ def manifest_of(linked: Linked, entry: EntryPoints | None, blob: Blob | None) ->
         "workspace_alignment": calls.workspace_alignment,
         "state_bytes": calls.state_bytes,
         "parameter_bytes": linked.parameter_bytes,
-        "inputs": [_argument(*named) for named in calls.named_inputs.items()],
-        "outputs": [_argument(*named) for named in calls.named_outputs.items()],
+        "inputs": port_entries(calls.named_inputs),
+        "outputs": port_entries(calls.named_outputs),
         "pools": [
             {"name": pool.name, "c_name": c_name, "bytes": max(pool.bytes, 1), "alignment": pool.alignment}
             for c_name, pool in calls.named_pools.items()
@@ -46,6 +48,10 @@ def manifest_of(linked: Linked, entry: EntryPoints | None, blob: Blob | None) ->
         "blob": blob.manifest_entry() if blob else None,
         "parameters": [_parameter(parameter, slot) for parameter, slot in linked.slots.items()],
     }
+
+
+def port_entries(by_c_name: Mapping[str, Argument]) -> list[PortEntry]:
+    return [_argument(*named) for named in by_c_name.items()]
 
 
 def _tensor(tensor: Argument | Parameter, c_name: str) -> TensorEntry:

@@ -119,6 +119,19 @@ class StreamingEntry(TypedDict):
     layers: list[StreamedLayerEntry]
 
 
+class SizeEntry(TypedDict):
+    """One size of a library that has several."""
+
+    name: str
+    dims: dict[str, int]
+    entry: str
+    inputs: list[PortEntry]
+    outputs: list[PortEntry]
+    first_layer: int
+    layers: list[LayerEntry]
+    buffers: list[BufferEntry]
+
+
 class ManifestAdditions(TypedDict, total=False):
     """The keys that the layers above the linker add, and the one that saving adds."""
 
@@ -127,6 +140,7 @@ class ManifestAdditions(TypedDict, total=False):
     calibration: dict[str, Any]
     streaming: StreamingEntry
     threads: int
+    sizes: list[SizeEntry]
     external_data_sha256: dict[str, str]
     package: str
     files: dict[str, str]

@@ -32,6 +32,7 @@ from graven_graph import (
     number_of,
     storage_of,
 )
+from graven_target import Features
 
 Staging: TypeAlias = Callable[[StreamChooser], list[Stage]]
 Delivery: TypeAlias = tuple[Value, Allocation]
@@ -57,12 +58,18 @@ class Scheduler:
     def allocate(
         self, name: str, of: TensorType, role: Role = Role.TEMPORARY, held_rows: int | None = None
     ) -> Allocation:
-        count = math.prod(of.shape)
-        count = count if held_rows is None else count // of.shape[1] * held_rows
-        # No read is wider than the tensor, so a small one needs less than the target prefers.
-        preferred = min(self.goal.features.alignment, 1 << max(count * of.dtype.bytes - 1, 0).bit_length())
-        alignment = 1 if role in (Role.INPUT, Role.OUTPUT) else preferred
-        return Allocation(name, of.dtype, count, role, held_rows, alignment)
+        return allocate(self.goal.features, name, of, role, held_rows)
+
+
+def allocate(
+    features: Features, name: str, of: TensorType, role: Role, held_rows: int | None = None
+) -> Allocation:
+    count = math.prod(of.shape)
+    count = count if held_rows is None else count // of.shape[1] * held_rows
+    # No read is wider than the tensor, so a small one needs less than the target prefers.
+    preferred = min(features.alignment, 1 << max(count * of.dtype.bytes - 1, 0).bit_length())
+    alignment = 1 if role in (Role.INPUT, Role.OUTPUT) else preferred
+    return Allocation(name, of.dtype, count, role, held_rows, alignment)
 
 
 class _Body:

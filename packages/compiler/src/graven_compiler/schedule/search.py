@@ -7,22 +7,32 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from graven_compiler.kernels.machine import Goal
-from graven_compiler.memory.allocations import Memory, Role
+from graven_compiler.memory.allocations import Allocation, Memory, Role
 from graven_compiler.memory.lifetimes import Lifetimes
 from graven_compiler.memory.scopes import Placer, describe_overflow
 from graven_compiler.options import CompileError, CompileOptions, Optimize, RamBudgetError
 from graven_compiler.schedule.code_allowance import CodeAllowance
 from graven_compiler.schedule.flash_budget import FlashBudget, OwnGoals
-from graven_compiler.schedule.planning import LayerPlanner
+from graven_compiler.schedule.planning import LayerPlanner, Peers, peers_in
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.run_function import first_period
-from graven_compiler.schedule.scheduler import Scheduler, Staging
+from graven_compiler.schedule.scheduler import Scheduler, Staging, allocate
 from graven_compiler.schedule.streaming import StreamChooser
-from graven_graph import MAX_TENSOR_BYTES, Graph, Value
-from graven_target import Target
+from graven_graph import MAX_TENSOR_BYTES, Constant, Graph, State, Value
+from graven_target import Features, Target
 
 _FREE_SLOWDOWN = 0.015
 """On a small machine, `speed` gives up this share of the time wherever that lowers the peak of memory."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """What the programs of one library have in common, if it has several sizes."""
+
+    peers: Peers
+    states: dict[Allocation, Constant]
+    """Those of all the sizes, each with its initial value."""
+    state_places: Mapping[Value, Allocation]
 
 
 def choose_program(
@@ -31,13 +41,15 @@ def choose_program(
     target: Target,
     options: CompileOptions,
     operators: Mapping[str, str] | None = None,
+    family: Family | None = None,
 ) -> Program:
     """`operators` gives the model's operator by the name of each layer, for the names of functions."""
     goal = Goal(target, options.optimize, threads=options.threads or 1)
     if goal.machine.has_ample_memory and not options.limits_flash:
         goal = replace(goal, spends_flash=True)
     placer = Placer(name, target, options.link)
-    programs = _Programs(graph, LayerPlanner(goal, graph, {}), placer, operators or {})
+    planner = LayerPlanner(goal, graph, {}, family.peers if family else peers_in(graph))
+    programs = _Programs(graph, planner, placer, operators or {}, family)
     program = _preferred(programs, options.ram_budget)
     if options.flash_budget is not None:
         allowance = CodeAllowance(goal, options.link, options.threads is not None)
@@ -70,7 +82,7 @@ def _within_flash(
 
     def build(own_goals: OwnGoals, others: Goal = goal) -> Program | None:
         """The goal of the other layers also decides on streams."""
-        planner = LayerPlanner(others, programs.graph, own_goals)
+        planner = LayerPlanner(others, programs.graph, own_goals, programs.planner.peers)
         try:
             program = _preferred(replace(programs, planner=planner), ram_budget)
         except CompileError:
@@ -144,6 +156,7 @@ class _Programs:
     planner: LayerPlanner
     placer: Placer
     operators: Mapping[str, str]
+    family: Family | None
 
     def descend_to(self, budget: int) -> Program:
         """Lowers the aim by what each program is too large. Gives the first that fits, or the last."""
@@ -169,7 +182,14 @@ class _Programs:
 
     @property
     def _state_bytes(self) -> int:
-        return sum(state.current.type.bytes for state in self.graph.states)
+        return sum(state.bytes for state in self._states()[0])
+
+    def _states(self) -> tuple[dict[Allocation, Constant], list[Allocation]]:
+        """All that the workspace keeps, with their initial values, and the places of this graph's own."""
+        if self.family:
+            return self.family.states, [self.family.state_places[each.current] for each in self.graph.states]
+        states = dict(allocate_state(self.planner.goal.features, each) for each in self.graph.states)
+        return states, list(states)
 
     def _aiming_at(self, peak: int) -> Program:
         return self.staged(lambda chooser: chooser.cheapest_within(peak, short_calls=True))
@@ -178,13 +198,10 @@ class _Programs:
         graph, placer, scheduler = self.graph, self.placer, Scheduler(self.planner, staging, self.operators)
         inputs = [scheduler.allocate(value.name, value.type, Role.INPUT) for value in graph.inputs]
         outputs = [scheduler.allocate(value.name, value.type, Role.OUTPUT) for value in graph.outputs]
-        states = {
-            scheduler.allocate(each.current.name, each.current.type, Role.STATE): first_period(each.initial)
-            for each in graph.states
-        }
+        states, own_states = self._states()
         leaves = [*graph.inputs, *(state.current for state in graph.states)]
-        places: dict[Value, Memory] = dict(zip(leaves, [*inputs, *states], strict=True))
-        steps = scheduler.schedule(places, list(zip(graph.results, [*outputs, *states], strict=True)))
+        places: dict[Value, Memory] = dict(zip(leaves, [*inputs, *own_states], strict=True))
+        steps = scheduler.schedule(places, list(zip(graph.results, [*outputs, *own_states], strict=True)))
         lifetimes = Lifetimes(steps)
         devices = placer.assign_devices([*inputs, *outputs, *states], lifetimes)
         parameters, linked = placer.link(
@@ -192,6 +209,11 @@ class _Programs:
         )
         plan = placer.plan(lifetimes, states, linked)
         return Program(steps, inputs, outputs, states, lifetimes, plan, parameters, linked, scheduler.peaks)
+
+
+def allocate_state(features: Features, state: State) -> tuple[Allocation, Constant]:
+    """With as much of its initial value as must be stored."""
+    return allocate(features, state.current.name, state.current.type, Role.STATE), first_period(state.initial)
 
 
 def _highest_peak_within(program: Program, aim: int) -> int | None:

@@ -18,10 +18,10 @@ _FEWEST_HOPS = 8
 """A state grows by its newest positions only if that adds little to it."""
 
 
-def update_states_in_place(graph: Graph) -> Graph:
+def update_states_in_place(graph: Graph, *, keeps_shapes: bool = False) -> Graph:
     if not graph.states:
         return graph
-    graph = _with_newest_positions(graph)
+    graph = graph if keeps_shapes else _with_newest_positions(graph)
     currents = {storage_of(state.next): state.current for state in graph.states}
 
     def rule(value: Value, old: Value) -> Value | None:

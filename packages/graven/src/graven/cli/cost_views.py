@@ -9,7 +9,16 @@ from rich.table import Table
 from graven.cli.display import table
 from graven.costs import calibration
 from graven.costs.benchmark import Costs
-from graven.costs.tables import effort, effort_unit, figure_headings, layer_figures, missed_kernels, totals
+from graven.costs.tables import (
+    duration,
+    effort,
+    effort_unit,
+    figure_headings,
+    layer_figures,
+    missed_kernels,
+    totals,
+)
+from graven.options import dims_text
 from graven_graph import Calibration
 
 _MOST_NAMED = 10
@@ -17,6 +26,19 @@ _MOST_NAMED = 10
 
 def totals_view(costs: Costs) -> Table:
     return table(["", ">", ""], totals(costs))
+
+
+def sizes_view(costs: Costs) -> list[Table | str]:
+    """What one call of each size takes."""
+    if not costs.sizes:
+        return []
+    rows = [
+        (dims_text(each.dims), each.seconds and duration(each.seconds), each.instructions, each.macs)
+        for each in costs.sizes
+    ]
+    columns = list(zip(["size", ">time", ">instructions", ">MACs"], *rows, strict=True))
+    headings, *cells = zip(*(each for each in columns if each[1] is not None), strict=True)
+    return ["", table(headings, cells)]
 
 
 def layers_view(costs: Costs) -> Table:

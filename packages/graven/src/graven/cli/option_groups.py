@@ -34,7 +34,7 @@ def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="a TFLite or ONNX file")
     add = parser.add_argument_group("reading the model").add_argument
     add("--shape", action="append", metavar="INPUT=1,3,32,32", help="pin an input's shape")
-    add("--dim", action="append", metavar="batch=1", help="pin a symbolic dimension")
+    add("--dim", action="append", metavar="batch=1", help="pin a symbolic dimension, or list sizes: n=16,32")
     add("--bind", action="append", metavar="INPUT=VALUE", help="make an input a number, list or .npy file")
     add("--rounding", metavar="tflm|litert", help="whose integer rounding a TFLite model gets (default tflm)")
     add("--signature", metavar="NAME", help="the entry point of a TFLite model that has several")

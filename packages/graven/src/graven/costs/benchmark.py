@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Unpack, cast
 
 from numpy.typing import ArrayLike
@@ -51,6 +51,12 @@ class Costs:
     """What `--quantize` cost in accuracy."""
     streaming: StreamingEntry | None = None
     """With `--stream`, which layers are incremental."""
+    threads: int = 1
+    """Those that `seconds` was measured on."""
+    dims: dict[str, int] = field(default_factory=dict)
+    """Which size of a library that has several."""
+    sizes: list[Costs] = field(default_factory=list)
+    """If every size was measured, the costs of each. The other figures are the last one's."""
 
 
 def bench(  # type: ignore[misc]
@@ -71,7 +77,25 @@ def bench(  # type: ignore[misc]
     arrays = [each for each in given if not isinstance(each, str)] or None
     request = Request.parse(path, target, cast(Options, {**options, "inputs": starts or None}))
     model = request.read()
-    return measured_costs(model, request.compile(model), arrays, build, cycles=cycles)
+    return costs_of_sizes(request, model, request.compile(model), arrays, build, cycles=cycles)
+
+
+def costs_of_sizes(
+    request: Request,
+    model: Model,
+    artifact: Artifact,
+    inputs: Sequence[ArrayLike] | None,
+    build: BuildOptions | None,
+    *,
+    cycles: bool,
+) -> Costs:
+    """Measures the size that takes the inputs or, without any, each."""
+    if inputs is not None or not request.sizes:
+        size = artifact if inputs is None else artifact.size_for(inputs)
+        return measured_costs(model, size, inputs, build, cycles=cycles)
+    pairs = zip(request.read_sizes(model), artifact.sizes, strict=True)
+    sizes = [measured_costs(own, size, None, build, cycles=cycles) for own, size in pairs]
+    return replace(sizes[-1], sizes=sizes)
 
 
 def planned_costs(model: Model, artifact: Artifact) -> Costs:
@@ -92,6 +116,7 @@ def planned_costs(model: Model, artifact: Artifact) -> Costs:
         layers=layers,
         calibration=model.calibration,
         streaming=manifest.get("streaming"),
+        dims=artifact.size["dims"] if artifact.size else {},
     )
 
 
@@ -110,13 +135,15 @@ def measured_costs(
     sections, estimated_cycles = {}, None
     if total.seconds is not None or total.instructions is not None:
         _log.info("building and measuring each layer")
-        sections = harness.measure_sections(step)
+        first = artifact.size["first_layer"] if artifact.size else 0
+        sections = {number - first: cost for number, cost in harness.measure_sections(step).items()}
     if cycles and features.bare_metal and not features.has_mve:
         _log.info("tracing %s instructions to estimate cycles", f"{total.instructions:,}")
         estimated_cycles = harness.profile(step).total.estimated_cycles
     return replace(
         planned_costs(model, artifact),
         seconds=total.seconds,
+        threads=harness.threads.count if harness.threads else 1,
         instructions=total.instructions,
         weighted_instructions=total.weighted_instructions,
         estimated_cycles=estimated_cycles,

@@ -26,7 +26,8 @@ def duration(seconds: float) -> str:
 def totals(costs: Costs) -> list[Total]:
     rows = []
     if costs.seconds is not None:
-        rows.append(Total("time", duration(costs.seconds), "the least of many calls, on one thread"))
+        threads = "one thread" if costs.threads == 1 else f"{costs.threads} threads"
+        rows.append(Total("time", duration(costs.seconds), f"the least of many calls, on {threads}"))
     if costs.instructions is not None:
         per_mac = f"{costs.instructions / costs.macs:.2f} per MAC, " if costs.macs else ""
         rows.append(Total("instructions", f"{costs.instructions:,}", f"{per_mac}counted under QEMU"))

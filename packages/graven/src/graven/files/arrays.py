@@ -16,7 +16,7 @@ import numpy as np
 
 from graven.errors import InputError
 from graven.files.outputs import MARK
-from graven.running.ports import Array, LibraryPort, in_order
+from graven.running.ports import Array, LibraryPort, in_order, size_taking
 from graven.running.signals import hops_of, in_steps, is_signal
 
 NUMPY_DAMAGE = (
@@ -65,8 +65,17 @@ def numpy_file(path: str | os.PathLike[str]) -> Iterator[BufferedReader]:
         raise InputError(f"{path} is cut off or damaged: {error}") from None
 
 
-def read_steps(files: Sequence[str], inputs: Sequence[LibraryPort], *, stacked: bool) -> list[list[Array]]:
-    """The arrays of each call. A file is `X.npy`, `INPUT=X.npy`, or an `.npz` with the inputs' names."""
+def read_steps(
+    files: Sequence[str],
+    inputs: Sequence[LibraryPort],
+    *,
+    stacked: bool,
+    sizes: Sequence[Sequence[LibraryPort]] = (),
+) -> list[list[Array]]:
+    """The arrays of each call. A file is `X.npy`, `INPUT=X.npy`, or an `.npz` with the inputs' names.
+
+    Where there are several `sizes` of the inputs, the arrays may have any one.
+    """
     listed: list[tuple[Path, Array]] = []
     named: list[tuple[str, tuple[Path, Array]]] = []
     for text in files:
@@ -81,6 +90,8 @@ def read_steps(files: Sequence[str], inputs: Sequence[LibraryPort], *, stacked: 
             named += [(name, (path, array)) for name, array in arrays.items()]
     try:
         sources = in_order(inputs, listed, named)
+        if len(sizes) > 1:
+            inputs = sizes[size_taking(sizes, [array.shape[int(stacked) :] for _, array in sources])]
     except InputError as error:
         raise InputError(f"{', '.join(files) or '--input'}: {error}") from None
     columns = [_entries(each, *source, stacked) for each, source in zip(inputs, sources, strict=True)]

@@ -27,6 +27,8 @@ def wasm(library: Library, target: Target) -> dict[str, str | bytes]:
     if target.features.architecture is not Architecture.WASM32:
         raise OptionError(f"--package wasm needs --target wasm32, not {target.name!r}")
     name, manifest = library.name, library.manifest
+    if "sizes" in manifest:
+        raise OptionError("--package wasm does not go with a list in --dim: its module has one entry point")
     if "threads" in manifest:
         raise OptionError("--package wasm does not go with --threads: its module runs on one thread")
     inputs, outputs = (

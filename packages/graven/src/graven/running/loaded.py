@@ -9,15 +9,26 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graven.running.ports import Array, LibraryPort, conform_step, cut_to_length, in_order, without_counts
+from graven.running.ports import (
+    Array,
+    LibraryPort,
+    conform_step,
+    cut_to_length,
+    in_order,
+    size_of_step,
+    without_counts,
+)
 from graven_codegen import Status
 from graven_linker import Manifest
 from graven_toolchain import Argument, Harness, Role, RunError, Threads
+
+Sizes: TypeAlias = Sequence[tuple[Manifest, Harness]]
+"""Of each size of one library."""
 
 # Several times quicker than an array's own `ctypes`, but only for memory that can be written.
 _point_at: Callable[[Any], object] = (ctypes.c_char * 0).from_buffer
@@ -26,11 +37,12 @@ _point_at: Callable[[Any], object] = (ctypes.c_char * 0).from_buffer
 class LoadedModel(ABC):
     """Call it with an array for each input, by position or by name. Threads may share it."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, sizes: Sizes) -> None:
+        manifest, _ = sizes[-1]
         self.name: str = manifest["name"]
-        self.inputs = tuple(map(LibraryPort.read, manifest["inputs"]))
-        self._library_outputs = tuple(map(LibraryPort.read, manifest["outputs"]))
-        self.outputs = without_counts(self._library_outputs)
+        self._inputs = [tuple(map(LibraryPort.read, each["inputs"])) for each, _ in sizes]
+        self._outputs = [tuple(map(LibraryPort.read, each["outputs"])) for each, _ in sizes]
+        self.inputs, self.outputs = self._inputs[-1], without_counts(self._outputs[-1])
         self.is_stateful = manifest["state_bytes"] > 0
 
     def __call__(self, /, *listed: ArrayLike, **named: ArrayLike) -> Any:
@@ -40,7 +52,8 @@ class LoadedModel(ABC):
 
     def run(self, inputs: Sequence[ArrayLike]) -> list[Array]:
         """Takes and gives lists in the model's order, whatever their lengths."""
-        outputs = self._run(conform_step(self.inputs, inputs))
+        size = size_of_step(self._inputs, inputs)
+        outputs = self._run(size, conform_step(self._inputs[size], inputs))
         return outputs if len(outputs) == len(self.outputs) else cut_to_length(self.outputs, outputs)
 
     @abstractmethod
@@ -48,7 +61,7 @@ class LoadedModel(ABC):
         """Puts a stateful model back into its initial state."""
 
     @abstractmethod
-    def _run(self, inputs: list[Array]) -> list[Array]: ...
+    def _run(self, size: int, inputs: list[Array]) -> list[Array]: ...
 
 
 def run_failure(name: str, status: int) -> RunError:
@@ -61,13 +74,16 @@ def run_failure(name: str, status: int) -> RunError:
 class NativeModel(LoadedModel):
     """A shared library in this process. A call releases the GIL."""
 
-    def __init__(self, manifest: Manifest, harness: Harness) -> None:
-        super().__init__(manifest)
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes)
+        _, harness = sizes[-1]
         self._library = ctypes.CDLL(str(harness.toolchain.shared_library(*harness.sources)))
-        self._entry, self._reset = self._library[harness.entry], self._library[f"{self.name}_reset"]
+        self._entries = [self._library[each.entry] for _, each in sizes]
+        self._reset = self._library[f"{self.name}_reset"]
         self._pool = harness.threads and _ThreadPool(self._library, harness.threads)
-        self._entry.restype = ctypes.c_int32
-        self._entry.argtypes = [ctypes.c_void_p] * (bool(self._pool) + len(harness.arguments))
+        for entry in self._entries:
+            entry.restype = ctypes.c_int32
+            entry.argtypes = [ctypes.c_void_p] * (bool(self._pool) + len(harness.arguments))
         self._reset.restype, self._reset.argtypes = None, [ctypes.c_void_p]
         self._memories = [each for each in harness.arguments if each.role in (Role.SCRATCH, Role.CONSTANT)]
         # Calls take turns with a stateful model's one workspace. Other models get one per concurrent call.
@@ -83,8 +99,8 @@ class NativeModel(LoadedModel):
             finally:
                 self._idle.put(memory)
 
-    def _run(self, inputs: list[Array]) -> list[Array]:
-        outputs = [np.empty(each.shape, each.dtype) for each in self._library_outputs]
+    def _run(self, size: int, inputs: list[Array]) -> list[Array]:
+        outputs = [np.empty(each.shape, each.dtype) for each in self._outputs[size]]
         pointers = [
             _point_at(each) if each.flags.writeable else each.ctypes.data for each in inputs + outputs
         ]
@@ -94,7 +110,7 @@ class NativeModel(LoadedModel):
             memory = _Memory(self._memories)
         try:
             threads = (self._pool.address,) if self._pool else ()
-            status = self._entry(*threads, memory.workspace, *pointers, *memory.extras)
+            status = self._entries[size](*threads, memory.workspace, *pointers, *memory.extras)
         finally:
             self._idle.put(memory)
         if status:
@@ -139,10 +155,10 @@ def _allocate(argument: Argument) -> Array:
 class EmulatedModel(LoadedModel):
     """A program that is started anew for each call, with the state that the last call left."""
 
-    def __init__(self, manifest: Manifest, harness: Harness) -> None:
-        super().__init__(manifest)
-        harness.program()
-        self._harness = harness
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__(sizes)
+        self._harnesses = [harness for _, harness in sizes]
+        self._harnesses[-1].program()
         self._state: bytes | None = None
         self._turn = threading.Lock()
 
@@ -150,9 +166,9 @@ class EmulatedModel(LoadedModel):
         with self._turn:
             self._state = None
 
-    def _run(self, inputs: list[Array]) -> list[Array]:
+    def _run(self, size: int, inputs: list[Array]) -> list[Array]:
         with self._turn:
-            (step,) = self._harness.run([inputs], resume=self._state)
+            (step,) = self._harnesses[size].run([inputs], resume=self._state)
             self._state = step.scratch[0] if self.is_stateful else None
         if step.status:
             raise run_failure(self.name, step.status)

@@ -181,6 +181,26 @@ def conform_step(inputs: Sequence[LibraryPort], values: Sequence[ArrayLike]) -> 
     return list(map(LibraryPort.conform, inputs, values))
 
 
+def size_of_step(sizes: Sequence[Sequence[LibraryPort]], values: Sequence[ArrayLike]) -> int:
+    """Which size takes these inputs. If they are no arrays at all, any: `conform_step` then says why."""
+    if len(sizes) == 1 or not isinstance(values, list | tuple) or len(values) != len(sizes[-1]):
+        return len(sizes) - 1
+    try:
+        shapes = [np.shape(each) for each in values]
+    except ValueError:
+        return len(sizes) - 1
+    return size_taking(sizes, shapes)
+
+
+def size_taking(sizes: Sequence[Sequence[LibraryPort]], shapes: Sequence[tuple[int, ...]]) -> int:
+    for number, inputs in enumerate(sizes):
+        if all(port.shape in (shape, (1, *shape)) for port, shape in zip(inputs, shapes, strict=True)):
+            return number
+    given = ", ".join(str(list(shape)) for shape in shapes)
+    taken = "".join(f"\n  {', '.join(map(str, inputs))}" for inputs in sizes)
+    raise InputError(f"no size of the model takes {given}; pad the arrays to one of these:{taken}")
+
+
 def in_order(inputs: Sequence[LibraryPort], listed: Sequence[T], named: Iterable[tuple[str, T]]) -> list[T]:
     """One value for each input, from values by position and then by the model's name or the C name."""
     takes = f"the model takes {', '.join(map(str, inputs)) or 'no inputs'}"

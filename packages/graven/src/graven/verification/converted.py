@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from graven.artifact import Artifact
 from graven.compilation import Request
 from graven.quantizing.settings import Quantizing
 from graven.running.ports import Array
@@ -29,9 +30,14 @@ _NUDGE = 0.02
 
 class ConvertedVerifier(Verifier):
     def __init__(
-        self, request: Request, build: BuildOptions | None, reference: str | None, tolerance: float | None
+        self,
+        request: Request,
+        build: BuildOptions | None,
+        reference: str | None,
+        tolerance: float | None,
+        artifact: Artifact | None = None,
     ) -> None:
-        super().__init__(request, build, reference, tolerance)
+        super().__init__(request, build, reference, tolerance, artifact)
         self._quantizing, self._tolerance = request.quantizing, tolerance
         plain = replace(
             request,

@@ -9,6 +9,7 @@ from graven.compilation import Request
 from graven.options import Options
 from graven.running.sample_inputs import Range
 from graven.verification.converted import ConvertedVerifier
+from graven.verification.sizes import SizesVerifier
 from graven.verification.verifier import Steps, Verification, Verifier
 from graven_target import TargetLike
 from graven_toolchain import BuildOptions
@@ -34,6 +35,8 @@ def verify(
 
 def verifier_for(
     request: Request, build: BuildOptions | None, reference: str | None, tolerance: float | None
-) -> Verifier:
+) -> Verifier | SizesVerifier:
     kind = ConvertedVerifier if request.quantizing.changes_model else Verifier
+    if request.sizes:
+        return SizesVerifier(request, lambda own, size: kind(own, build, reference, tolerance, size))
     return kind(request, build, reference, tolerance)

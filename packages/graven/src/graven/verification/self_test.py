@@ -80,6 +80,7 @@ def _statements(artifact: Artifact, rows: Mapping[str, str], extras: Sequence[st
             f"      if (!({agree})) return step + 1;",
             "    }",
         ]
+    entry = artifact.size["entry"] if artifact.size else f"{name}_run"
     inputs = [rows[f"input{index}"] for index in range(len(artifact.inputs))]
     arguments = ["workspace", *inputs, *(f"output{index}" for index in range(len(buffers))), *extras]
     return [
@@ -87,7 +88,7 @@ def _statements(artifact: Artifact, rows: Mapping[str, str], extras: Sequence[st
         "  int32_t step, index;",
         f"  {name}_reset(workspace);",
         f"  for (step = 0; step < {name.upper()}_SELF_TEST_STEPS; ++step) {{",
-        f"    if ({name}_run({', '.join(arguments)}) != 0) return -step - 1;",
+        f"    if ({entry}({', '.join(arguments)}) != 0) return -step - 1;",
         *checks,
         "  }",
         f"  {name}_reset(workspace);",

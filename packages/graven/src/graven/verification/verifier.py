@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from numpy.typing import ArrayLike
 
+from graven.artifact import Artifact
 from graven.compilation import Request
 from graven.errors import InputError, OptionError, VerificationError
 from graven.files.models import Format, model_format
@@ -72,12 +73,22 @@ class Verification:
     """Of that graph from that runtime."""
     self_test_steps: int = 0
     notes: list[str]
+    dims: dict[str, int] = field(default_factory=dict)
+    """Which size of a library that has several."""
+    sizes: list[Verification] = field(default_factory=list)
+    """If every size was verified, each one's result. The rest is the first that differs, or the last."""
 
 
 class Verifier:
     def __init__(
-        self, request: Request, build: BuildOptions | None, reference: str | None, tolerance: float | None
+        self,
+        request: Request,
+        build: BuildOptions | None,
+        reference: str | None,
+        tolerance: float | None,
+        artifact: Artifact | None = None,
     ) -> None:
+        """`artifact` is the library to check, if it is not the request's own but one size of another."""
         if tolerance is not None and not 0 <= tolerance < math.inf:
             raise OptionError(f"--tolerance is a share of the largest value, such as 0.01, not {tolerance}")
         file_format = model_format(request.path)
@@ -94,7 +105,7 @@ class Verifier:
             if self._references == [LITERT] and needs_xnnpack(self._model):
                 self._references = [XNNPACK]
         streamed = stream_inputs(self._model, request.streams)
-        self.artifact, self._hopping = request.compile(streamed), Hopping(self._model, streamed)
+        self.artifact, self._hopping = artifact or request.compile(streamed), Hopping(self._model, streamed)
         if request.streams:
             # Builds that look inside take whole windows, for which the limits on memory were not meant.
             self._request = replace(

@@ -8,13 +8,14 @@ examples:
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
-from graven.cli.cost_views import layers_view, missed_view, precision_view, totals_view
+from graven.cli.cost_views import layers_view, missed_view, precision_view, sizes_view, totals_view
 from graven.cli.display import Outcome
 from graven.cli.option_groups import add_build, add_compilation, add_inputs, add_report, build_of, request_of
 from graven.cli.stream_views import streaming_view
-from graven.costs.benchmark import measured_costs
+from graven.costs.benchmark import costs_of_sizes
 from graven.files.arrays import read_steps
 from graven.files.outputs import check_replaceable
+from graven.options import dims_text
 from graven.report import write_report
 
 
@@ -32,19 +33,26 @@ def run(arguments: Namespace) -> Outcome:
     request = request_of(arguments)
     model = request.read()
     artifact = request.compile(model)
-    inputs = read_steps(arguments.input, artifact.inputs, stacked=False)[0] if arguments.input else None
-    costs = measured_costs(model, artifact, inputs, build_of(arguments), cycles=not arguments.no_cycles)
+    inputs = None
+    if arguments.input:
+        inputs = read_steps(arguments.input, artifact.inputs, stacked=False, sizes=artifact.inputs_by_size)[0]
+    costs = costs_of_sizes(
+        request, model, artifact, inputs, build_of(arguments), cycles=not arguments.no_cycles
+    )
     view = [
         layers_view(costs),
         *missed_view(costs),
         *streaming_view(costs.streaming),
         *precision_view(costs.calibration),
-        f"\n{costs.name} for {costs.target}",
+        f"\n{costs.name}{f' with {dims_text(costs.dims)}' if costs.dims else ''} for {costs.target}",
         totals_view(costs),
+        *sizes_view(costs),
     ]
     if costs.seconds is None and costs.instructions is None:
         view.append("This target runs under an emulator whose time says nothing of the real machine.")
     if arguments.report:
-        write_report(arguments.report, costs, artifact.manifest)
+        write_report(
+            arguments.report, costs, (artifact if inputs is None else artifact.size_for(inputs)).manifest
+        )
         view.append(f"\nwrote {arguments.report}")
     return Outcome(asdict(costs), view)

@@ -54,4 +54,6 @@ def _next_step(artifact: Artifact, form: PackageFormat | None) -> str:
     build = (
         f"Add the folder to your {form} project" if form else f"Build its .c files with {compilers}{flags}"
     )
-    return f"{build}, include {name}.h, and call {name}_run."
+    *others, last = [size["entry"] for size in artifact.manifest.get("sizes", ())] or [f"{name}_run"]
+    entries = f"{', '.join(others)} or {last}" if others else last
+    return f"{build}, include {name}.h, and call {entries}."

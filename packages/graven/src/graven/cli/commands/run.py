@@ -35,7 +35,9 @@ def run(arguments: Namespace) -> Outcome:
         check_replaceable(output)
     request = request_of(arguments)
     artifact = request.compile(request.read())
-    steps = read_steps(arguments.input, artifact.inputs, stacked=arguments.stacked)
+    steps = read_steps(
+        arguments.input, artifact.inputs, stacked=arguments.stacked, sizes=artifact.inputs_by_size
+    )
     results, ports = artifact.run_padded_steps(steps, build_of(arguments)), artifact.outputs
     if arguments.stacked or len(steps) > 1:
         # Arrays of different lengths cannot be stacked, so they keep their padding and their counts.

@@ -16,6 +16,7 @@ from graven.cli.option_groups import add_build, add_compilation, add_inputs, bui
 from graven.costs.calibration import error_in_words
 from graven.errors import OptionError
 from graven.files.arrays import read_steps
+from graven.options import dims_text
 from graven.running.sample_inputs import Range
 from graven.verification import Difference, Verification, verifier_for
 from graven.verification.references import REFERENCES, TITLES
@@ -45,9 +46,12 @@ def run(arguments: Namespace) -> Outcome:
         request_of(arguments), build_of(arguments), arguments.reference, arguments.tolerance
     )
     if arguments.input:
-        steps = read_steps(arguments.input, verifier.artifact.inputs, stacked=arguments.stacked)
+        artifact = verifier.artifact
+        steps = read_steps(
+            arguments.input, artifact.inputs, stacked=arguments.stacked, sizes=artifact.inputs_by_size
+        )
     result = verifier.verify(steps, input_range, layers=arguments.layers, self_test=arguments.self_test)
-    view = _view(result)
+    view = [part for each in result.sizes for part in (*_view(each), "")] or _view(result)
     if result.self_test_steps:
         view.append(f"wrote the library, with a self-test of {_steps(result.self_test_steps)}")
     elif arguments.self_test:
@@ -68,7 +72,8 @@ def _range(text: str | None) -> Range | None:
 
 
 def _view(result: Verification) -> list[object]:
-    view: list[object] = [f"{result.name} for {result.target} {_verdict(result)}"]
+    size = f" with {dims_text(result.dims)}" if result.dims else ""
+    view: list[object] = [f"{result.name}{size} for {result.target} {_verdict(result)}"]
     if result.outputs:
         headings = ["output", ">largest error", ">allowed", ">values beyond", ">distinct results"]
         view += ["", table(headings, map(_row, result.outputs))]
