@@ -25,6 +25,7 @@ LIMITS = {
     "the length of a Fourier": "graven_graph.ops.signal.MAX_FOURIER_LENGTH",
     "TFLite: channels": "graven_tflite.limits.MAX_FILTER_BANK_WEIGHTS",
     "containers inside": "graven_node.kinds.MAX_CONTAINER_DEPTH",
+    "sizes in": "graven.options.MAX_SIZES",
     "`--threads`": "graven.options.MAX_THREADS",
     "characters of a target": "graven_target.parsing.MAX_TEXT_LENGTH",
     "steps that": "graven.verification.verifier.MAX_STEPS",

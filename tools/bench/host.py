@@ -112,17 +112,19 @@ def bind_graven(
     )
 
 
-def least_seconds(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+def least_seconds(
+    calls: Sequence[Callable[[], object]], seconds: float, clock: Callable[[], float] = time.perf_counter
+) -> list[float]:
     """The calls take short turns, so that all meet the same noise. Each turn first warms the caches."""
-    least, end = [float("inf")] * len(calls), time.perf_counter() + seconds
-    while time.perf_counter() < end:
+    least, end = [float("inf")] * len(calls), clock() + seconds
+    while clock() < end:
         for index, call in enumerate(calls):
             call()
-            turn_end = (now := time.perf_counter()) + TURN_SECONDS
+            turn_end = (now := clock()) + TURN_SECONDS
             while now < turn_end:
-                start = time.perf_counter()
+                start = clock()
                 call()
-                least[index] = min(least[index], (now := time.perf_counter()) - start)
+                least[index] = min(least[index], (now := clock()) - start)
     return least
 
 

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from bench import host
@@ -19,7 +20,7 @@ def built_for(path: Path, tokens: int | tuple[int, ...]) -> host.Built:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3, help="spent timing each size")
+    parser.add_argument("--seconds", type=float, default=1, help="spent timing each size")
     seconds, ratios = parser.parse_args().seconds, []
     host.print_row("Tokens", "onnxruntime, ms", "Its own build, ms", "In the list, ms", "Ratio")
     print("|--:" * 5 + "|")
@@ -34,7 +35,7 @@ def main() -> None:
                 host.bind_graven(alone.artifact, alone.library, inputs),
                 host.bind_graven(size, together.library, inputs, f"run_{tokens}"),
             )
-            times = host.least_seconds([each.run for each in sides], seconds)
+            times = host.least_seconds([each.run for each in sides], seconds, time.thread_time)
             assert_close(sides[2].outputs(), sides[0].outputs())
             ratios.append(times[2] / times[1])
             host.print_row(str(tokens), *(f"{each * 1e3:.2f}" for each in times), f"{ratios[-1]:.2f}")
