@@ -37,12 +37,24 @@ def test_attention_reads_a_ring_as_it_lies(hop):
     )
 
 
+def test_scores_that_go_straight_into_the_values_are_put_in_order_once():
+    """Linear attention, with keys and values in one ring and in two."""
+
+    def attended(keys, values):
+        return (constant(2, 1, 8, of="int32") @ ops.transpose(keys, (0, 2, 1)) @ values,)
+
+    assert_becomes_a_ring(filter_over_time(lambda window, _: attended(window, window), (2, 7, 8)))
+    keys, values = (filter_over_time(lambda window, _: (window,), (2, 7, 8)) for _ in range(2))
+    outputs = attended(*keys.outputs, *values.outputs)
+    assert_becomes_a_ring(Graph(keys.inputs + values.inputs, outputs, states=keys.states + values.states))
+
+
 def assert_becomes_a_ring(shifted):
     in_ring = keep_states_in_rings(update_states_in_place(shifted))
     assert not any(isinstance(value, Concat | Shift) for value in in_ring.values())
     random, memories = np.random.default_rng(0), ({}, {})
     for _ in range(12):
-        inputs = [random.integers(-99, 99, shifted.inputs[0].shape)]
+        inputs = [random.integers(-99, 99, each.shape) for each in shifted.inputs]
         np.testing.assert_array_equal(*map(Graph.evaluate, (in_ring, shifted), [inputs] * 2, memories))
     return in_ring
 

@@ -13,7 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -35,6 +35,16 @@ _SUMMED_AXES = (2, 1)
 """Of the operands of a matrix product."""
 _SHRINKAGE = 4
 """A tensor that is this many times smaller than the ring is put in order."""
+
+
+class _Route(NamedTuple):
+    """How a value reads the rows of a ring as they lie."""
+
+    window: Shift
+    position: int
+    """Of the operand that has them. Any other operand is read in order."""
+    dependence: Dependence[Value] | None
+    """Along the axis of its own that follows them. None for a matrix product that sums over them."""
 
 
 def place_type(length: int) -> DataType:
@@ -80,8 +90,7 @@ class _Rings:
     def __init__(self) -> None:
         self.shifted: dict[Value, State] = {}
         self.states: list[State] = []
-        self._routes: dict[Value, tuple[Shift, Dependence[Value] | None]] = {}
-        """The values that read a ring's rows as they lie: along an axis of their own, or to sum them."""
+        self._routes: dict[Value, _Route] = {}
         self._as_they_lie: dict[Value, Value] = {}
         self._order = cache(self._new_order)
 
@@ -100,29 +109,28 @@ class _Rings:
         routes = {} if _is_only_reduced(own, readers) else _routes(window, own, readers)
         if routes is not None and routes.keys().isdisjoint(self._routes):
             self.shifted[window] = state
-            self._routes |= {value: (window, route) for value, route in routes.items()}
+            self._routes |= routes
 
     def rewritten(self, value: Value, old: Value) -> Value | None:
         if old in self.shifted and isinstance(value, Shift):
             return self._ring(value, old)
         if old not in self._routes:
             return None
-        window, dependence = self._routes[old]
-        length = window.shape[window.axis]
-        operands = [self._as_they_lie.get(*pair) for pair in zip(old.operands, value.operands, strict=True)]
+        window, position, dependence = self._routes[old]
+        length, operands = window.shape[window.axis], list(value.operands)
+        operands[position] = self._as_they_lie[old.operands[position]]
         if dependence is None:
-            other = int(old.operands[0] in self._as_they_lie)
-            rows = self._order(length, length - window.hop)
+            other, rows = 1 - position, self._order(length, length - window.hop)
             operands[other] = ops.take(operands[other], rows, _SUMMED_AXES[other], checked=False)
             return replace(value, left=operands[0], right=operands[1])
-        turned = dependence.part(range(length), lambda position, _: operands[position], operands.__getitem__)
+        turned = dependence.part(range(length), lambda at, _: operands[at], operands.__getitem__)
         self._as_they_lie[old] = turned
         return ops.take(turned, self._order(length, window.hop), dependence.axis, checked=False)
 
     def _ring(self, window: Shift, old: Value) -> Value:
         """For a reduction, each position's elements lie together. Products keep the model's layout."""
         state, axis, length = self.shifted[old], window.axis, window.shape[window.axis]
-        place = axis if any(own is old for own, _ in self._routes.values()) else 0
+        place = axis if any(route.window is old for route in self._routes.values()) else 0
         first = np.moveaxis(state.initial.data.reshape(window.shape), axis, place)
         ring, order = (
             ops.placeholder(state.current.name, first.shape, window.dtype),
@@ -150,11 +158,9 @@ def _is_only_reduced(own: list[Value | None], readers: Readers) -> bool:
     return len(own) == 1 and isinstance(own[0], Reduce)
 
 
-def _routes(
-    window: Shift, own: list[Value | None], readers: Readers
-) -> dict[Value, Dependence[Value] | None] | None:
+def _routes(window: Shift, own: list[Value | None], readers: Readers) -> dict[Value, _Route] | None:
     """The ways from a ring to small tensors, or to products that sum over it. None if one is missing."""
-    routes: dict[Value, Dependence[Value] | None] = {}
+    routes: dict[Value, _Route] = {}
     pending: list[tuple[Value, int, Value | None]] = [(window, window.axis, reader) for reader in own]
     while pending:
         source, axis, reader = pending.pop()
@@ -162,11 +168,12 @@ def _routes(
             return None
         position = reader.operands.index(source)
         if isinstance(reader, MatMul) and axis == _SUMMED_AXES[position]:
-            routes[reader] = None
+            routes[reader] = _Route(window, position, None)
             continue
-        dependence = routes[reader] = _in_step(reader, position, axis)
+        dependence = _in_step(reader, position, axis)
         if dependence is None:
             return None
+        routes[reader] = _Route(window, position, dependence)
         if reader.size * _SHRINKAGE > window.size:
             pending += [(reader, dependence.axis, each) for each in readers[reader]]
     return routes or None
