@@ -113,6 +113,21 @@ def test_a_long_sum_over_time_keeps_its_precision():
     assert total.item() == pytest.approx(1 + 1099 * 2**-25, abs=2**-23)
 
 
+@pytest.mark.parametrize(
+    "padded",
+    [
+        lambda x: ops.pad(x, [1, 0, 0], [1, 0, 0]),
+        lambda x: ops.conv(
+            x[None], ops.full((1, 2, 1, CELLS), 1, "float32"), [Sweep(2, 2, 1, 1, 1), Sweep()]
+        ),
+    ],
+)
+def test_two_steps_keep_their_padding_on_either_side(padded):
+    n = Network(2)
+    graph, inputs = n.graph(padded(n.recurrent(n.x))), n.samples()
+    assert_close(run_step_by_step(graph).evaluate(inputs), graph.evaluate(inputs), 1e-5)
+
+
 def random_layer(n, x, other):
     layers = [
         *[lambda: n.recurrent(x)] * 3,

@@ -3,7 +3,7 @@ import os
 import numpy as np
 import pytest
 
-from graven_graph import Conv, Graph, Sweep, ops
+from graven_graph import Conv, Graph, PartialGather, Sweep, ops
 from graven_graph.passes import skip_dead_positions
 from testkit.graphs.random_sequences import RandomSequence
 from testkit.graphs.rewrites import assert_leaves_alone, constant
@@ -37,6 +37,12 @@ def test_what_another_reader_needs_whole_is_left_alone():
     y = ops.conv(x, constant(2, 3, 1, 2), [Sweep(3), Sweep()])
     assert_leaves_alone(skip_dead_positions, x, (y[:, -1:], y + 1))
     assert_leaves_alone(skip_dead_positions, x, (y + 1)[..., :1])
+
+
+def test_a_gather_of_counted_indices_keeps_its_zeros():
+    x = ops.placeholder("x", (8,), "int32")
+    rows = PartialGather(ops.constant(np.arange(1, 9), "int32"), x % 8, 0, True, ops.constant(5, "int32"))
+    assert_computes_the_same(Graph((x,), (rows[3:7],)))
 
 
 @pytest.mark.fuzz

@@ -152,35 +152,28 @@ class _Swept(Dependence[Sliding | Frames]):
         return range(first, (span.stop - 1 + sweep.before - sweep.reach) // sweep.stride + 1)
 
     def _rebuilt(self, span: range, operands: Sequence[Value]) -> Value:
-        sweep = Sweep(self._sweep.taps, *self._part_of_sweep(span)[1])
+        _, sweep = self._part_of_sweep(span)
         weights = dict(zip(self.value.weight_axes, operands[1:], strict=True))
         return canonical(replace(self.value, source=operands[0], **weights, **{self._field: sweep}))
 
-    def _part_of_sweep(self, span: range) -> tuple[list[range], tuple[int, int, int, int]]:
-        """What to join as the source, and the stride, dilation and padding of a sweep over that."""
+    def _part_of_sweep(self, span: range) -> tuple[list[range], Sweep]:
+        """The spans of the source to join, and the sweep over them that gives these positions."""
         sweep, extent = self._sweep, self.value.source.shape[self.axis]
+        # The distances between windows and between taps, or 0 where there is only one.
         stride = span.step * sweep.stride if len(span) > 1 else 0
         dilation = sweep.dilation if sweep.taps > 1 else 0
         first = span[0] * sweep.stride - sweep.before
         last = span[-1] * sweep.stride - sweep.before + sweep.reach
-        step = math.gcd(stride, dilation) or 1
-        read = range(first, last + 1, step)
         if first >= 0 and last < extent and 0 < 2 * len(span) * stride <= dilation:
             # The taps lie far apart, so each gets a block of its own.
             starts = (first + tap * dilation for tap in range(sweep.taps))
-            return [range(start, start + len(span) * stride, stride) for start in starts], (
-                1,
-                len(span),
-                0,
-                0,
-            )
+            blocks = [range(start, start + len(span) * stride, stride) for start in starts]
+            return blocks, Sweep(sweep.taps, dilation=len(span))
+        step = math.gcd(stride, dilation) or 1
+        read = range(first, last + 1, step)
         inside, before = clipped(read, 0, extent), len(clipped(read, first, 0))
-        return [inside], (
-            stride // step or 1,
-            dilation // step or 1,
-            before,
-            len(read) - len(inside) - before,
-        )
+        after = len(read) - len(inside) - before
+        return [inside], Sweep(sweep.taps, stride // step or 1, dilation // step or 1, before, after)
 
 
 class _Sliced(Dependence[Slice]):

@@ -180,7 +180,7 @@ class Gather(Value):
         is_followed = position == 1 if self.is_lookup else position == 0 and self.axis > axis
         return self.one_to_one(axis, position) if is_followed else None
 
-    def axes_in_step(self, axis: int) -> Mapping[int, int]:
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
         if axis < self.axis:
             return {0: axis}
         rank = self.indices.rank

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -85,6 +85,10 @@ class PartialGather(Gather):
 
     def access(self, position: int) -> Access:
         return Access.SPARSE if position == 0 else Access.ONCE
+
+    def axes_in_step(self, axis: int) -> Mapping[int, int] | None:
+        """Along the list, `count` would mean something else to a part of it."""
+        return None if axis == self.axis else super().axes_in_step(axis)
 
     def in_layout(self, axes: tuple[int, ...], convert: Callable[[Value], Value]) -> Value | None:
         if self.source.rank != len(axes):

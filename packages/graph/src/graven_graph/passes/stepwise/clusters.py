@@ -214,6 +214,9 @@ def _in_steps(value: Value, axis: int, trips: int) -> Member | None:
         )
         if extent % trips or not extent or any(needed != [own] for needed, own in needs):
             return None
+        # Of just two steps, each may read its own and some padding, but on different sides.
+        if dependence.within(range(extent), position, 0) != range(value.shape[axis]):
+            return None
     return Member(axis, dependence.axes)
 
 
