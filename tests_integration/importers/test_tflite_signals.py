@@ -9,7 +9,7 @@ from testkit.agreement import assert_agree
 from testkit.public_models import model_path
 from testkit.tflite.compiled import run_compiled
 from testkit.tflite.references import run_tflm
-from testkit.tflite.signal_cases import SIGNAL_CASES, signal_model, unwritten_outputs
+from testkit.tflite.signal_cases import SIGNAL_CASES, clipped_frames, signal_model, unwritten_outputs
 
 
 @pytest.mark.parametrize("target", ["portable", "x86-64-v3", "cortex-m55"])
@@ -36,3 +36,19 @@ def test_the_preprocessor_has_the_bits_of_tflm_for_a_fading_tone(tmp_path):
     expected = run_tflm(content, steps)
     assert_agree(run_compiled(content, steps, tmp_path, "cortex-m4"), expected)
     assert len({features.tobytes() for (features,) in expected}) > 6
+
+
+def test_a_frame_that_holds_the_least_sample_is_not_shifted(tmp_path):
+    model = signal_model(clipped_frames)
+    unshifted = [[frame, np.int32(0)] for (frame,) in model.steps]
+    assert_agree(run_compiled(model.content, model.steps, tmp_path, "portable"), unshifted)
+    assert all(bits > 0 for _, bits in run_tflm(model.content, model.steps))
+
+
+def test_verify_finds_tflm_off_where_it_overflows_a_frame(tmp_path):
+    model, path = signal_model(clipped_frames), tmp_path / "model.tflite"
+    scaled, model.outputs = model.outputs[0], []
+    model.add("SignalEnergy", [scaled], [((2,), "uint32")], start_index=0, end_index=2)
+    path.write_bytes(model.content)
+    result = graven.verify(path, "portable", steps=model.steps)
+    assert (result.agrees, result.off) == (True, "reference")

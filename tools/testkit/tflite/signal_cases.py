@@ -71,14 +71,15 @@ def transforms(m, dtype, lengths):
 
 
 def auto_scale(m):
-    least = -32768
-    clipped = [
-        *([9, least, 40, -3, 0, 1], [least, -900, -800, -5, 3, 1], [least, -900, -900, -5, 3, 1]),
-        *([0, 5, 7, 1, 2, least], [5, least, -9, -8, -7, -6], [least, 20000, least, -70, -60, 0]),
-        *([0] * 6, [least] * 6, [-1, 0, 0, 0, 0, 0], [-16384, 16383, 0, 0, 0, 0]),
-    ]
-    for x in m.samples((37,)), m.samples((1,)), m.given(clipped, "int16"):
+    peaks = [0, -1, 1, 255, -256, 16383, -16383, 16384, -16384, -32767]
+    for x in m.samples((37,)), m.samples((1,)), m.given([[0, peak, 0] for peak in peaks], "int16"):
         m.add("SignalFftAutoScale", [x], [(x.shape, "int16"), ((), "int32")])
+
+
+def clipped_frames(m):
+    """Each holds -32768, after which TFLM takes a small sample for the peak."""
+    x = m.given([[20000, -32768, -900, 2 * step, 3] for step in range(STEPS)], "int16")
+    m.add("SignalFftAutoScale", [x], [(x.shape, "int16"), ((), "int32")])
 
 
 def energy(m):

@@ -1,6 +1,7 @@
 """Puts the results of TFLite's custom operators into the form that the C gives them.
 
 Several leave parts of their outputs unwritten, with whatever the arena held. Those count as zero.
+`SignalFftAutoScale` can overflow a frame that holds -32768, which has no room for any shift.
 """
 
 from __future__ import annotations
@@ -28,6 +29,8 @@ def undeclared_shapes(graph: Subgraph) -> dict[Declaration, list[int]]:
 
 def also_read(writer: Instruction) -> tuple[Declaration, ...]:
     """The tensors that `corrected` needs, besides the one that it corrects."""
+    if writer.operator == "SignalFftAutoScale":
+        return tuple(filter(None, writer.inputs))
     return writer.outputs[-1:] if writer.operator == _DETECTOR else ()
 
 
@@ -35,8 +38,12 @@ def corrected(
     writer: Instruction, tensor: Declaration, arrays: Mapping[Declaration, Array], run: int
 ) -> Array:
     """One output of the operator. Runs count from 0."""
-    options, written = writer.options, arrays[tensor].copy()
+    options, written = writer.options, np.array(arrays[tensor])
     match writer.operator, writer.outputs.index(tensor):
+        case "SignalFftAutoScale", position:
+            (samples,) = (arrays[each] for each in also_read(writer))
+            if np.any(samples == np.iinfo(np.int16).min):
+                written[...] = samples if position == 0 else 0
         case "SignalEnergy", 0:
             written[: options["start_index"]] = written[options["end_index"] :] = 0
         case "SignalFramer", 0 if not options["prefill"]:

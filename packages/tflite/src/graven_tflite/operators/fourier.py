@@ -10,7 +10,6 @@ from graven_tflite.translation import Call
 
 _COMPLEX = ("complex64",)
 _SAMPLES = ("float32", "int16", "int32")
-_LEAST_SAMPLE = ir.type_limits(ir.INT16)[0]
 
 
 @operator("RFFT2D", types=FLOAT)
@@ -52,36 +51,14 @@ def signal_transform(call: Call, x: Tensor, *, fft_length: int) -> Value:
 
 @operator("SignalFftAutoScale", types=("int16",))
 def auto_scale(_: Call, x: Tensor) -> list[Value]:
-    """Shifts the samples left until the largest has 15 bits, and says how far. Silence is not shifted."""
-    samples = ops.reshape(x.value, (-1,))
-    peak = ops.reduce("max", _magnitudes(samples), keepdims=False)
-    (peak,) = ops.branch(
-        peak.eq(-_LEAST_SAMPLE),
-        [samples, peak],
-        lambda each, _: [_peak_after_clipping(each)],
-        lambda _, own: [own],
-    )
-    bits = ops.where(peak > 0, ops.maximum(ops.apply("clz", peak) - 17, 0), 0)
-    return [ops.cast(ops.cast(x.value, ir.INT32) << bits, ir.INT16), bits]
+    """Shifts the samples left until the largest has 15 bits, and says how far. Silence is not shifted.
 
-
-def _magnitudes(samples: Value) -> Value:
-    return ops.apply("abs", ops.cast(samples, ir.INT32))
-
-
-def _peak_after_clipping(samples: Value) -> Value:
-    """The peak that TFLM finds where a sample is -32768, whose magnitude wraps around in its running maximum.
-
-    That forgets all before the last such sample, and the negative ones that rise from it. Models are
-    trained on features that were made this way.
+    TFLM's running maximum wraps around at a sample of -32768, and its shift may then overflow.
     """
-    later, count = samples[1:], samples.size - 1
-    positions = ops.cast(ops.arange(count, ir.UINT16 if count < 1 << 16 else ir.INT32), ir.INT32)
-    last = ops.reduce("max", ops.where(later.eq(_LEAST_SAMPLE), positions, -1))
-    ends_rise = (later >= 0) | (later <= samples[:-1])
-    resumed = ops.reduce("min", ops.where(ends_rise & (positions > last), positions, count))
-    peak = ops.reduce("max", ops.where(positions >= resumed, _magnitudes(later), 0))
-    return ops.reshape(peak, ())
+    samples = ops.cast(x.value, ir.INT32)
+    peak = ops.reduce("max", ops.apply("abs", ops.reshape(samples, (-1,))), keepdims=False)
+    bits = ops.where(peak > 0, ops.maximum(ops.apply("clz", peak) - 17, 0), 0)
+    return [ops.cast(samples << bits, ir.INT16), bits]
 
 
 @operator("SignalEnergy", types=("int16",))
