@@ -45,7 +45,8 @@ def test_a_banded_matrix_is_stored_and_multiplied_as_its_bands(target, dtype, mo
     np.testing.assert_array_equal(graph.evaluate([data])[0], data @ matrix + 3)
     (kernel,) = assert_interprets_as_evaluated(graph, [[data.astype(dtype)]], target, None, helium_routine)
     assert kernel.endswith(".banded")
-    assert compile_graph(graph, "model", target).manifest["parameter_bytes"] < matrix.nbytes / 4
+    library = compile_graph(graph, "model", target, CompileOptions(flash_budget=1 << 20))
+    assert library.manifest["parameter_bytes"] < matrix.nbytes / 4
 
 
 def spectrogram(samples, padding="none", batch=1):
@@ -95,3 +96,22 @@ def test_the_workspace_of_a_spectrogram_does_not_grow_with_its_length(target, op
         compile_graph(each, "model", target, options).manifest["workspace_bytes"] for each in graphs
     )
     assert short == long < 2048
+
+
+@pytest.mark.parametrize(
+    ("target", "inputs", "options", "is_banded"),
+    [
+        ("cortex-m55", 128, {}, False),
+        ("x86-64-v3", 128, {"optimize": Optimize.RAM}, False),
+        ("cortex-m55", 512, {}, True),
+        ("cortex-m55", 128, {"optimize": Optimize.SIZE}, True),
+        ("cortex-m55", 128, {"flash_budget": 1 << 20}, True),
+        ("cortex-m4", 128, {}, True),
+    ],
+)
+def test_bytes_stay_dense_where_vectors_multiply_them_faster(target, inputs, options, is_banded):
+    matrix = ops.constant(banded_matrix(np.random.default_rng(0), inputs, 16, 8, "int8"))
+    x = ops.placeholder("x", (4, inputs), "int8")
+    graph = Graph((x,), (x @ matrix,))
+    (layer,) = compile_graph(graph, "model", target, CompileOptions(**options)).manifest["layers"]
+    assert layer["kernel"].endswith(".banded") == is_banded

@@ -12,7 +12,7 @@ from graven_codegen import EntryPoints
 from graven_compiler.entries import ModelSize, check_sizes, entry_functions, entry_points, signature_of
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.manifest import describe_buffers, describe_hops, describe_layers, describe_sizes
-from graven_compiler.options import CompileError, CompileOptions, FlashBudgetError
+from graven_compiler.options import CompileError, CompileOptions, FlashBudgetError, Optimize
 from graven_compiler.schedule.hops import choose_plan
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.search import choose_program
@@ -25,6 +25,7 @@ from graven_graph.passes import (
     Pass,
     decode_weights_once,
     keep_states_in_rings,
+    multiply_by_bands,
     run_step_by_step,
     skip_dead_positions,
     splice_padded_signals,
@@ -71,7 +72,7 @@ def compile_sizes(
     options.observe("import", sizes[-1].graph)
     shares_state, graphs = have_common_state([each.graph for each in sizes]), list[Graph]()
     for each in reversed(sizes):
-        passes = _first_passes(each.graph, options) | _last_passes(target, options)
+        passes = _first_passes(each.graph, target, options) | _last_passes(target, options)
         if shares_state:
             # These would give a state a layout that suits one size alone.
             del passes[keep_states_in_rings.__name__]
@@ -113,9 +114,14 @@ def flash_excess(graph: Graph, target: Target, options: CompileOptions) -> float
     return 0
 
 
-def _first_passes(graph: Graph, options: CompileOptions) -> Passes:
+def _first_passes(graph: Graph, target: Target, options: CompileOptions) -> Passes:
     first = () if options.spends_ram_on_speed else (run_step_by_step,)
-    return {each.__name__: each for each in (*first, *PIPELINE)} | options.datatypes.passes(graph)
+    passes: Passes = {each.__name__: each for each in (*first, *PIPELINE)}
+    spends_flash = options.optimize is not Optimize.SIZE and not options.limits_flash
+    unit = Goal(target, options.optimize).machine.vectors
+    if spends_flash and unit and unit.words > 1:
+        passes["multiply_by_bands"] = partial(multiply_by_bands, races_vectors=True)
+    return passes | options.datatypes.passes(graph)
 
 
 def _last_passes(target: Target, options: CompileOptions) -> Passes:
@@ -137,7 +143,7 @@ def _schedule(
     graph: Graph, name: str, target: Target, options: CompileOptions, operators: Mapping[str, str]
 ) -> tuple[Program, HopPlan | None]:
     """Runs the passes and chooses the program. A streamed graph also gets a plan for its hops."""
-    first, last = _first_passes(graph, options), _last_passes(target, options)
+    first, last = _first_passes(graph, target, options), _last_passes(target, options)
     schedule = partial(choose_program, name=name, target=target, options=options, operators=operators)
     windows = Windows.of(graph)
     if windows is None:

@@ -20,7 +20,7 @@ from graven_runtime import DataType
 class BandedProduct(Value):
     """Along the last axis, output `j` weighs the `widths[j]` inputs from `starts[j]`, all cast to `result`.
 
-    `weights` lists those of each band in turn. A NaN or an infinity reaches the bands that hold it.
+    `weights` lists those of each band in turn. A kernel may widen a band with zeros, and so spread a NaN.
     """
 
     source: Value
