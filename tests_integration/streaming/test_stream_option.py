@@ -81,7 +81,7 @@ def test_rings_start_with_the_response_of_the_narrowed_weights(spotter):
     assert_close(streamed(hop, [1.0]), [scores, frames[..., -1:]])
 
 
-def test_inspect_says_what_is_incremental_and_which_hop_is_better(spotter):
+def test_inspect_says_what_is_incremental_and_which_hop_is_better(spotter, tmp_path):
     good = graven_json("inspect", spotter, "--stream", "mic:0:2=2")
     layers = {each["name"]: each for each in good["compiled"]["streaming"]["layers"]}
     assert [port["shape"] for port in good["inputs"] + good["outputs"]] == [
@@ -91,7 +91,10 @@ def test_inspect_says_what_is_incremental_and_which_hop_is_better(spotter):
         [1, 16, 1],
     ]
     assert [layers[name]["incremental"] for name in ("a", "c", "frames", "mean")] == [True, True, True, False]
-    text = graven_command("inspect", spotter, "--stream", "mic:0:2=3").out
+    text = graven_command("inspect", spotter, "--stream", "mic:0:2=3", "--report", tmp_path / "r.html").out
+    page = (tmp_path / "r.html").read_text()
+    assert "such as 2 or 4" in page
+    assert '<td class="words">it advances by 3/2 positions in a hop</td>' in page
     assert "a multiple of 2, such as 2 or 4" in text
     assert "Not incremental, because it advances by 3/2 positions in a hop:\n  a\n" in text
 
@@ -162,3 +165,22 @@ def test_a_dilated_stack_costs_one_position_of_each_layer(tmp_path):
     costs = graven.bench(path, "cortex-m4", stream="x:2=1", cycles=False)
     assert costs.macs == 32 * (10 + 8 * 3 * 32 + 12)
     assert costs.instructions < 3 * costs.macs
+
+
+@pytest.mark.parametrize(("shape", "axis"), [("1,1,8", 2), ("1,8,1", 1)])
+def test_a_signal_of_one_channel_may_be_a_plain_list_of_samples(shape, axis, tmp_path):
+    path = write_onnx(tmp_path / "m.onnx", f"(float[{shape}] x) => (y) {{ y = ReduceSum(x) }}")
+    steps = graven.compile(path, stream={f"x:{axis}": 2}).hops(np.arange(6.0))
+    assert [hop.ravel().tolist() for (hop,) in steps] == [[0, 1], [2, 3], [4, 5]]
+
+
+def test_layers_keep_less_where_their_edges_would_not_fit_the_flash(spotter):
+    def least_flash(**options):
+        with pytest.raises(graven.GravenError, match="the least possible is") as refused:
+            graven.compile(spotter, stream=["mic:0:2=2"], flash_budget=64, **options)
+        return int(re.search(r"is (\d+)", str(refused.value))[1])
+
+    least = least_flash()
+    assert least <= least_flash(optimize="ram")
+    tight = graven.compile(spotter, stream=["mic:0:2=2"], flash_budget=least)
+    assert "keeping more" in str(tight.manifest["streaming"])

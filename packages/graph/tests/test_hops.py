@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from graven_graph import Graph, Model, Outline, Port, Sweep, named, ops
+from graven_graph import Graph, Model, Outline, Port, Shift, State, Sweep, named, ops
 from graven_graph.hops import (
     Stream,
     Windows,
@@ -120,6 +120,7 @@ def recurrence(x):
         (lambda x: recurrence(x)[0], (1, 16)),
         (lambda x: ops.stack([x[:, step] + 1 for step in range(64)], 2), (1, 16, 2)),
         (lambda x: ops.softmax(x, 1), (1, 2, 16)),
+        (lambda x: ops.reshape(x, (1, -1)), (1, 2 * 16)),
         (lambda x: ops.reshape(x, (1, -1)) @ constant(1024, 1024), (1, 1024)),
         (lambda x: ops.reshape(ops.transpose(x, (0, 2, 1)), (1, -1)), (1, 1024)),
         (lambda x: ops.transpose(x, (2, 1, 0)) @ constant(1, 5), (16, 2, 5)),
@@ -128,3 +129,9 @@ def recurrence(x):
 )
 def test_only_an_output_that_has_the_axis_is_cut(head, shape):
     assert streamed(Graph((X,), (head(X),)), 2).outputs[0].shape == shape
+
+
+def test_a_shifted_state_that_starts_uneven_is_no_window():
+    newest = ops.placeholder("newest", (1, 1, 16), "float32")
+    shift = Shift(X, newest, 1)
+    assert Windows.of(Graph((newest,), (shift,), states=(State(X, constant(*X.shape), shift),))) is None

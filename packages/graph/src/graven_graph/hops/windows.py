@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
+
 from graven_graph import ops
 from graven_graph.canonical import canonical
 from graven_graph.frontend.model import Model, ModelError, Port
@@ -41,7 +43,10 @@ class Windows:
 
     @classmethod
     def of(cls, graph: Graph) -> Windows | None:
-        """None unless each state is the window of an input, and neither is read in any other way."""
+        """None unless each state is the window of an input, and neither is read in any other way.
+
+        A window starts with the same numbers at each position, which the first values of histories rest on.
+        """
         shifts = {each.current: each.next for each in graph.states if isinstance(each.next, Shift)}
         if not shifts or len(shifts) < len(graph.states):
             return None
@@ -52,7 +57,11 @@ class Windows:
             and uses[window] == uses[shift.newest] == 1
             for window, shift in shifts.items()
         )
-        return cls(dict(shifts.items()), graph.states) if are_windows else None
+        if are_windows and all(
+            _is_level(each.initial.data, shifts[each.current].axis) for each in graph.states
+        ):
+            return cls(dict(shifts.items()), graph.states)
+        return None
 
     @property
     def initial(self) -> dict[Input, Array]:
@@ -79,6 +88,10 @@ class Windows:
             for window, shift in self.shifts.items()
         }
         return follow(whole, given)
+
+
+def _is_level(data: Array, axis: int) -> bool:
+    return bool(np.all(data == np.take(data, [0], axis)))
 
 
 def stream_inputs(model: Model, streams: Sequence[Stream]) -> Model:

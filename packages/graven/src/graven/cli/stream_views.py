@@ -6,33 +6,17 @@ import shlex
 from collections.abc import Mapping
 
 from graven.cli.display import table
+from graven.costs.streaming import layer_figures, summary
 from graven_linker import StreamingEntry
 
 
 def streaming_view(streaming: StreamingEntry | None) -> list[object]:
     if streaming is None:
         return []
-    view: list[object] = [""]
-    for each in streaming["inputs"]:
-        kept = f", and keeps {each['kept_bytes']:,} bytes of them" if each["kept_bytes"] else ""
-        view.append(
-            f"{each['name']} takes {each['hop']:,} of its {each['window']:,} positions in each run{kept}."
-        )
-        if unit := each["better_hop"]:
-            below = each["hop"] // unit * unit
-            nearest = " or ".join(f"{hop}" for hop in (below, below + unit) if 0 < hop < each["window"])
-            view.append(f"More layers would be incremental with a multiple of {unit}, such as {nearest}.")
-    rows = [
-        (
-            "yes" if layer["incremental"] else "no",
-            f"{layer['computed']:,} of {layer['positions']:,}",
-            layer["kept_bytes"] or None,
-            layer["name"],
-        )
-        for layer in streaming["layers"]
-    ]
-    view += ["", table(["incremental", ">positions", ">bytes kept", "layer"], rows, shorten_last=True)]
-    return view + _reasons(streaming)
+    layers = zip(layer_figures(streaming), streaming["layers"], strict=True)
+    rows = [(*figures, layer["name"]) for figures, layer in layers]
+    listed = table(["incremental", ">positions", ">bytes kept", "layer"], rows, shorten_last=True)
+    return ["", *summary(streaming), "", listed, *_reasons(streaming)]
 
 
 def _reasons(streaming: StreamingEntry) -> list[str]:

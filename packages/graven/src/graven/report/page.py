@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
-from graven.costs import calibration
+from graven.costs import calibration, streaming
 from graven.costs.benchmark import Costs
 from graven.costs.tables import effort, effort_unit, figure_headings, layer_figures, totals
 from graven.files.outputs import MARK, replacing
@@ -37,6 +37,7 @@ def write_report(path: Path, costs: Costs, manifest: Manifest) -> None:
         tag("div", *cards, class_="totals"),
         *_memories(costs, manifest),
         tag("div", _layers(costs), _flash(costs, manifest), class_="pair"),
+        *_hops(manifest),
         *_precision(costs),
         *_missed(costs),
     )
@@ -83,6 +84,22 @@ def _layers(costs: Costs) -> Element:
         )
     headings = ["", "layer", "operator", "", unit, *figure_headings(unit)]
     return _section("Cost per layer", "A layer includes the operators fused into it.", _table(headings, rows))
+
+
+def _hops(manifest: Manifest) -> Iterator[Element]:
+    entry = manifest.get("streaming")
+    if entry is None:
+        return
+    rows = [
+        [
+            _name(layer["name"], ""),
+            *(tag("td", figure) for figure in figures),
+            tag("td", layer["reason"] or "", class_="words"),
+        ]
+        for figures, layer in zip(streaming.layer_figures(entry), entry["layers"], strict=True)
+    ]
+    headings = ["layer", "incremental", "positions", "bytes kept", "reason"]
+    yield _section("Work per hop", " ".join(streaming.summary(entry)), _table(headings, rows))
 
 
 def _precision(costs: Costs) -> Iterator[Element]:
