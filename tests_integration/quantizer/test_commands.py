@@ -254,6 +254,16 @@ def test_sequences_start_from_the_initial_state(tmp_path):
     assert total_after(100, reset_every=5) < 20
 
 
+def test_compare_runs_a_state_through_each_sequence(tmp_path):
+    graph = (
+        "(float[1, 4] x, float[1, 4] h) => (float[1, 4] y, float[1, 4] g) { g = Add(h, x) y = MatMul(g, w) }"
+    )
+    path, file = write_onnx(tmp_path / "net.onnx", graph, w=np.eye(4, dtype=np.float32)), tmp_path / "x.npy"
+    np.save(file, 1 + noise(1, 80, 1, 4) / 100)
+    words = "--state", "g=h", "--reset-every", 5, "--quantize", "w8a16", "--calibrate", file, "--input", file
+    assert 0 < graven_json("compare", path, *words)["formats"][1]["max_error"] < 0.01
+
+
 def test_an_embedding_becomes_bytes(tmp_path):
     graph = "(int64[1, 5] x) => (float[1, 5, 4] y) { rows = Gather(table, x) y = MatMul(rows, w) }"
     table, matrix = noise(1, 50, 16), weights(2, 16, 4)
@@ -264,6 +274,8 @@ def test_an_embedding_becomes_bytes(tmp_path):
     artifact = graven.compile(path, "native", quantize="w8a8", calibrate=tokens[:64])
     assert snr_db(list(map(artifact.load(), tokens[64:])), table[tokens[64:]] @ matrix) > 30
     assert artifact.manifest["parameter_bytes"] < table.nbytes / 2
+    with pytest.raises(graven.GravenError, match=r"--calibrate: .* outside an axis of 50"):
+        quantized(path, tokens + 1)
 
 
 def test_the_m0plus_links_no_float_routine_with_integer_ends(quantizing, tmp_path):
@@ -289,7 +301,8 @@ def test_verify_holds_the_c_to_the_graph_and_tells_the_distance_apart(quantizing
     assert (ended.status, "but DIFFERS from onnxruntime" in ended.out) == (1, True)
 
 
-def test_verify_finds_one_wrong_weight(quantizing, monkeypatch):
+@pytest.mark.parametrize("scaling", [[], ["--feed", "mean=0.5,std=3"]], ids=["plain", "scaled first"])
+def test_verify_finds_one_wrong_weight(quantizing, monkeypatch, scaling):
     compile_graph = graven.compilation.compile_graph
 
     def with_a_wrong_weight(graph: Graph, *rest):
@@ -304,7 +317,7 @@ def test_verify_finds_one_wrong_weight(quantizing, monkeypatch):
         return library
 
     monkeypatch.setattr(graven.compilation, "compile_graph", with_a_wrong_weight)
-    assert not graven_json("verify", *quantizing, status=1)["agrees"]
+    assert not graven_json("verify", *quantizing, *scaling, status=1)["agrees"]
 
 
 def test_compare_takes_schemes_and_quantised_files(tmp_path):

@@ -106,6 +106,12 @@ def test_a_file_that_is_quantised_already_takes_them_without_floats(tmp_path):
     assert np.abs(found - session_of(original).run(None, {"x": NORMALISED[0]})[0]).max() < 0.031
 
 
+def test_an_image_that_is_flattened_first_takes_them_too(tmp_path):
+    original = model_of("f = Flatten(x) y = Gemm<transB=1>(f, w)", {"x": NORMALISED[0]}, w=weights(1, 4, 90))
+    (found,) = read(save(original, tmp_path), feed=CAMERA).graph.evaluate([BYTES[0]])
+    np.testing.assert_allclose(found, float_results(original, {"x": NORMALISED[:1]})[0][0], atol=1e-5)
+
+
 def test_a_model_whose_channels_are_last_is_not_turned():
     path, options = model_path("resnet_float.tflite"), {"feed": "uint8,channels-last"}
     assert read(path, **options).graph.inputs[0].shape == (1, 32, 32, 3)

@@ -7,7 +7,7 @@ from graven_graph import Conv, Loop
 from graven_node import post_order
 from testkit.graphs.compiled import assert_runs_as_evaluated, side_by_side
 from testkit.onnx.models import model_of, save
-from testkit.quantizing import float_results, float_values, noise, quantized, snr_db, weights
+from testkit.quantizing import float_results, float_values, noise, quantized, snr_db, stored, weights
 
 IMAGE, TOKENS, STEPS = (1, 4, 8, 8), (1, 6, 8), (7, 1, 8)
 CONSTANTS = {
@@ -127,12 +127,6 @@ def built(tmp_path_factory):
         return cache[name, scheme]
 
     return build
-
-
-def stored(reals, port):
-    limits = np.iinfo(port.dtype.numpy)
-    steps = np.rint(reals / port.quantization.scales[0]) + port.quantization.zero_points[0]
-    return np.clip(steps, limits.min, limits.max).astype(port.dtype.numpy)
 
 
 @pytest.mark.parametrize("scheme", LEAST_SNR_DB)

@@ -22,6 +22,15 @@ def quantized(path, samples, scheme="w8a8", **options):
     return Request.parse(path, "portable", {"quantize": scheme, "calibrate": samples, **options}).read()
 
 
+def stored(reals, port):
+    """As the port takes them."""
+    if port.quantization is None:
+        return reals
+    limits = np.iinfo(port.dtype.numpy)
+    steps = np.rint(reals / port.quantization.scales[0]) + port.quantization.zero_points[0]
+    return np.clip(steps, limits.min, limits.max).astype(port.dtype.numpy)
+
+
 def float_results(model, samples):
     """Each output, stacked over the samples. These are a stack for each input, by name."""
     session = session_of(model)

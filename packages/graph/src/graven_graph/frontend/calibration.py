@@ -20,7 +20,7 @@ class OutputError:
 
     name: str
     snr_db: float | None
-    """The output's variance over the mean square of its error. None if there is no error."""
+    """The output's variance over the mean square of its error. None without an error, and for labels."""
     largest_error: float
     top1_agreement: float | None
     """How often the greatest place of the last axis is the same; for integers, how often they are."""

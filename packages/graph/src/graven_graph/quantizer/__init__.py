@@ -1,8 +1,9 @@
 """Turns a float model into an integer one, from samples of its inputs alone.
 
-`steps` cuts the graph, `statistics` runs it, `plan` and `sensitivity` choose the bits, `conversion` builds
-the integer graph and fits its weights, and `errors` measures what that cost. `ends` and `feeds` change
-what a model takes and gives. `weights_alone` fits narrow weights likewise, for a model that stays float.
+`steps` cuts the graph, and `statistics` runs it. `sensitivity` and `allocation` make the `choices` that need
+measuring, from which a `plan` derives each tensor's width and grid. `conversion` builds the integer graph and
+fits its weights, and `errors` measures what that cost. `ends` and `feeds` change what a model takes and
+gives. `weights_alone` fits narrow weights likewise, for a model that stays float.
 """
 
 from graven_graph.quantizer.driver import BudgetExcess, Recipe, Scheme, quantize

@@ -12,7 +12,8 @@ import numpy as np
 from graven_graph.primitives import Conv
 from graven_graph.quantizer.conversion import Converted, convert
 from graven_graph.quantizer.plan import Plan
-from graven_graph.quantizer.sensitivity import MOST_TRIALS, Trials, weight_site
+from graven_graph.quantizer.sensitivity import MOST_TRIALS, Trials
+from graven_graph.quantizer.sites import weight_site
 from graven_graph.quantizer.statistics import Statistics
 from graven_graph.quantizer.steps import Kind, Step
 from graven_graph.value import Value

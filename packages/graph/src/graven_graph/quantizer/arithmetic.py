@@ -18,8 +18,16 @@ from graven_graph.quantized import Quantized, collapsed
 from graven_graph.quantizer.steps import Step
 from graven_graph.value import Array, Value
 
+WIDEST_TERMS = 2**12
+"""The ratio of two scales up to which a sum keeps all of the finer term."""
 _LARGEST_OFFSET = 2**29
 """In steps. Beside a sum of up to 2**30, it fits int32."""
+_RATIOS = 2.0**-31, 2.0**17
+"""Of two scales. Below the first any int32 rounds to 0, and above the second one step saturates 16 bits."""
+_LIFT = 9
+"""A requantisation takes ratios of so many bits."""
+_WIDENED_BITS, _EXACT_BITS = 20, 29
+"""Of wide integers that stand for reals: the fewest and the most bits that their peak takes in an int32."""
 
 
 def rebuilt(step: Step, operands: Mapping[Value, Value], last: int = -1) -> Value:
@@ -53,6 +61,36 @@ def affine(x: Quantized, step: Step) -> Quantized | None:
             negated = _times(x, np.array(-1.0))
             return negated and _plus(negated, numbers)
     return _plus(x, numbers if root.op == "add" else -numbers)
+
+
+def least_scale(step: Step) -> float:
+    """Of an affine step's tensor, for its offsets to fit into the zero point. 0 if that would lose one."""
+    if not (isinstance(step.root, Map) and step.root.op in ("add", "sub")):
+        return 0
+    (sizes,) = (np.abs(ops.constant_value(arg)) for arg in step.root.args if arg.is_constant)
+    scale = math.ldexp(2, math.frexp(sizes.max())[1]) / _LARGEST_OFFSET
+    return scale if scale * 2**16 <= sizes.min() else 0
+
+
+def within_reach_of(x: Quantized, scale: float) -> Quantized:
+    """Integers that a requantisation to that scale takes, however far off theirs is, with the same result.
+
+    A dead layer's scale is tiny, and that of a mask times -1e9 is huge.
+    """
+    ratio, whole = x.scale.astype(np.float64) / scale, np.rint(x.zero_point)
+    of = ir.INT64 if x.stored.dtype == ir.INT64 else ir.INT32
+    steps = ops.cast(x.stored, of) - whole.astype(np.int64)
+    if of == ir.INT64:
+        down = np.where(ratio < _RATIOS[0], 16, 0)
+        steps, ratio = steps >> down, ratio * 2**down
+    up = np.where(ratio >= 2**_LIFT, _LIFT, 0)
+    limit = np.where(up, 2 ** (30 - _LIFT), ir.type_limits(of)[1])
+    return replace(
+        x,
+        stored=ops.clip(steps, -limit, limit) << up,
+        scale=np.asarray(np.clip(ratio, *_RATIOS) * scale / 2**up, np.float32),
+        zero_point=collapsed(np.asarray(np.rint((x.zero_point - whole) * 2**up))),
+    )
 
 
 def _times(x: Quantized, factors: Array) -> Quantized | None:
@@ -94,12 +132,16 @@ def sum_of_products(a: Quantized, b: Quantized) -> Quantized | None:
     return Quantized(term(a) + term(b), np.asarray(unit), np.zeros(()), a.dtype).if_in_range()
 
 
-def total(x: Quantized, sum: Value) -> Quantized | None:
-    if isinstance(sum, Window):
-        return quantized.average_pool(x, (sum.rows, sum.columns), np.ones((1,) * sum.rank))
-    assert isinstance(sum, Reduce)
-    mean = quantized.mean(x, sum.axes)
-    return mean and quantized.scaled(mean, x.stored.size // sum.size)
+def total(x: Quantized, root: Value) -> Quantized | None:
+    """The sums of a window, or along some axes."""
+    if isinstance(root, Window):
+        return quantized.average_pool(x, (root.rows, root.columns), np.ones((1,) * root.rank))
+    assert isinstance(root, Reduce)
+    terms = x.stored.size // root.size
+    if mean := quantized.mean(x, root.axes):
+        return quantized.scaled(mean, terms)
+    sums = ops.reduce("add", ops.cast(x.stored, ir.INT64), root.axes)
+    return replace(x, stored=sums, zero_point=np.asarray(x.zero_point * terms))
 
 
 def matmul(a: Quantized, b: Quantized) -> Quantized | None:
@@ -133,5 +175,15 @@ def compared(x: Quantized, comparison: Map) -> Value:
     return ops.apply(comparison.op, ops.cast(x.stored, ir.INT32), whole)
 
 
-def widened(integers: Value) -> Quantized:
-    return quantized.dequantize(ops.cast(integers, ir.INT8) if integers.dtype == ir.BOOL else integers, 1, 0)
+def widened(integers: Value, peak: float) -> Quantized:
+    """`peak` is the largest magnitude that was seen.
+
+    Small numbers of a wide type move up, so that a constant which is added to them keeps its fraction.
+    """
+    of, bits = integers.dtype, math.frexp(peak)[1]
+    if of.bits <= 8 or (of.bits == 16 and bits > 8):
+        return quantized.dequantize(ops.cast(integers, ir.INT8) if of == ir.BOOL else integers, 1, 0)
+    down, up = max(bits + 1 - _EXACT_BITS, 0), max(_WIDENED_BITS - bits, 0)
+    (low, high), limit = ir.type_limits(of), 2 ** (_EXACT_BITS - up)
+    steps = ops.cast(ops.clip(integers >> down, max(low, -limit), min(high, limit)), ir.INT32)
+    return quantized.dequantize(steps << up, 2.0 ** (down - up), 0)

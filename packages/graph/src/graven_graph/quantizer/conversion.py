@@ -13,19 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-import graven_ir as ir
 from graven_graph import ops, quantized
 from graven_graph.compounds import Loop, Result
 from graven_graph.graph import Graph, State
-from graven_graph.primitives import Input, Map, View
-from graven_graph.quantization import Rounding
+from graven_graph.primitives import Input, Map
 from graven_graph.quantized import Quantized
 from graven_graph.quantizer import arithmetic, equalization, weights
+from graven_graph.quantizer.forms import Forms
 from graven_graph.quantizer.grids import ALL_NUMBERS, Grid, choose_grid, grid_of
 from graven_graph.quantizer.plan import Plan
 from graven_graph.quantizer.stacks import Frontier
 from graven_graph.quantizer.statistics import Spread
-from graven_graph.quantizer.steps import Kind, Step
+from graven_graph.quantizer.steps import Kind, Step, behind_views
 from graven_graph.value import Array, Value, named
 from graven_graph.weight_sharing import readers_of_shared_weights
 
@@ -69,12 +68,18 @@ class _Shared(NamedTuple):
     floats: dict[Value, str]
 
 
+class _Frontiers(NamedTuple):
+    floats: Frontier
+    integers: Frontier
+
+
 class _Converter:
+    """Of one graph or loop body. Making it converts all the steps."""
+
     def __init__(self, shared: _Shared, graph: Graph) -> None:
         self.shared, self._plan = shared, shared.plan
-        self._held: dict[Value, Quantized | Value] = {}
-        self._copies: dict[Value, dict[Grid, Value]] = {}
-        """Of a tensor, on other grids than its own."""
+        self.forms = Forms(shared.plan, shared.floats)
+        self._held = self.forms.held
         self._result_grids: dict[Value, list[Grid | None]] = {}
         self.leaf_grids = {leaf: self._leaf_grid(leaf) for leaf in graph.leaves}
         self.leaves = [self._leaf(leaf, grid) for leaf, grid in self.leaf_grids.items()]
@@ -93,14 +98,16 @@ class _Converter:
         plan = self._plan
         if leaf in plan.floats:
             return None
-        return plan.grid(leaf, plan.bits_for_product(leaf) if leaf in plan.flow.graph.inputs else None)
+        return plan.grid(
+            leaf, plan.choices.bits_for_product(leaf) if leaf in plan.flow.graph.inputs else None
+        )
 
     def _leaf(self, leaf: Input, grid: Grid | None) -> Input:
         new = leaf if grid is None else ops.placeholder(leaf.name, leaf.shape, grid.dtype)
         self._held[leaf] = new if grid is None else grid.holding(new)
         return new
 
-    def _start(self, graph: Graph) -> tuple[Frontier, Frontier] | None:
+    def _start(self, graph: Graph) -> _Frontiers | None:
         if graph not in self.shared.arguments:
             return None
         stacks = dict[Value, Array](zip(graph.leaves, self.shared.arguments[graph], strict=True))
@@ -108,51 +115,12 @@ class _Converter:
             stacks[leaf] if grid is None else grid.nearest(stacks[leaf])
             for leaf, grid in self.leaf_grids.items()
         ]
-        return Frontier(stacks), Frontier(dict(zip(self.leaves, rounded, strict=True)))
-
-    # The forms in which a step can read a tensor.
-
-    def real(self, value: Value) -> Value:
-        held = self._held.get(value, value)
-        return held.real if isinstance(held, Quantized) else held
-
-    def on_grid(self, value: Value, grid: Grid | None) -> Value:
-        if grid is None:
-            return self.real(value)
-        if value.is_constant:
-            return ops.constant(grid.nearest(ops.constant_value(value)), name=value.name)
-        copies = self._copies.setdefault(value, {})
-        if grid not in copies:
-            with named(value.name):
-                copies[grid] = self._requantized(value, grid)
-        return copies[grid]
-
-    def _requantized(self, value: Value, grid: Grid) -> Value:
-        held = self._held[value]
-        if isinstance(held, Quantized):
-            scale, zero_point = np.asarray(grid.scale, np.float32), np.asarray(grid.zero_point)
-            if (stored := held.requantized(scale, zero_point, grid.dtype, Rounding.ONCE)) is not None:
-                return stored
-            self.shared.floats[value] = "its scales lie too far apart"
-        steps = self.real(value) * (1 / grid.scale)
-        return quantized.nearest_integers(steps, ops.constant(grid.zero_point, grid.dtype))
-
-    def stored(self, value: Value, bits: int | None = None) -> Quantized:
-        """As int8 or as symmetric int16. One that is so already keeps its grid."""
-        held, bits = self._held.get(value), bits or self._plan.bits(value)
-        if isinstance(held, Quantized) and held.stored.dtype.bits == bits:
-            if bits == 8 and all(step.kind is Kind.WEIGHTED for step in self._plan.flow.readers[value]):
-                # Their biases make up for half a step, so camera bytes need not be rounded again.
-                held = replace(held, zero_point=np.rint(held.zero_point))
-            if held.is_activation and (bits == 8 or not held.zero_point):
-                return held
-        grid = self._plan.grid(value, bits)
-        return grid.holding(self.on_grid(value, grid))
+        return _Frontiers(Frontier(stacks), Frontier(dict(zip(self.leaves, rounded, strict=True))))
 
     def end(self, output: Value) -> tuple[Value, Grid | None]:
-        if not (self._plan.choices.integer_ends and isinstance(self._held.get(output), Quantized)):
-            return self.real(output), None
-        x = self.stored(output, self._plan.bits_for_product(output))
+        if not (self._plan.choices.integer_ends and self.forms.integers(output)):
+            return self.forms.real(output), None
+        x = self.forms.stored(output, self._plan.choices.bits_for_product(output))
         return x.stored, grid_of(x)
 
     def state(self, state: State) -> State:
@@ -164,9 +132,7 @@ class _Converter:
             if grid is None
             else ops.constant(grid.nearest(state.initial.data), name=state.initial.name)
         )
-        return State(current, initial, self.on_grid(state.next, grid))
-
-    # Steps.
+        return State(current, initial, self.forms.on_grid(state.next, grid))
 
     def _convert(self, step: Step) -> None:
         root = step.root
@@ -182,103 +148,115 @@ class _Converter:
         elif root not in self._plan.floats and (result := self._in_integers(step)) is None:
             self.shared.floats[root] = "its sums or scales would overflow"
         self._held[root] = (
-            arithmetic.rebuilt(step, {each: self.real(each) for each in step.reads})
+            arithmetic.rebuilt(step, {each: self.forms.real(each) for each in step.reads})
             if result is None
             else result
         )
         if isinstance(result, Quantized):
             if self._plan.is_stored(root) and not self._awaits_equalization(root):
-                result = self._held[root] = self.stored(root)
+                result = self._held[root] = self.forms.stored(root)
             self.shared.twins[root] = result
 
     def _in_integers(self, step: Step) -> Quantized | Value | None:
         plan, root, operands = self._plan, step.root, step.operands
-        others = {each: self.real(each) for each in step.reads if each not in operands}
+        others = {each: self.forms.real(each) for each in step.reads if each not in operands}
         match step.kind:
             case Kind.WEIGHTED:
                 return self._weighted(step)
             case Kind.EMBEDDING:
-                return weights.embedding(step, self.real(root.operands[1]))
+                return weights.embedding(step, self.forms.real(root.operands[1]))
             case Kind.MATMUL:
                 return arithmetic.matmul(
-                    *(self.stored(each, plan.bits_for_product(each)) for each in operands)
+                    *(self.forms.stored(each, plan.choices.bits_for_product(each)) for each in operands)
                 )
             case Kind.AFFINE:
-                held = self._held[step.tensors[0]]
-                result = arithmetic.affine(held, step) if isinstance(held, Quantized) else None
-                return result or arithmetic.affine(self.stored(step.tensors[0]), step)
+                return self._affine(step)
             case Kind.FUNCTION:
-                grid = (
-                    plan.argument_grid(step)
-                    if plan.bits(operands[0]) == 16
-                    else grid_of(self.stored(operands[0]))
-                )
-                argument = (
-                    self.stored(operands[0]).stored
-                    if grid.dtype == ir.INT8
-                    else self.on_grid(operands[0], grid)
-                )
-                return plan.grid(root).holding(plan.table(step, grid).look_up(argument))
+                return self._function(step)
             case Kind.ADD:
                 return self._sum(step)
             case Kind.MULTIPLY:
-                return quantized.multiply(*map(self.stored, operands))
+                return quantized.multiply(*map(self.forms.stored, operands))
             case Kind.SUM:
-                return arithmetic.total(self.stored(operands[0]), root)
+                return arithmetic.total(self.forms.stored(operands[0]), root)
             case Kind.BELOW_LARGEST:
-                return arithmetic.below_largest(self.stored(operands[0]), step)
+                return arithmetic.below_largest(self.forms.stored(operands[0]), step)
             case Kind.PICK | Kind.RANK:
-                x = self.stored(operands[0])
+                x = self.forms.stored(operands[0])
                 picked = arithmetic.rebuilt(step, others | {operands[0]: x.stored})
                 return replace(x, stored=picked) if step.kind is Kind.PICK else picked
             case Kind.JOIN:
                 grid = plan.grid(root)
                 return grid.holding(
-                    arithmetic.rebuilt(step, others | {each: self.on_grid(each, grid) for each in operands})
+                    arithmetic.rebuilt(
+                        step, others | {each: self.forms.on_grid(each, grid) for each in operands}
+                    )
                 )
             case Kind.COMPARE:
                 assert isinstance(root, Map)
-                return arithmetic.compared(self.stored(operands[0]), root)
+                return arithmetic.compared(self.forms.stored(operands[0]), root)
             case Kind.WIDEN:
-                return arithmetic.widened(self.real(root.operands[0]))
+                return arithmetic.widened(self.forms.real(root.operands[0]), plan.flow.spread(root).peak)
         return None
 
+    def _affine(self, step: Step) -> Quantized | None:
+        (source,) = step.tensors
+        if (held := self.forms.integers(source)) and (result := arithmetic.affine(held, step)):
+            return result
+        return arithmetic.affine(self.forms.stored(source, least_scale=arithmetic.least_scale(step)), step)
+
+    def _function(self, step: Step) -> Quantized:
+        plan, (source,) = self._plan, step.operands
+        if plan.bits(source) == 16:
+            grid = plan.argument_grid(step)
+            argument = self.forms.on_grid(source, grid)
+        else:
+            x = self.forms.stored(source)
+            grid, argument = grid_of(x), x.stored
+        return plan.grid(step.root).holding(plan.table(step, grid).look_up(argument))
+
     def _sum(self, step: Step) -> Quantized | None:
-        terms = [held for each in step.operands if isinstance(held := self._held.get(each), Quantized)]
+        first, second = map(self.forms.integers, step.operands)
         if (
-            len(terms) == 2
+            first
+            and second
             and self._plan.adds_products(step)
-            and (total := arithmetic.sum_of_products(*terms))
+            and (total := arithmetic.sum_of_products(first, second))
         ):
             return total
-        bits = max(map(self._plan.bits, step.tensors))
-        a, b = (self.stored(each, bits if each.is_constant else None) for each in step.operands)
+        terms = [(each, self._plan.bits_for_term(step, each)) for each in step.operands]
+        # A far finer term, such as a dead branch, is rounded first. Trials have shown that it can be.
+        least = max(float(self.forms.stored(*term).scale) for term in terms) / arithmetic.WIDEST_TERMS
+        a, b = (self.forms.stored(*term, least_scale=least) for term in terms)
         is_addition = isinstance(step.root, Map) and step.root.op == "add"
         return quantized.add(a, b) if is_addition else quantized.subtract(a, b)
 
     def _weighted(self, step: Step) -> Quantized | None:
-        plan, root, source, seen = self._plan, step.root, step.operands[0], None
+        plan, root, source = self._plan, step.root, step.operands[0]
         is_shared = step.parts[0] in self.shared.sharers
-        if self._frontiers:
-            floats, integers = self._frontiers
-            reals = floats.advance([*self._live, root])
-            if self._awaits_equalization(source) and not is_shared:
-                step = self._equalize(step, reals[source])
-        x = self.stored(source, plan.bits_for_product(source))
-        if self._frontiers:
-            held = [
-                self._held[value] for value in self._live if value is not source or self._readers[value] > 1
-            ]
-            needed = [each.stored if isinstance(each, Quantized) else each for each in held]
-            needed += [copy for value in self._live for copy in self._copies.get(value, {}).values()]
-            stored = integers.advance([x.stored, *map(_behind_views, (x.stored, *needed))])[x.stored]
-            seen = stored, reals[root]
+        reals = self._frontiers and self._frontiers.floats.advance([*self._live, root])
+        if reals and self._awaits_equalization(source) and not is_shared:
+            step = self._equalize(step, reals[source])
+        x = self.forms.stored(source, plan.choices.bits_for_product(source))
+        seen = (self._stack_of(x.stored, source), reals[root]) if reals else None
         bits = 4 if root in plan.choices.narrow_weights else 8
-        return weights.weighted_sum(step, x, bits, plan.flow.spread(root), seen, is_shared=is_shared)
+        # The last layer's channels may be outputs of unlike units, of which none is negligible.
+        peak = plan.flow.spread(root).peak if root in plan.flow.before_products else 0
+        return weights.weighted_sum(step, x, bits, peak, seen, is_shared=is_shared)
+
+    def _stack_of(self, stored: Value, source: Value) -> Array:
+        """Runs the integer graph up to this form of the source, and keeps what later steps may read."""
+        assert self._frontiers
+        held = [self._held[value] for value in self._live if value is not source or self._readers[value] > 1]
+        kept = [stored, *(each.stored if isinstance(each, Quantized) else each for each in held)]
+        kept += [copy for value in self._live for copy in self.forms.copies(value)]
+        # A later view may merge with one of these, and then read its source.
+        stack: Array = self._frontiers.integers.advance([stored, *map(behind_views, kept)])[stored]
+        return stack
 
     def _awaits_equalization(self, value: Value) -> bool:
-        held = self._held[value]
-        return isinstance(held, Quantized) and equalization.may_equalize(self._plan, value, held)
+        held = self.forms.integers(value)
+        return held is not None and equalization.may_equalize(self._plan, value, held)
 
     def _equalize(self, step: Step, reals: Array) -> Step:
         """Stores the step's input with its channels stretched. Gives the step that reads it so."""
@@ -289,33 +267,26 @@ class _Converter:
             return step
         grid = choose_grid(Spread.of(reals * gains.astype(np.float32)), ALL_NUMBERS, 8)
         self._held[source] = equalization.stretched(held, gains)
-        self._held[source] = grid.holding(self.on_grid(source, grid))
+        self._held[source] = grid.holding(self.forms.on_grid(source, grid))
         return equalization.making_up_for(step, gains)
 
     def _loop(self, loop: Value) -> Value:
         assert isinstance(loop, Loop)
         body, count = _Converter(self.shared, loop.body), len(loop.carried)
         _, *input_grids = body.leaf_grids.values()
-        passed = [self.on_grid(*pair) for pair in zip(loop.operands[1:], input_grids, strict=True)]
+        passed = [self.forms.on_grid(*pair) for pair in zip(loop.operands[1:], input_grids, strict=True)]
         again, *results = loop.body.outputs
         grids = [*input_grids[:count], *map(body.collected_grid, results[count:])]
-        outputs = [body.on_grid(*pair) for pair in zip(results, grids, strict=True)]
+        outputs = [body.forms.on_grid(*pair) for pair in zip(results, grids, strict=True)]
         self._result_grids[loop] = grids
-        graph = Graph(tuple(body.leaves), (body.real(again), *outputs))
-        return Loop(self.real(loop.enter), tuple(passed[:count]), tuple(passed[count:]), graph, loop.trips)
+        graph = Graph(tuple(body.leaves), (body.forms.real(again), *outputs))
+        return Loop(
+            self.forms.real(loop.enter), tuple(passed[:count]), tuple(passed[count:]), graph, loop.trips
+        )
 
     def collected_grid(self, value: Value) -> Grid | None:
         """That of a result of this loop body which is stacked over the iterations."""
-        links = [step for step in self._plan.flow.readers[value] if isinstance(step.root, Result)]
-        if not isinstance(self._held.get(value), Quantized) or any(
-            step.root in self._plan.floats for step in links
-        ):
+        links = [step.root for step in self._plan.flow.readers[value] if isinstance(step.root, Result)]
+        if not self.forms.integers(value) or any(link in self._plan.floats for link in links):
             return None
-        return grid_of(self.stored(value))
-
-
-def _behind_views(value: Value) -> Value:
-    """A later view may merge with this one, and then read its source."""
-    while isinstance(value, View):
-        value = value.source
-    return value
+        return grid_of(self.forms.stored(value))

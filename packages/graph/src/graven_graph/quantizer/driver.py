@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TypeAlias
@@ -12,11 +12,13 @@ from graven_graph.frontend.model import Model
 from graven_graph.graph import Graph
 from graven_graph.passes.datatypes import is_quantized, matching_layers
 from graven_graph.quantizer.allocation import large_layers, within_budgets
+from graven_graph.quantizer.choices import Choices
 from graven_graph.quantizer.conversion import Converted, convert
+from graven_graph.quantizer.dataflow import Dataflow
 from graven_graph.quantizer.ends import port_on
 from graven_graph.quantizer.errors import measure_errors
 from graven_graph.quantizer.findings import Findings
-from graven_graph.quantizer.plan import Choices, Dataflow, Plan
+from graven_graph.quantizer.plan import Plan
 from graven_graph.quantizer.preparation import prepare
 from graven_graph.quantizer.samples import Samples
 from graven_graph.quantizer.sensitivity import Trials
@@ -61,11 +63,7 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
     asked = Choices(
         activation_bits=16 if recipe.scheme is Scheme.W8A16 else 8,
         integer_ends=recipe.integer_ends,
-        float_steps={
-            step.root: "--keep-float names it"
-            for step in flow.steps
-            if any(part.name in kept for part in step.parts)
-        },
+        float_steps=_float_steps(flow, kept, ranges),
     )
     trials = Trials(flow, samples, statistics, learnt)
     plan = Plan(flow, trials.without_ruin(asked))
@@ -85,6 +83,19 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
     advice = {Scheme.W4A8: "--quantize w8a8", Scheme.W8A8: "--quantize auto or w8a16"}.get(recipe.scheme)
     findings = Findings(str(recipe.scheme), samples.count, aside.size, ranges, deviations, layers, advice)
     return findings.attached_to(_model_of(model, converted))
+
+
+def _float_steps(
+    flow: Dataflow, kept: Collection[str], ranges: Sequence[tuple[float, float] | None]
+) -> dict[Value, str]:
+    """Those that stay float whatever the trials find, and why."""
+    reasons: dict[Value, str] = {}
+    for leaf, ends in zip(flow.graph.inputs, ranges, strict=True):
+        if ends and ends[0] == ends[1]:
+            reason = f"the input {leaf.name!r} is {ends[0]:g} in all the samples; vary it, or --bind it"
+            reasons |= {step.root: reason for step in flow.steps_without_range(leaf)}
+    named = (step for step in flow.steps if any(part.name in kept for part in step.parts))
+    return reasons | {step.root: "--keep-float names it" for step in named}
 
 
 def _require_float_layers(graph: Graph) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from graven_graph.frontend.calibration import LayerPrecision, OutputError
 from graven_graph.graph import Graph
-from graven_graph.primitives import Input
+from graven_graph.primitives import Input, Map
 from graven_graph.quantized import Quantized
 from graven_graph.quantizer.conversion import Converted
 from graven_graph.quantizer.grids import ALL_NUMBERS, Interval
@@ -24,6 +24,8 @@ from graven_graph.quantizer.stacks import Evaluator, Stack, chunk_length, spread
 from graven_graph.quantizer.steps import PRODUCTS, Kind, Step
 from graven_graph.value import Array, Value
 from graven_node import post_order
+
+_LEAST_MASK, _MASK_RATIO = 5000, 50
 
 
 @dataclass
@@ -38,19 +40,23 @@ class Deviation:
     largest: float = 0
     choices: int = 0
     same_choices: int = 0
+    are_labels: bool = False
+    """Booleans and wide integers are right or wrong, and have no noise."""
     before_selection: bool = False
     """Whether it stands in for an output whose rows are selected by value."""
 
     @np.errstate(all="ignore")
     def add(self, found: Array, expected: Array) -> None:
         found, expected = np.broadcast_arrays(found, expected)
+        self.are_labels = expected.dtype.kind == "b" or (expected.dtype.kind != "f" and expected.itemsize > 2)
         if expected.dtype.kind != "f":
             self._choose(found, expected)
         elif expected.ndim > 1 and expected.shape[-1] > 1:
             self._choose(found.argmax(-1), expected.argmax(-1))
-        is_finite = np.isfinite(expected)
-        if (signal := expected[is_finite].astype(np.float64)).size:
-            errors = np.nan_to_num(np.abs(found[is_finite] - signal), nan=np.inf, posinf=np.inf)
+        floor = _mask_floor(expected)
+        counts = np.isfinite(expected) & ~((expected < floor) & (found < floor))
+        if (signal := expected[counts].astype(np.float64)).size:
+            errors = np.nan_to_num(np.abs(found[counts] - signal), nan=np.inf, posinf=np.inf)
             self.squared_errors += float(errors @ errors)
             self.largest = max(self.largest, float(errors.max()))
             step, share = float(signal.mean()) - self.mean, signal.size / (self.count + signal.size)
@@ -73,7 +79,17 @@ class Deviation:
     def of_output(self, name: str) -> OutputError:
         agreement = self.same_choices / self.choices if self.choices else None
         largest = float(f"{min(self.largest, 1e300):.3g}")
-        return OutputError(name, self.snr_db, largest, agreement, self.before_selection)
+        snr_db = None if self.are_labels else self.snr_db
+        return OutputError(name, snr_db, largest, agreement, self.before_selection)
+
+
+def _mask_floor(numbers: Array) -> float:
+    """Scores that are masked, as by -1e9, lie below it. Their power would hide any error in the others."""
+    if numbers.dtype.kind != "f" or not numbers.size or not numbers.min() < -_LEAST_MASK:
+        return -np.inf
+    floor = -max(_LEAST_MASK, _MASK_RATIO * abs(float(numbers.max())))
+    has_gap = not ((floor <= numbers) & (numbers < floor / 10)).any()
+    return floor if has_gap else -np.inf
 
 
 class Twin(NamedTuple):
@@ -157,7 +173,7 @@ def _precision(
 ) -> LayerPrecision | None:
     """None for a layer that only moves numbers, or converts them at one of the model's ends."""
     steps = [step for step in steps if not step.root.moves_data and step.kind is not Kind.LINK]
-    steps = [step for step in steps if step.root not in plan.ends]
+    steps = [step for step in steps if step.root not in plan.ends and not _converts_floats(step.root)]
     if not steps:
         return None
     main = next((step for step in steps if step.kind in PRODUCTS), steps[0])
@@ -171,10 +187,16 @@ def _precision(
     weight_bits = None
     if main.kind in (Kind.WEIGHTED, Kind.EMBEDDING):
         weight_bits = 4 if main.root in plan.choices.narrow_weights else 8
-    width = plan.bits_for_product if main.kind in PRODUCTS else plan.bits
+    width = plan.choices.bits_for_product if main.kind in PRODUCTS else plan.bits
     is_raised = plan.choices.activation_bits == 8 and not plan.choices.wide.isdisjoint(main.tensors)
     reason = "its input loses too much in 8 bits" if is_raised else ""
     return LayerPrecision(main.name, weight_bits, max(map(width, main.tensors), default=8), snr_db, reason)
+
+
+def _converts_floats(value: Value) -> bool:
+    """As the ends of a float16 model do."""
+    is_cast = isinstance(value, Map) and value.op == "cast"
+    return is_cast and value.dtype.is_float and value.operands[0].dtype.is_float
 
 
 class _Recorder(Evaluator):

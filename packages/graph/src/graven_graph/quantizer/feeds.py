@@ -20,6 +20,7 @@ from graven_graph.value import Array, Value, named, topological_order
 from graven_runtime import DataType, suggest
 
 FED_TYPES = (ir.UINT8, ir.INT8, ir.UINT16, ir.INT16, ir.FLOAT32)
+_MOST_COLOURS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,17 +95,21 @@ def _converted(fed: Value, scale: Array, zero_point: Array, port: Port) -> Value
 
 
 def _channel_axis(graph: Graph, taken: Input, name: str) -> int:
-    """It shows in the first window that slides over the input, as that has its channels last."""
+    """The one after the batch, or the last. The first window that slides over the input has them last."""
+    ends = sorted(axis for axis in {1, taken.rank - 1} if 0 < axis < taken.rank)
     first = next((each for each in graph.values() if isinstance(each, Sliding) and _reads(each, taken)), None)
-    axes = [axis for axis in {1, taken.rank - 1} if 0 < axis < taken.rank]
-    if first is not None and len(axes) > 1:
-        axes = [axis for axis in axes if taken.shape[axis] == first.source.shape[3]]
+    axes = [axis for axis in ends if first is not None and taken.shape[axis] == first.source.shape[3]]
     if first is not None and len(axes) > 1:
         path = topological_order([first.source])
-        axes = [
-            1 if any(isinstance(each, Transpose) and _reads(each, taken) for each in path) else taken.rank - 1
-        ]
-    require(len(axes) == 1, f"--feed cannot tell which axis of {name!r} holds the channels")
+        is_turned = any(isinstance(each, Transpose) and _reads(each, taken) for each in path)
+        return ends[0] if is_turned else ends[-1]
+    # A model may cut an image into patches first, or flatten it.
+    axes = axes or [axis for axis in ends if len(ends) == 1 or taken.shape[axis] <= _MOST_COLOURS]
+    require(
+        len(axes) == 1,
+        f"--feed cannot tell which axis of {name!r} holds the channels; "
+        "leave out the layout, and give one number for all of them",
+    )
     return axes[0]
 
 

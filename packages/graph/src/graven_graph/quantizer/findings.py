@@ -12,6 +12,7 @@ from graven_graph.quantizer.errors import Deviation
 from graven_graph.quantizer.samples import ENOUGH_SAMPLES
 
 _LARGE_ERROR_DB = 12
+_LOW_AGREEMENT = 0.75
 
 _log = logging.getLogger(__name__)
 
@@ -51,9 +52,17 @@ class Findings:
             warnings.append(f"{self.samples} calibration samples are few; give {ENOUGH_SAMPLES} or more")
         advice = f"try {self.wider}, or" if self.wider else "try"
         warnings += [
-            f"the output {each.name!r} is far from the float model's, at a signal-to-noise ratio of "
-            f"{each.snr_db:.0f} dB; {advice} --keep-float on the layers where that ratio drops"
+            f"the output {each.name!r} is far from the float model's, {distance}; "
+            f"{advice} --keep-float on the layers where the signal-to-noise ratio drops"
             for each in errors
-            if each.snr_db is not None and each.snr_db < _LARGE_ERROR_DB
+            if (distance := _large_distance(each))
         ]
         return tuple(warnings)
+
+
+def _large_distance(error: OutputError) -> str | None:
+    """In words. None if it is small."""
+    if error.snr_db is not None:
+        return f"at {error.snr_db:.0f} dB" if error.snr_db < _LARGE_ERROR_DB else None
+    agreement = error.top1_agreement
+    return f"with {agreement:.0%} the same" if agreement is not None and agreement < _LOW_AGREEMENT else None

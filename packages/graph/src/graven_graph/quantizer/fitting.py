@@ -16,6 +16,9 @@ from graven_graph.value import Array
 
 _WIDEST_BLOCK = 3072
 """Longer filters are fitted in blocks, as a covariance grows with the square of their length."""
+_NARROWEST_BLOCK = 128
+_COVARIANCE_ELEMENTS = 1 << 24
+"""Of all the blocks together. A dense layer on a flattened image gets narrower ones, to stay within it."""
 _CHUNK_ELEMENTS = 1 << 20
 _DAMPING = 0.01
 """Times the inputs' mean variance, it is added to each. That holds the weights near the trained ones."""
@@ -35,9 +38,10 @@ class Moments:
 
     def __init__(self, conv: Conv, weights: Array, grid: Grid | None, stored: Array, sums: Array) -> None:
         groups, _, terms = weights.shape
+        width = np.clip(_COVARIANCE_ELEMENTS // terms, _NARROWEST_BLOCK, _WIDEST_BLOCK)
         self.blocks = [
             slice(part[0], part[-1] + 1)
-            for part in np.array_split(np.arange(terms), math.ceil(terms / _WIDEST_BLOCK))
+            for part in np.array_split(np.arange(terms), math.ceil(terms / width))
         ]
         images, sums = stored.reshape(-1, *conv.source.shape[1:]), sums.reshape(-1, *conv.shape[1:])
         self.count = math.prod(sums.shape[:3])

@@ -65,7 +65,18 @@ def grid_of(x: Quantized) -> Grid:
 
 def choose_grid(spread: Spread, needed: Interval, bits: int) -> Grid:
     """Numbers outside the `needed` interval do as well at its ends, as those below 0 do for a ReLU."""
-    return _byte_grid(spread, needed) if bits == 8 else _halfword_grid(spread, needed)
+    if bits == 8:
+        return _exact_byte_grid(spread) or _byte_grid(spread, needed)
+    return _halfword_grid(spread, needed)
+
+
+def _exact_byte_grid(spread: Spread) -> Grid | None:
+    """For a few whole numbers. A mask's 1 must stay 1, since what it differs by is multiplied by -1e9."""
+    low, high = min(spread.low, 0), max(spread.high, 0)
+    if not (spread.is_whole and 0 < high - low <= 255):
+        return None
+    scale = 2.0 ** math.ceil(math.log2((high - low) / 255))
+    return Grid(scale, round(-low / scale) - 128, ir.INT8)
 
 
 def _halfword_grid(spread: Spread, needed: Interval) -> Grid:

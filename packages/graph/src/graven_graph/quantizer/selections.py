@@ -17,7 +17,7 @@ def selected_values(graph: Graph, inexact: Iterable[Value]) -> set[Value]:
     """The masks and positions that follow from these values and pick rows, and all that comes after them."""
     values = graph.values()
     integers = [value for value in values if not value.dtype.is_float]
-    orders = _following(integers, (value for value in values if isinstance(value, Sort)))
+    orders = following(integers, (value for value in values if isinstance(value, Sort)))
     selections: set[Value] = set()
     for value in values:
         if isinstance(value, Suppress):
@@ -29,10 +29,10 @@ def selected_values(graph: Graph, inexact: Iterable[Value]) -> set[Value]:
             while isinstance(mask, View):  # The count of the rows need not go through these.
                 mask = mask.source
             selections.add(mask)
-    return _following(values, selections & _following(values, inexact))
+    return following(values, selections & following(values, inexact))
 
 
-def _following(values: Sequence[Value], starts: Iterable[Value]) -> set[Value]:
+def following(values: Sequence[Value], starts: Iterable[Value]) -> set[Value]:
     """The starts, and those of the values that are computed from them. The values are in order."""
     found = set(starts)
     for value in values:

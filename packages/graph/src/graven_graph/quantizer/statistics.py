@@ -34,6 +34,8 @@ class Spread:
     low: float = np.inf
     high: float = -np.inf
     counts: Array = field(default_factory=lambda: np.zeros(_BINS, np.float32))
+    is_whole: bool = True
+    """Whether none had a fraction, as in a mask."""
 
     @classmethod
     def of(cls, numbers: Array) -> Spread:
@@ -43,20 +45,26 @@ class Spread:
 
     @classmethod
     def union(cls, parts: Iterable[Spread]) -> Spread:
-        whole = cls()
+        union = cls()
         for part in parts:
-            whole._include(part.low, part.high, part.counts)
-        return whole
+            union._include(part.low, part.high, part.counts)
+            union.is_whole &= part.is_whole
+        return union
 
     def add(self, numbers: Array) -> None:
         if numbers.size:
             counts = np.bincount((numbers.view(np.uint32) >> _DROPPED_BITS).ravel("K"), minlength=_BINS)
             counts[[0, _BINS // 2]] = 0
             self._include(numbers.min(), numbers.max(), counts)
+            self.is_whole = self.is_whole and np.array_equal(numbers, np.rint(numbers))
 
     def _include(self, low: float, high: float, counts: Array) -> None:
         self.low, self.high = float(np.minimum(self.low, low)), float(np.maximum(self.high, high))
         self.counts += counts
+
+    @property
+    def peak(self) -> float:
+        return max(-self.low, self.high)
 
     def histogram(self) -> tuple[Array, Array]:
         """A number for each bin of finite numbers that is not empty, and its count."""

@@ -38,6 +38,7 @@ from graven_node import post_order
 _LONGEST_FUNCTION = 64
 _WIDEST_GAINS = 2**8
 """The ratio between the factors of a tensor's channels, up to which they can join its scale."""
+_WIDEST_OFFSETS = 2**24
 
 
 class Kind(Enum):
@@ -64,13 +65,15 @@ class Kind(Enum):
     """Positions that follow from the order of the elements."""
     COMPARE = auto()
     WIDEN = auto()
-    """Small integers that are cast to floats."""
+    """Integers that are cast to floats."""
     LOOP = auto()
     OTHER = auto()
     """It stays as it is."""
 
 
 PRODUCTS = (Kind.WEIGHTED, Kind.EMBEDDING, Kind.MATMUL)
+MOVES = (Kind.PICK, Kind.JOIN, Kind.LINK)
+"""They only move integers, so their results can share the grid of their operands."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,6 +166,8 @@ def _weighted(value: Value, uses: Mapping[Value, int]) -> Step | None:
         conv, bias = sorted(value.args, key=lambda arg: arg.is_constant)
         if not (_is_finite_constant(bias) and bias.size in bias.shape[-1:] and uses[conv] == 1):
             return None
+        if _is_mask(bias):
+            return None
     if not (isinstance(conv, Conv) and conv.shape == value.shape and conv.source.dtype == ir.FLOAT32):
         return None
     if conv.source.is_constant or not _is_finite_constant(conv.weights):
@@ -236,8 +241,16 @@ def _is_affine(value: Value) -> bool:
         return number_of(constant) is not None
     if constant.size > max(value.shape, default=1) or (value.op == "div" and constant is value.args[0]):
         return False
+    if value.op in ("add", "sub"):
+        return not _is_mask(constant)
     sizes = np.abs(ops.constant_value(constant))
-    return value.op in ("add", "sub") or bool(0 < sizes.max() / _WIDEST_GAINS <= sizes.min())
+    return bool(0 < sizes.max() / _WIDEST_GAINS <= sizes.min())
+
+
+def _is_mask(offsets: Value) -> bool:
+    """Whether some are so large, as -1e9 is, that they cannot share a zero point with the others."""
+    sizes = np.abs(ops.constant_value(offsets))
+    return bool(sizes.max() / _WIDEST_OFFSETS > max(sizes.min(), 1))
 
 
 def _kind(value: Value, floats: Sequence[Value]) -> Kind:
@@ -273,10 +286,23 @@ def _kind_of_map(value: Map, floats: Sequence[Value]) -> Kind:
         return Kind.OTHER
     if _is_affine(value):
         return Kind.AFFINE
-    if value.op == "cast" and first.dtype in (ir.BOOL, ir.INT8, ir.UINT8, ir.INT16, ir.UINT16):
+    if value.op == "cast" and _stands_for_reals(first):
         return Kind.WIDEN
     if value.op in ("add", "sub"):
         return Kind.ADD
     if value.op == "mul":
         return Kind.MULTIPLY
     return Kind.JOIN if value.op in ("min", "max", "select") else Kind.OTHER
+
+
+def _stands_for_reals(source: Value) -> bool:
+    """Wide integers do if they are given, as a mask is. Computed ones are labels, which must stay exact."""
+    if source.dtype in (ir.BOOL, ir.INT8, ir.UINT8, ir.INT16, ir.UINT16):
+        return True
+    return source.dtype.is_integer and source.dtype.bits >= 32 and isinstance(behind_views(source), Input)
+
+
+def behind_views(value: Value) -> Value:
+    while isinstance(value, View):
+        value = value.source
+    return value

@@ -12,21 +12,23 @@ from graven_graph.primitives import Conv, Gather
 from graven_graph.quantized import Quantized, collapsed
 from graven_graph.quantizer.fitting import Moments, fit_integers
 from graven_graph.quantizer.grids import grid_of, short_scales
-from graven_graph.quantizer.statistics import Spread
 from graven_graph.quantizer.steps import Step
 from graven_graph.value import Array, Value
 
 _NEGLIGIBLE = 2.0**-22
-"""Of the layer's largest result. A weight that cannot add so much is 0, so dead channels get pruned."""
+"""Of a layer's largest result. A weight that cannot add so much is 0, so dead channels get pruned."""
 _LARGEST_BIAS = 2**28
 """In steps of the sum."""
 _LEAST_SCALE = 2.0**-60
 
 
 def weighted_sum(
-    step: Step, x: Quantized, bits: int, results: Spread, seen: tuple[Array, Array] | None, *, is_shared: bool
+    step: Step, x: Quantized, bits: int, peak: float, seen: tuple[Array, Array] | None, *, is_shared: bool
 ) -> Quantized | None:
-    """`seen` has stacks of the stored inputs, and of the float step's results on the same samples."""
+    """`seen` has stacks of the stored inputs, and of the float step's results on the same samples.
+
+    A weight is dropped if it is negligible beside `peak`.
+    """
     conv = step.parts[0]
     assert isinstance(conv, Conv)
     weights = (
@@ -35,7 +37,6 @@ def weighted_sum(
         .reshape(conv.groups, conv.shape[3] // conv.groups, -1)
     )
     bias, grid = step.bias.reshape(weights.shape[:2]), grid_of(x)
-    peak = max(-results.low, results.high)
     least = np.maximum(np.abs(bias) / _LARGEST_BIAS, peak * _NEGLIGIBLE / x.reach) / grid.scale
     moments = seen and Moments(conv, weights, grid, seen[0], seen[1] - step.bias)
     fit = fit_integers(weights, bits, np.maximum(least, _LEAST_SCALE), moments, is_shared=is_shared)

@@ -51,6 +51,10 @@ def add_time(parser: ArgumentParser) -> None:
         metavar="INPUT:AXIS=HOP",
         help="take only the next HOP positions of a window",
     )
+    add_state(add)
+
+
+def add_state(add: Callable[..., object]) -> None:
     add("--state", action="append", metavar="OUTPUT=INPUT", help="make an output that input of the next run")
 
 

@@ -27,10 +27,10 @@ def summary(calibration: Calibration) -> list[str]:
 
 
 def error_in_words(output: OutputError) -> str:
-    parts = ["no error"]
+    parts = [] if output.largest_error else ["no error"]
     if output.snr_db is not None:
         parts = [f"signal to noise {decibels(output.snr_db)}", f"largest error {output.largest_error:.3g}"]
-    if output.top1_agreement is not None:
+    if output.top1_agreement is not None and output.largest_error:
         parts.append(f"the same top class on {output.top1_agreement:.1%}")
     if output.before_selection:
         parts.insert(0, "before its rows are selected")

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from graven.errors import OptionError
+from graven.errors import InputError, OptionError
 from graven.options import Options, choice
 from graven.quantizing.feeds import named_feeds, parse_feeds
 from graven.quantizing.samples import SampleSource, open_samples
-from graven_graph import Model
+from graven_graph import IndexOutOfRangeError, Model
 from graven_graph.passes import Datatypes
 from graven_graph.quantizer import (
     BudgetExcess,
@@ -89,17 +89,9 @@ class Quantizing:
 
     def applied(self, model: Model, excess: BudgetExcess | None) -> Model:
         model = self.fed(model)
-        if self.scheme:
-            _log.info("quantising")
-            with self.open_samples(model) as samples:
-                return quantize(
-                    model, samples, Recipe(self.scheme, self.integer_ends, self.keep_float, excess)
-                )
-        if self.weights:
-            _log.info("fitting the weights")
-            with self.open_samples(model) as samples:
-                model = calibrate_weights(model, samples, self.weights)
-        if not self.integer_ends:
+        if self.changes_layers:
+            model = self._calibrated(model, excess)
+        if self.scheme or not self.integer_ends:
             return model
         model = with_integer_outputs(with_integer_inputs(model))
         if not any(port.quantization for port in (*model.outline.inputs, *model.outline.outputs)):
@@ -107,6 +99,19 @@ class Quantizing:
                 "--io integer finds no quantised input or output; a float model needs --quantize"
             )
         return model
+
+    def _calibrated(self, model: Model, excess: BudgetExcess | None) -> Model:
+        _log.info("quantising" if self.scheme else "fitting the weights")
+        with self.open_samples(model) as samples:
+            try:
+                if self.weights:
+                    return calibrate_weights(model, samples, self.weights)
+                assert self.scheme
+                recipe = Recipe(self.scheme, self.integer_ends, self.keep_float, excess)
+                return quantize(model, samples, recipe)
+            except IndexOutOfRangeError as error:
+                advice = "; if its state is full, give --reset-every" if model.graph.states else ""
+                raise InputError(f"--calibrate: the model fails on a sample, as {error}{advice}") from None
 
 
 def sequence_length(given: int | str | None) -> int | None:

@@ -16,16 +16,14 @@ from graven.compilation import Request
 from graven.quantizing.settings import Quantizing
 from graven.running.ports import Array
 from graven.running.sample_inputs import Range
-from graven.verification.differences import Comparison, Tolerance, as_rows, largest_errors
+from graven.verification.differences import Comparison, Tolerance, as_rows
+from graven.verification.graph_reference import errors_of_near_ties, graph_outputs
 from graven.verification.references import CONVERTED_GRAPH
 from graven.verification.verifier import Steps, Verification, Verifier
 from graven_compiler import CompileOptions
-from graven_graph import Graph, Map, Value, evaluate
-from graven_graph.quantizer import Deviation, Evaluator, Stack, feed_conversion, initial_states
+from graven_graph import evaluate
+from graven_graph.quantizer import Deviation, feed_conversion
 from graven_toolchain import BuildOptions, RunError
-
-_NUDGE = 0.02
-"""In steps. A float this near to a tie may be rounded either way, as machines' last bits differ."""
 
 
 class ConvertedVerifier(Verifier):
@@ -58,7 +56,9 @@ class ConvertedVerifier(Verifier):
         samples = self._samples() if steps is None and input_range is None else []
         inputs = [*samples, *self._inputs(steps, input_range or self._seen_range())]
         windows = self._hopping.windows(inputs)
-        original_inputs = self._original_inputs(windows[: len(samples) or None])
+        # Past its first sequence, a state would be one that the model was never meant to have.
+        sequence = self._quantizing.reset_every if self._model.graph.states else None
+        original_inputs = self._original_inputs(windows[: len(samples) or None][:sequence])
         if not self._quantizing.changes_layers:
             # Only the ends have changed, so the layers must still agree with the runtime.
             verdict = self._original.verify(original_inputs, None, layers=layers, self_test=None)
@@ -80,7 +80,7 @@ class ConvertedVerifier(Verifier):
         found = [
             as_rows(column, str(port.dtype)) for port, column in zip(artifact.outputs, columns, strict=True)
         ]
-        expected = _results(Evaluator(), self._model.graph, windows)
+        expected = graph_outputs(self._model.graph, windows)
         comparisons = self._comparisons(self._hopping.spliced(expected, found), expected, windows, result)
         result.outputs = [each.difference() for each in comparisons]
         result.agrees = all(each.agrees for each in comparisons)
@@ -135,18 +135,12 @@ class ConvertedVerifier(Verifier):
             for port, ours, theirs in zip(ports, found, expected, strict=True)
         ]
         if not all(each.agrees for each in comparisons):
-            nudged = zip(
-                *(_results(_Nudging(nudge), graph, windows) for nudge in (-_NUDGE, _NUDGE)), strict=True
-            )
-            spreads = [
-                2 * max(largest_errors(rows, theirs).max() for rows in trials)
-                for trials, theirs in zip(nudged, expected, strict=True)
-            ]
+            allowances = errors_of_near_ties(graph, windows, expected)
             comparisons = [
-                replace(each, allowed=each.allowed + spread)
-                for each, spread in zip(comparisons, spreads, strict=True)
+                replace(each, allowed=each.allowed + allowance)
+                for each, allowance in zip(comparisons, allowances, strict=True)
             ]
-            if any(spreads):
+            if any(allowance.any() for allowance in allowances):
                 result.notes.append(
                     "Float layers come before integer ones, so their last bits can move a number by a step. "
                     "What that does to the outputs is allowed."
@@ -176,35 +170,3 @@ class ConvertedVerifier(Verifier):
             if allowed is not None and theirs.dtype.kind == "f" and deviation.largest > allowed:
                 result.agrees = False
                 result.notes.append(f"{port.name!r} is further from the runtime than --tolerance allows.")
-
-
-def _results(evaluator: Evaluator, graph: Graph, steps: Sequence[Sequence[Array]]) -> list[Array]:
-    """Each output, with a row for each step."""
-    states, results = initial_states(graph), []
-    for step in steps:
-        stacks = evaluator.run(graph, [*(array[None] for array in step), *states])
-        results.append(stacks[: len(graph.outputs)])
-        states = stacks[len(graph.outputs) :]
-    columns = zip(graph.outputs, zip(*results, strict=True), strict=True)
-    return [as_rows(column, str(value.dtype)) for value, column in columns]
-
-
-class _Nudging(Evaluator):
-    """Moves each float a little before it is rounded, unless all machines agree on its bits."""
-
-    def __init__(self, nudge: float) -> None:
-        self._nudge = np.float32(nudge)
-
-    def compute(self, value: Value, operands: list[Stack]) -> Stack:
-        if isinstance(value, Map) and value.op in ("rint", "round") and _is_inexact(value.args[0]):
-            operands = [operands[0] + self._nudge]
-        return super().compute(value, operands)
-
-
-def _is_inexact(value: Value) -> bool:
-    """Whether more than moves and one product lie between it and an input."""
-    if isinstance(value, Map) and value.op in ("mul", "div") and value.args[1].is_constant:
-        value = value.args[0]
-    while value.moves_data and len(sources := [each for each in value.operands if not each.is_constant]) == 1:
-        value = sources[0]
-    return bool(value.operands)

@@ -20,6 +20,7 @@ from graven.cli.option_groups import (
     add_format_details,
     add_model,
     add_optimization,
+    add_state,
     add_target,
     options_of,
 )
@@ -51,6 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     schemes = "schemes to quantise it by"
     add("--quantize", dest="schemes", action="append", default=[], metavar="SCHEME,...|all", help=schemes)
     add_calibration(add)
+    add_state(add)
     add_ends(add)
     add_format_details(add)
     add_target(parser, "native")
