@@ -162,7 +162,8 @@ def pitfalls(session: nox.Session) -> None:
     """Look for other tools' known faults on every target, and build every mix of options."""
     install_everything(session, "integration")
     options = ("--numprocesses=logical", *session.posargs)
-    session.run("pytest", "tests_integration/pitfalls", *options, env={"GRAVEN_EXHAUSTIVE": "1"})
+    folders = "tests_integration/pitfalls", "tests_integration/hosts"
+    session.run("pytest", *folders, *options, env={"GRAVEN_EXHAUSTIVE": "1"})
 
 
 @nox.session(default=False)

@@ -10,6 +10,7 @@ from graven_toolchain import BuildOptions, Toolchain
 from testkit.agreement import assert_close
 from testkit.command_line import graven_command, graven_json, refusal, write_onnx
 from testkit.onnx.models import session_of
+from testkit.pitfall_trials import EXHAUSTIVE
 
 ENCODER = """(float[batch, tokens, 40] x) => (float[batch, tokens, 136] y) {
     q = MatMul(x, w0)
@@ -86,7 +87,7 @@ def test_the_weights_and_the_workspace_are_those_of_one_size(encoder, target, op
 
 def test_python_chooses_by_the_shape(encoder):
     options = {"threads": 2, "storage": "blob", "interface": "tvmgen", "scope": ["fast:size=2K", "slow"]}
-    model = graven.compile(encoder, "native", dim=["batch=1,2,1", "tokens = 33, 5, 1"], **options).load()
+    model = graven.compile(encoder, dim=["batch=1,2,1", "tokens = 33, 5, 1"], **options).load()
     for shape in (1, 1, 40), (1, 33, 40), (2, 5, 40):
         assert_close([model(x=noise(*shape))], session_of(onnx.load(encoder)).run(None, {"x": noise(*shape)}))
     assert model(noise(33, 40)).shape == (1, 33, 136)
@@ -119,7 +120,7 @@ def test_lists_pair_up_and_all_name_a_size_if_the_first_repeats(encoder):
     assert sizes[1]["dims"] == {"batch": 1, "tokens": 4}
 
 
-@pytest.mark.parametrize("target", ["native", "cortex-m4"])
+@pytest.mark.parametrize("target", ["native", "cortex-m4"] if EXHAUSTIVE else ["portable"])
 def test_a_prompt_and_then_single_tokens_fill_one_cache(decoder, target):
     artifact, session = (
         graven.compile(decoder, target, dim={"tokens": [4, 1]}, state=STATES),
@@ -147,7 +148,7 @@ def test_a_prompt_and_then_single_tokens_fill_one_cache(decoder, target):
 
 
 def test_run_takes_the_size_of_its_input_and_verify_and_bench_take_each(encoder, tmp_path):
-    options = [encoder, "--dim", "tokens=3,5", "--dim", "batch=1"]
+    options = [encoder, "--dim", "tokens=3,5", "--dim", "batch=1", "--target=portable", "--optimize=size"]
     np.save(tmp_path / "x.npy", noise(2, 3, 40))
     given = ["--input", tmp_path / "x.npy", "--stacked"]
     assert graven_json("run", *options, *given)["outputs"][0]["shape"] == [2, 1, 3, 136]
@@ -157,7 +158,7 @@ def test_run_takes_the_size_of_its_input_and_verify_and_bench_take_each(encoder,
     verified = graven_json("verify", *options, "--steps", 2, "--self-test", tmp_path / "tested")
     assert [(each["dims"]["tokens"], each["agrees"]) for each in verified["sizes"]] == [(3, True), (5, True)]
     assert "m_run_5(" in (tmp_path / "tested" / "m_self_test.c").read_text()
-    small, large = graven.bench(encoder, dim=options[2::2]).sizes
+    small, large = graven.bench(encoder, "portable", dim=options[2:5:2], optimize="size").sizes
     assert small.macs < large.macs
     assert all(layer.seconds for layer in (*small.layers, *large.layers))
 
@@ -170,10 +171,21 @@ def test_a_size_that_differs_fails_the_verification(encoder, monkeypatch):
         return [[each + is_first for each in step] for step in run(self, *arguments)]
 
     monkeypatch.setattr(Artifact, "run_padded_steps", off_in_the_first_size)
-    ended = graven_command("verify", encoder, "--dim", "tokens=3,5", "--dim", "batch=1", "--steps", 1)
+    ended = graven_command(
+        "verify",
+        encoder,
+        "--dim",
+        "tokens=3,5",
+        "--dim",
+        "batch=1",
+        "--target=portable",
+        "--optimize=size",
+        "--steps",
+        1,
+    )
     assert ended.status == 1
-    assert "tokens=3 for native DIFFERS" in ended.out
-    assert "tokens=5 for native agrees" in ended.out
+    assert "tokens=3 for portable DIFFERS" in ended.out
+    assert "tokens=5 for portable agrees" in ended.out
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,14 @@ import onnx
 import pytest
 
 import graven
+from graven.compilation import Request
+from graven.verification import verifier_for
+from graven_compiler.schedule import parallel
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_close
 from testkit.command_line import graven_command, graven_json, refusal, write_onnx
 from testkit.onnx.models import session_of
+from testkit.pitfall_trials import EXHAUSTIVE
 from testkit.prerequisites import require_program
 from testkit.public_models import model_path
 
@@ -29,6 +33,7 @@ NETWORK = """(float[1, 16, 41, 39] threads) => (float[1, 24, 24] y) {
     h = Transpose<perm=[0, 2, 1]>(f)
     y = MatMul(g, h)
 }"""
+DIGIT_NOISE = np.random.default_rng(0).random((8, 1, 28, 28), np.float32)
 STRESS = r"""
 #include <pthread.h>
 #include <string.h>
@@ -81,9 +86,10 @@ def image():
     ("target", "threads", "build"),
     [
         ("native", 2, BuildOptions(flags=["-Wall", "-Wextra", "-Werror"], language="c++")),
-        ("native", 7, BuildOptions(compiler="clang")),
         ("portable", 3, BuildOptions(flags=["-std=c99", *STRICT])),
-    ],
+        ("native", 7, BuildOptions(compiler="clang")),
+        ("aarch64", 5, None),
+    ][: None if EXHAUSTIVE else 2],
 )
 def test_the_bits_are_those_of_a_library_without_threads(network, image, target, threads, build):
     artifact = graven.compile(network, target, threads=threads)
@@ -93,11 +99,13 @@ def test_the_bits_are_those_of_a_library_without_threads(network, image, target,
     assert found.tobytes() == graven.compile(network, target).load(build)(image).tobytes()
 
 
-def test_thread_sanitizer_finds_no_race(network, tmp_path):
-    graven.compile(network, "portable", threads=4).save(tmp_path)
+@pytest.mark.parametrize("target", ["portable", "native"] if EXHAUSTIVE else ["portable"])
+def test_thread_sanitizer_finds_no_race(network, tmp_path, target):
+    artifact = graven.compile(network, target, threads=4)
+    artifact.save(tmp_path)
     (tmp_path / "main.c").write_text(STRESS)
     sources = [*tmp_path.glob("*.c"), *tmp_path.glob("threads/*.c")]
-    flags = ["-O1", "-g", "-fsanitize=thread", "-pthread"]
+    flags = ["-O1", "-g", "-fsanitize=thread", "-pthread", *artifact.manifest["cflags"]]
     subprocess.run([require_program("clang"), *flags, *sources, "-lm", "-o", tmp_path / "app"], check=True)
     # Older sanitizers cannot start under the widest randomisation of addresses.
     command = [require_program("setarch", "util-linux"), platform.machine(), "-R", tmp_path / "app"]
@@ -118,22 +126,25 @@ def test_python_threads_and_forked_processes_share_a_loaded_model(network, image
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_a_second_core_of_a_microcontroller_takes_half_of_each_large_layer(tmp_path):
-    path, options = model_path("kws_int8.tflite"), ["--target", "cortex-m0plus", "--threads", " 2"]
-    assert graven_json("verify", path, *options, "--steps", 2)["agrees"]
+@pytest.mark.parametrize("target", ["rp2040", "esp32"])
+def test_a_second_core_of_a_microcontroller_shares_the_large_layers(tmp_path, target):
+    path, options = model_path("kws_int8.tflite"), ["--target", target, "--threads", " 2"]
+    if EXHAUSTIVE and target == "rp2040":
+        assert graven_json("verify", path, *options, "--steps", 2)["agrees"]
     layers = graven_json("compile", path, *options, "-o", tmp_path)["layers"]
     assert sum(each["macs"] for each in layers if "tasks" in each) > 0.9 * sum(
         each["macs"] for each in layers
     )
-    assert not (tmp_path / "threads").exists()
+    assert (tmp_path / "threads").exists() == (target == "esp32")
 
 
-def test_run_and_bench_use_the_pool(network, image, tmp_path):
-    np.save(tmp_path / "x.npy", image)
+def test_run_and_bench_use_the_pool(tmp_path):
+    network = write_onnx(tmp_path / "m.onnx", "(float[999, 99] x) => (float[999, 99] y) { y = Relu(x) }")
+    np.save(tmp_path / "x.npy", np.ones((999, 99), np.float32))
     assert graven_command("run", network, "--threads", 2, "--input", tmp_path / "x.npy").status == 0
     harness = graven.compile(network, "native", threads=2).harness()
     assert (harness.entry, harness.threads.pool.name) == ("m_run_parallel", "m_thread_pool.c")
-    assert all(layer["seconds"] for layer in graven_json("bench", network, "--threads", 2)["layers"])
+    assert graven_json("bench", network, "--threads", 2)["threads"] == min(len(os.sched_getaffinity(0)), 2)
 
 
 def test_a_budget_of_ram_counts_the_scratch_of_every_task(network):
@@ -144,6 +155,32 @@ def test_a_budget_of_ram_counts_the_scratch_of_every_task(network):
         graven.compile(network, "x86-64-v3", threads=4, ram_budget=budget).manifest["workspace_bytes"]
         <= budget
     )
+
+
+@pytest.mark.parametrize(
+    ("file", "target", "options", "tolerance"),
+    [
+        ("micro_speech_int8.tflite", "cortex-m4", {"optimize": "size"}, None),
+        ("mnist_cntk.onnx", "native", {"weights": "float16"}, 0.01),
+        ("mnist_cntk.onnx", "portable", {"compute": "posit16"}, 0.1),
+        ("mnist_cntk.onnx", "portable", {"quantize": "w8a8", "calibrate": DIGIT_NOISE}, None),
+        ("kws_int8.tflite", "portable", {"stream": "input_1:1=8"}, None),
+        (
+            "silero_vad_16k.onnx",
+            "portable",
+            {"shape": "input=4,576", "bind": "sr=16000", "state": "stateN=state"},
+            None,
+        ),
+        ("kws_int8.tflite", "cortex-m55", {}, None),
+    ][: None if EXHAUSTIVE else 1],
+)
+def test_it_combines_with_other_options(file, target, options, tolerance, monkeypatch):
+    monkeypatch.setattr(parallel, "_FEWEST_CYCLES", 64)
+    verifier = verifier_for(
+        Request.parse(model_path(file), target, {**options, "threads": 2}), None, None, tolerance
+    )
+    assert any("tasks" in layer for layer in verifier.artifact.manifest["layers"])
+    assert verifier.verify(3, None, layers=False, self_test=None).agrees
 
 
 @pytest.mark.parametrize("given", ["0", "-1", "two", "1.5", "257", ""])

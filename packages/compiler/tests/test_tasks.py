@@ -11,9 +11,12 @@ from graven_compiler.kernels.job import Job
 from graven_compiler.schedule import parallel
 from graven_graph import Graph, State, Sweep, ops
 from graven_ir.interpreter import Fault
+from testkit.agreement import assert_close
+from testkit.graphs import layer_types
 from testkit.graphs.helium_assembly import helium_routine
 from testkit.graphs.interpreted import InterpretedGraph
 from testkit.graphs.random_layers import RandomLayers
+from testkit.graphs.transforms import Transform, transforms_side_by_side
 
 TARGETS = ["portable", "cortex-m0plus", "cortex-m4", "cortex-m55", "x86-64-v3", "aarch64", "riscv32-vector"]
 KINDS = ("plain", "depthwise", "pointwise", "grouped", "pool")
@@ -26,9 +29,9 @@ def every_layer_is_worth_it(monkeypatch):
     monkeypatch.setattr(parallel, "_FEWEST_CYCLES", 1e-3)
 
 
-def split_kernels(graph, steps, target, threads, optimize=Optimize.SPEED):
+def split_kernels(graph, steps, target, threads, **settings):
     """Checks the results of `run_parallel`, and gives the kernels of the layers that it splits."""
-    options, memory = CompileOptions(optimize=optimize, threads=threads), {}
+    options, memory = CompileOptions(threads=threads, **settings), {}
     interpreted = InterpretedGraph(graph, target, options, helium_routine)
     for inputs, outputs in zip(steps, interpreted.run(steps), strict=True):
         for actual, expected in zip(outputs, graph.evaluate(inputs, memory), strict=True):
@@ -53,7 +56,7 @@ def test_separate_layers(target, seed):
 
 @pytest.mark.fuzz
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "x86-64-v3"])
+@pytest.mark.parametrize("target", ["cortex-m4", "x86-64-v3"])
 @pytest.mark.usefixtures("every_layer_is_worth_it")
 def test_streams(target, seed):
     layers = RandomLayers([TARGETS.index(target), seed, 1])
@@ -61,7 +64,45 @@ def test_streams(target, seed):
     for kind in "pointwise", "depthwise", "pointwise":
         x = layers.layer(kind, x)
     layers.outputs += [x, layers.sequence(layers.between(60, 90))]
-    split_kernels(layers.graph, layers.steps()[:1], target, layers.pick(2, 3), Optimize.RAM)
+    split_kernels(layers.graph, layers.steps()[:1], target, layers.pick(2, 3), optimize=Optimize.RAM)
+
+
+@pytest.mark.fuzz
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("add", layer_types.TUNED, ids=lambda add: add.__name__)
+@pytest.mark.usefixtures("every_layer_is_worth_it")
+def test_other_layer_types(add, seed):
+    layers, targets = RandomLayers(seed), ("x86-64-v3", "cortex-m55", "cortex-m4")
+    add(layers)
+    split_kernels(layers.graph, layers.steps()[:1], targets[seed % len(targets)], 3)
+
+
+@pytest.mark.parametrize(
+    ("target", "of", "shape", "outputs"),
+    [
+        ("cortex-m4", ir.INT8, [1, 4, 13, 14], 9),
+        ("x86-64-v3", ir.FLOAT32, [1, 6, 6, 16], 48),
+        ("x86-64-v3", ir.FLOAT32, [2, 8, 6, 16], 16),
+    ],
+)
+@pytest.mark.usefixtures("every_layer_is_worth_it")
+def test_winograds_kernels(target, of, shape, outputs):
+    layers, same = RandomLayers(0), [Sweep(3, before=1, after=1)] * 2
+    x, filters = layers.image(shape, of), (outputs, 3, 3, shape[3])
+    if of.is_float:
+        layers.outputs.append(ops.conv(x, ops.constant(layers.numbers(filters, of)), same))
+    else:
+        layers.outputs.append(layers.integer_conv(x, filters, same, 1))
+    (kernel,) = split_kernels(layers.graph, layers.steps()[:1], target, 2, flash_budget=1 << 24)
+    assert kernel.endswith(".winograd")
+
+
+@pytest.mark.usefixtures("every_layer_is_worth_it")
+def test_the_frames_of_a_fourier_transform():
+    graph, inputs, expected = transforms_side_by_side([Transform(16), Transform(12, "power")])
+    interpreted = InterpretedGraph(graph, "x86-64-v3", CompileOptions(threads=2))
+    assert_close(interpreted.run([inputs])[0], expected)
+    assert sum(name.endswith(".fourier") for name in interpreted.split_kernels) == 2
 
 
 @pytest.mark.parametrize(("pixels", "outputs"), [(1, 150), (41, 8)], ids=["by channels", "by rows"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
@@ -10,13 +11,22 @@ from graven_compiler.kernels.loops import round_up
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import operation_count
-from graven_graph import Window
+from graven_graph import Reduce, Window
+from graven_runtime import DataType
 
 _FEWEST_CYCLES = 8192
 """Of one task. Handing it to a thread that is waiting, and moving its data there, takes some thousand."""
-_BYTES_PER_CYCLE = 32
-_COMPILERS_VECTOR_BYTES = 16
-"""Under an operating system, the C compiler may vectorise what Graven leaves in scalars."""
+
+
+class _Rates(NamedTuple):
+    """The most that a core does in one cycle."""
+
+    products: float
+    operations: float
+    bytes: float
+
+
+_SMALL_CORE, _PLAIN_C_ON_A_HOST = _Rates(1, 1, 2), _Rates(4, 4, 16)
 
 
 def worthwhile_tasks(problem: Problem, goal: Goal) -> int:
@@ -27,9 +37,8 @@ def worthwhile_tasks(problem: Problem, goal: Goal) -> int:
 
 
 def _cycles(problem: Problem, goal: Goal) -> float:
-    """A low estimate, from the products, the other operations and the bytes that they move."""
-    layer, anchor, unit = problem.layer, problem.anchor, goal.machine.vectors
-    vector_bytes = unit.bytes if unit else 0 if goal.features.bare_metal else _COMPILERS_VECTOR_BYTES
+    """A low estimate for one call, from its products, its other operations and the bytes that they move."""
+    layer, anchor = problem.layer, problem.anchor
     source = anchor.operands[0] if anchor.operands else anchor
     elements = layer.root.size if layer.macs or anchor.moves_data else max(layer.root.size, source.size)
     taps = anchor.size * problem.geometry.taps if isinstance(anchor, Window) else 0
@@ -37,16 +46,22 @@ def _cycles(problem: Problem, goal: Goal) -> float:
     moved = (
         sum(each.type.bytes for each in anchor.operands) if layer.macs else 2 * elements * source.dtype.bytes
     )
-    if vector_bytes:
-        products = layer.macs * source.dtype.bytes / (2 * vector_bytes)
-        cycles = products + 4 * operations / vector_bytes + moved / min(vector_bytes, _BYTES_PER_CYCLE)
-    else:
-        cycles = layer.macs + operations + moved / 2
-    return (
-        cycles * problem.rows_per_call / max(layer.root.shape[1], source.shape[1])
-        if problem.rows_per_call
-        else cycles
+    rates = _rates(goal, source.dtype)
+    whole = layer.macs / rates.products + operations / rates.operations + moved / rates.bytes
+    if problem.rows_per_call is None:
+        return whole
+    return whole * problem.rows_per_call / (source if isinstance(anchor, Reduce) else layer.root).shape[1]
+
+
+def _rates(goal: Goal, factors: DataType) -> _Rates:
+    unit, is_small = (
+        goal.machine.vectors,
+        goal.features.pointer_bits == 32 and not goal.machine.has_ample_memory,
     )
+    if unit is None:
+        return _SMALL_CORE if is_small else _PLAIN_C_ON_A_HOST
+    vectors = 0.5 / unit.group if is_small or unit.is_in_order else 2
+    return _Rates(vectors * unit.bytes / factors.bytes, vectors * unit.words / 2, vectors * unit.bytes / 4)
 
 
 @dataclass(frozen=True)
