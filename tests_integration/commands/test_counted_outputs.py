@@ -59,6 +59,19 @@ def test_a_run_beyond_max_rows_returns_its_code(model, tmp_path):
         assert "--max-rows must be a whole number" in refusal("inspect", model, f"--max-rows={bad}")
 
 
+def test_verify_leaves_out_the_steps_beyond_max_rows(model):
+    result = graven.verify(model, steps=[[X], [X * (X > 5)], [X * (X > 7)]], max_rows=2)
+    assert (result.agrees, result.steps) == (True, 2)
+    assert "1 of 3 steps were left out for exceeding --max-rows." in result.notes
+    with pytest.raises(graven.GravenError, match="the inputs need more rows than --max-rows allows"):
+        graven.verify(model, steps=[[X]], max_rows=2)
+
+
+def test_bench_names_max_rows_as_the_cause(model):
+    with pytest.raises(graven.GravenError, match="too many rows; raise --max-rows"):
+        graven.bench(model, inputs=[X], max_rows=2)
+
+
 def test_a_dump_keeps_its_counts(model, tmp_path):
     (dump,) = graven.compile(model, dump_ir="import").save(tmp_path / "out").glob("ir/*.json")
     assert graven.compile(dump, "native").load()(X)[0].tolist() == [[1, 3, 4]]

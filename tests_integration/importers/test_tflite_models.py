@@ -2,18 +2,20 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 
+import graven
 from graven_tflite import import_model
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
-from testkit.public_models import public_models
+from testkit.public_models import model_path, public_models
 from testkit.tflite.compiled import run_compiled
 from testkit.tflite.references import RUNTIMES, is_hybrid, varied_steps, with_inner_outputs
 
-MODELS = [model for model in public_models() if model.file.endswith(".tflite")]
+MODELS = [model for model in public_models() if model.reference in RUNTIMES]
 # Their hundreds of layers take long to build, so they are built once.
-LARGE = [model for model in MODELS if model.file.startswith("gtcrn")]
+LARGE = [model for model in MODELS if model.file.startswith(("gtcrn", "face_full_range"))]
 SMALL = [pytest.param(model, id=model.file) for model in MODELS if model not in LARGE]
 SANITIZED = BuildOptions(sanitize=True, optimization="-O1")
 
@@ -52,3 +54,12 @@ def test_inner_tensors_under_sanitizers(model, tmp_path):
 def test_inner_tensors_of_large_models(model, tmp_path):
     content, steps, expected = reference(model, 8)
     assert_agree(run_compiled(content, steps, tmp_path, "native", rounding=model.reference), expected)
+
+
+def test_a_mediapipe_model_agrees_with_xnnpack():
+    """On noise between 0 and 1 it sees nobody, and gives only zeros. Far larger noise is ill-conditioned."""
+    random = np.random.default_rng(0)
+    steps = [[np.float32(random.uniform(-1, 1, (1, 256, 256, 3)))] for _ in range(2)]
+    result = graven.verify(model_path("selfie_segmentation_f16.tflite"), steps=steps)
+    assert (result.agrees, result.reference, result.second_opinions) == (True, "xnnpack", [])
+    assert result.outputs[0].distinct_results == 2

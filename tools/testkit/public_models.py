@@ -16,7 +16,7 @@ FOLDER = Path(os.environ.get("GRAVEN_MODELS") or REPOSITORY / ".models").resolve
 @dataclass(frozen=True)
 class PublicModel:
     file: str
-    reference: str  # The runtime whose results count as right: tflm, litert or onnxruntime.
+    reference: str  # The runtime whose results count as right: tflm, litert, xnnpack or onnxruntime.
     options: tuple[str, ...]  # What `graven compile` needs for this model.
     source: str  # Where GitHub has it: owner/repository/commit/path.
     sha256: str

@@ -8,7 +8,7 @@ from testkit.agreement import assert_agree
 from testkit.public_models import model_path, public_models
 from testkit.tflite.references import RUNTIMES, is_hybrid, varied_steps, with_inner_outputs
 
-MODELS = [model for model in public_models() if model.file.endswith(".tflite")]
+MODELS = [model for model in public_models() if model.reference in RUNTIMES]
 # LiteRT refuses the axis that the first gives its biases, crashes on the second's 8-bit SVDF state, and lacks
 # the third's operators.
 TFLM_ONLY = ("person_detect_int8.tflite", "keyword_svdf_int8.tflite", "tflm_audio_preprocessor_int8.tflite")

@@ -7,7 +7,7 @@ from .cache import cache_folder, trim_cache
 from .compilers import Compiler, find_compiler
 from .disassembly import Instruction
 from .elf import Elf, Section, Symbol, read_elf
-from .errors import BuildError, MissingTool, RunError, ToolchainError
+from .errors import BuildError, MissingTool, RunError, StatusError, ToolchainError
 from .harness import Harness, Hooks, Threads
 from .measurements import Footprint, Measurement, SectionCost
 from .options import BuildOptions
@@ -39,6 +39,7 @@ __all__ = [
     "Section",
     "SectionCost",
     "Snapshot",
+    "StatusError",
     "Symbol",
     "Threads",
     "Toolchain",

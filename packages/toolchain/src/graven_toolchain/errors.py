@@ -25,3 +25,15 @@ class BuildError(ToolchainError):
 
 class RunError(ToolchainError):
     """A program crashed, ran out of time, or wrote where it must not."""
+
+
+class StatusError(RunError):
+    """The function that was to be measured returned an error code."""
+
+    def __init__(self, entry: str, status: int) -> None:
+        super().__init__(entry, status)
+        self.entry = entry
+        self.status = status
+
+    def __str__(self) -> str:
+        return f"{self.entry} returned {self.status}, so there is no complete run to measure"

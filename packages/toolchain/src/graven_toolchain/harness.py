@@ -17,7 +17,7 @@ from .boards import board_for
 from .building import Toolchain
 from .counting import CLOCK_FUNCTION, InstructionClock
 from .elf import read_elf
-from .errors import RunError, ToolchainError
+from .errors import StatusError, ToolchainError
 from .measurements import Footprint, Measurement, SectionCost
 from .options import BuildOptions
 from .profiling import Profile, profile_call
@@ -245,7 +245,7 @@ class Harness:
 
     def _require_success(self, outcome: _Outcome) -> None:
         if status := outcome.steps[0].status:
-            raise RunError(f"{self.entry} returned {status}, so there is no complete run to measure")
+            raise StatusError(self.entry, status)
 
     def _in_units(self, cost: int, outcome: _Outcome) -> tuple[float | None, int | None]:
         """Seconds or instructions. Time under an emulator says nothing of the machine it emulates."""

@@ -14,12 +14,13 @@ from graven.artifact import Artifact
 from graven.compilation import Request
 from graven.costs.layers import LayerCost, layer_costs
 from graven.options import Options
+from graven.running.loaded import run_failure
 from graven.running.ports import conform_step
 from graven.running.sample_inputs import sample_steps
 from graven_graph import Calibration, Model
 from graven_linker import StreamingEntry
 from graven_target import TargetLike
-from graven_toolchain import BuildOptions
+from graven_toolchain import BuildOptions, StatusError
 
 _log = logging.getLogger(__name__)
 
@@ -131,7 +132,10 @@ def measured_costs(
     step = sample_steps(model.graph, 1)[0] if inputs is None else conform_step(artifact.inputs, inputs)
     harness, features = artifact.harness(build), artifact.target.features
     _log.info("building and measuring %s", artifact.name)
-    total = harness.measure(step)
+    try:
+        total = harness.measure(step)
+    except StatusError as error:
+        raise run_failure(artifact.name, error.status) from None
     sections, estimated_cycles = {}, None
     if total.seconds is not None or total.instructions is not None:
         _log.info("building and measuring each layer")

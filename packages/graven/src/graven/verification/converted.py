@@ -55,10 +55,12 @@ class ConvertedVerifier(Verifier):
     ) -> Verification:
         samples = self._samples() if steps is None and input_range is None else []
         inputs = [*samples, *self._inputs(steps, input_range or self._seen_range())]
+        kept, left_out = self._within_max_rows(inputs)
+        inputs, sample_count = [inputs[number] for number in kept], sum(at < len(samples) for at in kept)
         windows = self._hopping.windows(inputs)
         # Past its first sequence, a state would be one that the model was never meant to have.
         sequence = self._quantizing.reset_every if self._model.graph.states else None
-        original_inputs = self._original_inputs(windows[: len(samples) or None][:sequence])
+        original_inputs = self._original_inputs(windows[: sample_count or None][:sequence])
         if not self._quantizing.changes_layers:
             # Only the ends have changed, so the layers must still agree with the runtime.
             verdict = self._original.verify(original_inputs, None, layers=layers, self_test=None)
@@ -70,7 +72,7 @@ class ConvertedVerifier(Verifier):
             target=artifact.target.name,
             reference=CONVERTED_GRAPH,
             steps=len(inputs),
-            notes=[],
+            notes=left_out,
         )
         try:
             columns = zip(*artifact.run_padded_steps(inputs, self._build), strict=True)

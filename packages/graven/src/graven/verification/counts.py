@@ -8,7 +8,8 @@ import numpy as np
 
 from graven.running.ports import Array
 from graven.verification.differences import ShapeMismatch
-from graven_graph import Model
+from graven_graph import Graph, Input, Model, TooManyRowsError
+from graven_runtime import GravenError
 
 
 def count_names(model: Model, names: Iterable[str]) -> list[str]:
@@ -27,3 +28,22 @@ def padded(name: str, shape: Sequence[int], axis: int, array: Array) -> Array:
         sizes = f"at most {list(shape)} in Graven, and {list(array.shape)} in the reference"
         raise ShapeMismatch(f"{name!r} has the shape {sizes}")
     return np.pad(array, [(0, (shape[axis] - array.shape[axis]) * (at == axis)) for at in range(len(shape))])
+
+
+def steps_within_max_rows(graph: Graph, steps: Sequence[Sequence[Array]], are_sequence: bool) -> list[int]:
+    """The numbers of the steps that the C must finish. A sequence ends at the first that has too many rows.
+
+    Graven's own evaluation decides, not the C, so that a library which wrongly gives up is still caught.
+    """
+    numbers, memory = [], dict[Input, Array]()
+    for number, step in enumerate(steps):
+        try:
+            graph.evaluate(step, memory)
+        except TooManyRowsError:
+            if are_sequence:
+                break
+            continue
+        except GravenError:
+            pass  # Any other failure is for the comparison to report.
+        numbers.append(number)
+    return numbers

@@ -17,6 +17,7 @@ from graven.files.models import Format, model_format
 from graven.options import choice
 from graven.running.ports import Array, conform_step
 from graven.running.sample_inputs import FLOAT_RANGES, Range, sample_steps
+from graven.verification.counts import steps_within_max_rows
 from graven.verification.differences import Comparison, Difference, ShapeMismatch
 from graven.verification.judging import Judgement, SecondOpinion, Side, judge
 from graven.verification.layers import DifferingLayer, first_among_all_layers, first_fused_layer, layer_of
@@ -125,6 +126,8 @@ class Verifier:
         self_test: str | os.PathLike[str] | None,
     ) -> Verification:
         inputs, artifact, names = self._inputs(steps, input_range), self.artifact, self._roles.outputs
+        kept, left_out = self._within_max_rows(inputs)
+        inputs = [inputs[number] for number in kept]
         result = Verification(
             name=artifact.name, target=artifact.target.name, reference="", steps=len(inputs), notes=[]
         )
@@ -134,6 +137,7 @@ class Verifier:
         except (RunError, ShapeMismatch) as error:
             result.notes.append(f"The C failed where the reference did not: {error}")
             return result
+        result.notes += left_out
         judgement = judge(trial, found, expected)
         self._report(result, judgement)
         if not judgement.wrong:
@@ -200,6 +204,19 @@ class Verifier:
         return self._hopping.hops(
             sample_steps(self._model.graph, steps, [input_range] if input_range else FLOAT_RANGES)
         )
+
+    def _within_max_rows(self, inputs: list[list[Array]]) -> tuple[Sequence[int], list[str]]:
+        """The numbers of the steps to compare, and a note on any others. There an error code is right."""
+        if self._request.importing.max_rows is None:
+            return range(len(inputs)), []
+        graph = self._model.graph
+        are_sequence = bool(graph.states or self._hopping.hops_per_window)
+        kept = steps_within_max_rows(graph, self._hopping.windows(inputs), are_sequence)
+        if not kept:
+            advice = "raise it, or give other inputs with --input or --range"
+            raise VerificationError(f"the inputs need more rows than --max-rows allows; {advice}")
+        note = f"{len(inputs) - len(kept)} of {len(inputs)} steps were left out for exceeding --max-rows."
+        return kept, [note] if len(kept) < len(inputs) else []
 
     def _run_a_reference(self, inputs: list[list[Array]], result: Verification) -> tuple[Trial, Values]:
         """The first that can run the model, and its outputs. The notes say why those before it could not."""
