@@ -46,7 +46,7 @@ def wheels_for(folder: str, extras: str = "") -> list[str]:
 
 
 def install_everything(session: nox.Session, *groups: str) -> None:
-    install(session, *wheels_for("graven", "[verify,cross]"), *group(*groups))
+    install(session, *wheels_for("graven", "[verify,cross,serial]"), *group(*groups))
 
 
 def build_layer(session: nox.Session, folder: str, destination: Path, *options: str) -> None:
@@ -175,7 +175,9 @@ def models(session: nox.Session) -> None:
 @nox.session(default=False)
 def dev(session: nox.Session) -> None:
     """Make .nox/dev, an environment in which edits to any layer take effect at once."""
-    paths = [f"packages/{folder}" + ("[verify,cross]" if folder == "graven" else "") for folder in LAYERS]
+    paths = [
+        f"packages/{folder}" + ("[verify,cross,serial]" if folder == "graven" else "") for folder in LAYERS
+    ]
     install(session, *(f"--editable=./{path}" for path in paths), *group("lint", "types", "integration"))
 
 

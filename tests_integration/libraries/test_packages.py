@@ -20,10 +20,12 @@ from graven.cli import main
 from graven_target import Target
 from graven_toolchain import BuildOptions, Program, Toolchain, board_for
 from graven_toolchain.building import DATA
+from testkit.agreement import assert_agree
+from testkit.boards import Relay, cortex_m4
 from testkit.prerequisites import require_program
 from testkit.public_models import model_path
 from testkit.tflite.builder import Builder
-from testkit.tflite.references import run_tflm
+from testkit.tflite.references import run_tflm, varied_steps
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 STRICT = "-Wall -Wextra -pedantic -Werror"
@@ -193,14 +195,19 @@ def test_arduino(network, tmp_path, storage):
     assert {"name", "version", "author", "maintainer", "sentence", "paragraph", "url"} <= properties.keys()
 
     toolchain = Toolchain("cortex-m4 -mfloat-abi=softfp")
+    firmware = build_sketch(folder, "RunOnce", tmp_path / "build")
+    assert_prints(toolchain.link([firmware]).run().stdout.decode(), expected)
+
+
+def build_sketch(folder, sketch, built, *settings):
     builder = Path(require_program("arduino-builder"))
-    (tmp_path / "build").mkdir()
+    built.mkdir()
     run(
-        *(builder, "-fqbn", "test:qemu:m4", "-libraries", folder.parent, "-build-path", tmp_path / "build"),
+        *(builder, "-fqbn", "test:qemu:m4", "-libraries", folder.parent, "-build-path", built, *settings),
         *("-hardware", STAND_INS / "arduino", "-hardware", builder.parents[1] / "share/arduino-builder"),
-        *("-tools", STAND_INS / "arduino", folder / "examples/RunOnce/RunOnce.ino"),
+        *("-tools", STAND_INS / "arduino", folder / f"examples/{sketch}/{sketch}.ino"),
     )
-    assert_prints(toolchain.link([tmp_path / "build/firmware.o"]).run().stdout.decode(), expected)
+    return built / "firmware.o"
 
 
 def test_arduinos_own_level_costs_a_model_little():
@@ -285,6 +292,38 @@ def test_esp_idf(network, tmp_path, settings, level):
     )
     assert_prints(run(built / "app"), expected)
     assert [level_of(commands_in(built)[source]) for source in ("net.c", "main.c")] == [level, "-Og"]
+
+
+@pytest.mark.parametrize("form", ["cmake", "arduino", "zephyr", "esp-idf"])
+def test_the_link_firmware_answers(network, tmp_path, form):
+    artifact, built = graven.compile(network[0], package=form, link=True), tmp_path / "build"
+    folder = artifact.save(tmp_path / "libraries/net")
+    if form == "cmake":
+        command = [build(folder, built) / "example_link"]
+        assert_prints(run(built / "example"), network[1])
+    elif form == "arduino":
+        firmware = build_sketch(folder, "Link", built, "-prefs=build.extra_flags=-DLOOPS_FOREVER")
+        command = cortex_m4(firmware, float_abi="softfp")
+    elif form == "zephyr":
+        settings = ["-DMODULE_CMAKE_FOLDER=.", *kconfig_defaults(folder / "zephyr/Kconfig")]
+        command = [
+            build(folder / "samples/link", built, *settings, ZEPHYR_BASE=str(STAND_INS / form)) / "app"
+        ]
+    else:
+        command = [build(folder / "examples/link", built, IDF_PATH=str(STAND_INS / form)) / "app"]
+    steps = varied_steps(network[0].read_bytes(), 2)
+    with Relay(command) as line:
+        assert_agree(artifact.run_steps(steps, port=line.port), run_tflm(network[0].read_bytes(), steps))
+
+
+def test_platformio_has_the_link_firmware_of_arduino_and_of_cmake(network):
+    arduino, cmake, both = (
+        graven.compile(network[0], package=form, link=True).library.files
+        for form in ("arduino", "cmake", "platformio")
+    )
+    assert both["examples/Link/Link.ino"] == arduino["examples/Link/Link.ino"]
+    assert both["examples/plain_link/main.c"] == cmake["example/link.c"]
+    assert "+<net_link.c>" in json.loads(both["library.json"])["build"]["srcFilter"]
 
 
 def test_another_format_replaces_the_first_and_leaves_the_library_alone(network, tmp_path):

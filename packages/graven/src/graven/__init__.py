@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from graven.compilation import compile
     from graven.costs.benchmark import Costs, bench
     from graven.files.dumps import read_ir
+    from graven.link.serial_port import SerialPort
     from graven.options import Options
     from graven.running.loaded import LoadedModel
     from graven.verification import Verification, verify
@@ -25,6 +26,7 @@ __all__ = [
     "Inspection",
     "LoadedModel",
     "Options",
+    "SerialPort",
     "Verification",
     "bench",
     "compare_formats",
@@ -44,6 +46,7 @@ _HOMES = {
     "Inspection": "graven.analysis.inspection",
     "LoadedModel": "graven.running.loaded",
     "Options": "graven.options",
+    "SerialPort": "graven.link.serial_port",
     "Verification": "graven.verification",
     "bench": "graven.costs.benchmark",
     "compare_formats": "graven.analysis.comparison",

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -16,6 +16,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from graven.errors import OptionError
+from graven.link.board import Board
+from graven.link.identity import Identity
+from graven.link.serial_port import PortLike, SerialPort
+from graven.link.server import without_link
 from graven.running.loaded import EmulatedModel, LoadedModel, NativeModel, run_failure
 from graven.running.ports import (
     Array,
@@ -39,6 +44,8 @@ _log = logging.getLogger(__name__)
 class Artifact:
     library: Library
     target: Target
+    identity: Identity | None = field(default=None, kw_only=True)
+    """By which a board is known to have this library. By default, all of its files count."""
 
     @property
     def name(self) -> str:
@@ -64,7 +71,8 @@ class Artifact:
     def sizes(self) -> tuple[Artifact, ...]:
         """The library as each of its sizes sees it: with that one's shapes, layers and entry point."""
         listed = self.manifest.get("sizes", ())
-        return tuple(_OneSize(self.library, self.target, self, each) for each in listed) or (self,)
+        sizes = (_OneSize(self.library, self.target, self, each, identity=self.identity) for each in listed)
+        return tuple(sizes) or (self,)
 
     @property
     def size(self) -> SizeEntry | None:
@@ -102,19 +110,30 @@ class Artifact:
         return in_steps(self.inputs, columns)
 
     def run_steps(
-        self, steps: Iterable[Sequence[ArrayLike]], build: BuildOptions | None = None
+        self,
+        steps: Iterable[Sequence[ArrayLike]],
+        build: BuildOptions | None = None,
+        *,
+        port: PortLike | None = None,
     ) -> list[list[Array]]:
-        """The outputs of a series of calls from the initial state, outside this process."""
+        """The outputs of a series of calls from the initial state, outside this process or on a board."""
         own = without_counts(self.outputs)
-        return [cut_to_length(own, outputs) for outputs in self.run_padded_steps(steps, build)]
+        return [cut_to_length(own, outputs) for outputs in self.run_padded_steps(steps, build, port=port)]
 
     def run_padded_steps(
-        self, steps: Iterable[Sequence[ArrayLike]], build: BuildOptions | None = None
+        self,
+        steps: Iterable[Sequence[ArrayLike]],
+        build: BuildOptions | None = None,
+        *,
+        port: PortLike | None = None,
     ) -> list[list[Array]]:
         """The same as the C gives them: where a length depends on the data, with padding and a count."""
         sizes, results = self.sizes, list[CallResult]()
         by_size = groupby(steps, partial(size_of_step, [each.inputs for each in sizes]))
         series = [(sizes[at], [conform_step(sizes[at].inputs, step) for step in own]) for at, own in by_size]
+        if port is not None:
+            with self.board(port, build) as board:
+                return board.run([(size.size, step) for size, inputs in series for step in inputs])
         _log.info("building and running %s", self.name)
         for size, inputs in series:
             harness = size.harness(build)
@@ -144,6 +163,14 @@ class Artifact:
         weakref.finalize(harness, lambda _kept: None, self._folder)
         return harness
 
+    def board(self, port: PortLike, build: BuildOptions | None = None) -> Board:
+        """Runs and measures the library on the board whose firmware has it."""
+        if build is not None and (build.compiler or build.flags):
+            raise OptionError(
+                "--cc and --cflags do not go with --port: the board's firmware is built already"
+            )
+        return Board(self.identity or Identity(self.library), SerialPort.parse(port))
+
     def _threads(self) -> Threads | None:
         """Under an emulator the tasks run in turn. Here, the pool has at most a thread for each core."""
         if "threads" not in self.manifest:
@@ -170,7 +197,7 @@ class Artifact:
 
     @cached_property
     def _folder(self) -> _TemporaryCopy:
-        return _TemporaryCopy(self.library)
+        return _TemporaryCopy(without_link(self.library))
 
 
 @dataclass(frozen=True, repr=False)

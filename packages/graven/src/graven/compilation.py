@@ -15,6 +15,9 @@ from graven.errors import OptionError
 from graven.files.dumps import Dumper
 from graven.files.models import model_format, read_model
 from graven.files.sources import SourceFile
+from graven.link.identity import Identity
+from graven.link.server import with_link
+from graven.link.settings import settings_of
 from graven.options import (
     Options,
     check_names,
@@ -58,6 +61,7 @@ class Request:
     dumped_passes: frozenset[str]
     package_format: PackageFormat | None
     quantizing: Quantizing = field(default_factory=Quantizing, kw_only=True)
+    has_link: bool = field(default=False, kw_only=True)
     states: Mapping[str, str] = field(default_factory=dict)
     streams: tuple[Stream, ...] = ()
     sizes: tuple[Mapping[str, int], ...] = ()
@@ -78,6 +82,7 @@ class Request:
             *settings,
             PackageFormat.parse(options.get("package")),
             quantizing=Quantizing.parse(options),
+            has_link=bool(options.get("link")),
             states=paired_states(options),
             streams=streams(options),
             sizes=listed,
@@ -144,9 +149,11 @@ class Request:
             library = library.with_manifest(
                 external_data_sha256={self._label(each.path): each.sha256 for each in data_files}
             )
-        return Artifact(
-            package(library.with_files(dumper.files), self.target, self.package_format), self.target
-        )
+        identity = Identity(library, settings_of(self))
+        if self.has_link:
+            library = with_link(library, identity)
+        library = package(library.with_files(dumper.files), self.target, self.package_format)
+        return Artifact(library, self.target, identity=identity)
 
     def _label(self, data_file: Path) -> str:
         """The file's path as the model names it, so that the manifest is the same in any folder."""

@@ -13,3 +13,7 @@ class InputError(GravenError, ValueError):
 
 class VerificationError(GravenError):
     """The C could not be compared with a reference, so nothing is known of whether they agree."""
+
+
+class BoardError(GravenError):
+    """The board on `--port` cannot be reached or trusted, so nothing is known of the model's C."""

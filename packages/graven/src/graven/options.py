@@ -66,6 +66,7 @@ class Options(TypedDict, total=False):
     interface: str
     scope: Iterable[str | MemoryScope]
     pin: Iterable[str | Pin] | Mapping[str, str]
+    link: bool
     package: str
     dump_ir: str | Iterable[str]
 

@@ -110,11 +110,7 @@ def _complete(
         files |= {source: incbin_source(linked), source + DATA_SUFFIX: partial(incbin_data, linked)}
     elif not all(array.in_blob for array in linked.arrays):
         files[source] = partial(data_source, linked, headers[-1])
-    library = Library(name, files, manifest_of(linked, entry, blob), tuple(linked.slots))
-    if linked.storage is not Storage.INCBIN:
-        return library
-    build = library.build
-    return library.with_files({f"{name}.cmake": build.cmake_file(), f"{name}.mk": build.make_file()})
+    return Library(name, files, manifest_of(linked, entry, blob), tuple(linked.slots)).with_build_files()
 
 
 def _interface_files(linked: Linked, entry: EntryPoints | None, headers: Sequence[str]) -> dict[str, str]:

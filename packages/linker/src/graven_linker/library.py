@@ -52,6 +52,15 @@ class Library:
         """A copy with more files, such as a report or a firmware project's own."""
         return replace(self, files={**self.files, **files})
 
+    def with_build_files(self) -> Library:
+        """With `N.cmake` and `N.mk` for its present sources, if a build must be told where the data is."""
+        build = self.build
+        if build.data_source is None:
+            return self
+        return self.with_files(
+            {f"{self.name}.cmake": build.cmake_file(), f"{self.name}.mk": build.make_file()}
+        )
+
     def with_manifest(self, **entries: Unpack[ManifestAdditions]) -> Library:
         manifest: Manifest = {**self.manifest, **entries}
         return replace(self, manifest=manifest)

@@ -132,6 +132,13 @@ class SizeEntry(TypedDict):
     buffers: list[BufferEntry]
 
 
+class LinkEntry(TypedDict):
+    """Of the server that answers a serial port."""
+
+    bytes: int
+    identity: str
+
+
 class ManifestAdditions(TypedDict, total=False):
     """The keys that the layers above the linker add, and the one that saving adds."""
 
@@ -142,6 +149,7 @@ class ManifestAdditions(TypedDict, total=False):
     threads: int
     sizes: list[SizeEntry]
     external_data_sha256: dict[str, str]
+    link: LinkEntry
     package: str
     files: dict[str, str]
 

@@ -33,10 +33,16 @@ def sizes_view(costs: Costs) -> list[Table | str]:
     if not costs.sizes:
         return []
     rows = [
-        (dims_text(each.dims), each.seconds and duration(each.seconds), each.instructions, each.macs)
+        (
+            dims_text(each.dims),
+            each.seconds and duration(each.seconds),
+            each.cycles,
+            each.instructions,
+            each.macs,
+        )
         for each in costs.sizes
     ]
-    columns = list(zip(["size", ">time", ">instructions", ">MACs"], *rows, strict=True))
+    columns = list(zip(["size", ">time", ">cycles", ">instructions", ">MACs"], *rows, strict=True))
     headings, *cells = zip(*(each for each in columns if each[1] is not None), strict=True)
     return ["", table(headings, cells)]
 

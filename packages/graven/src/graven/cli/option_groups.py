@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
     from graven.compilation import Request
+    from graven.link.serial_port import SerialPort
     from graven.options import Options
     from graven_toolchain import BuildOptions
 
@@ -25,6 +26,7 @@ def add_compilation(parser: ArgumentParser, default_target: str) -> None:
     add_model(parser)
     add_time(parser)
     add_library(parser, default_target)
+    add_link(parser)
     add_optimization(parser)
     add_quantization(parser)
     add_datatypes(parser)
@@ -90,6 +92,11 @@ def add_package(parser: ArgumentParser) -> None:
     )
 
 
+def add_link(parser: ArgumentParser) -> None:
+    explanation = "add N_link.h and N_link.c, with which a board's firmware answers --port"
+    parser.add_argument("--link", action="store_true", help=explanation)
+
+
 def add_optimization(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("optimisation").add_argument
     add("--optimize", metavar="speed|ram|size", help="what to favour (default speed)")
@@ -149,6 +156,31 @@ def add_build(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("building the C").add_argument
     add("--cc", metavar="COMPILER", help="gcc, clang or a command (default: the target's usual compiler)")
     add("--cflags", default="", metavar="FLAGS", help="flags to add after -O2, such as '-Os -g'")
+
+
+def add_port(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("your own board").add_argument
+    add("--port", metavar="URL", help="use the board on this serial port: a device or a pyserial URL")
+    add("--baud", type=int, metavar="N", help="the port's speed (default 115200)")
+    add(
+        "--port-buffer", type=int, metavar="BYTES", help="the size of the board's receive buffer (default 16)"
+    )
+    add("--port-timeout", type=float, metavar="SECONDS", help="how long to wait for each answer")
+
+
+def port_of(arguments: Namespace) -> SerialPort | None:
+    from graven.errors import OptionError
+    from graven.link.serial_port import SerialPort
+
+    settings = {
+        "baud": arguments.baud,
+        "buffer_bytes": arguments.port_buffer,
+        "timeout": arguments.port_timeout,
+    }
+    given = {name: value for name, value in settings.items() if value is not None}
+    if arguments.port is None and given:
+        raise OptionError("--baud, --port-buffer and --port-timeout need --port")
+    return None if arguments.port is None else SerialPort(arguments.port.strip(), **given)
 
 
 def build_of(arguments: Namespace) -> BuildOptions:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from graven.artifact import Artifact
 from graven.compilation import Request
 from graven.costs.layers import LayerCost, layer_costs
+from graven.link.serial_port import PortLike
 from graven.options import Options
 from graven.running.loaded import run_failure
 from graven.running.ports import conform_step
@@ -37,6 +38,8 @@ class Costs:
     """With RISC-V's vectors: each instruction counted once for every register of its largest group."""
     estimated_cycles: int | None = None
     """On a Cortex-M4 with no wait states, from the instructions that ran and Arm's published timings."""
+    cycles: int | None = None
+    """Measured on the board of `--port`."""
     macs: int
     flash_bytes: int | None = None
     parameter_bytes: int
@@ -67,6 +70,7 @@ def bench(  # type: ignore[misc]
     inputs: Sequence[ArrayLike] | None = None,
     build: BuildOptions | None = None,
     cycles: bool = True,
+    port: PortLike | None = None,
     **options: Unpack[Options],
 ) -> Costs:
     """Compiles, builds and measures a model, on the arrays among `inputs` or on generated ones.
@@ -78,7 +82,7 @@ def bench(  # type: ignore[misc]
     arrays = [each for each in given if not isinstance(each, str)] or None
     request = Request.parse(path, target, cast(Options, {**options, "inputs": starts or None}))
     model = request.read()
-    return costs_of_sizes(request, model, request.compile(model), arrays, build, cycles=cycles)
+    return costs_of_sizes(request, model, request.compile(model), arrays, build, cycles=cycles, port=port)
 
 
 def costs_of_sizes(
@@ -89,13 +93,14 @@ def costs_of_sizes(
     build: BuildOptions | None,
     *,
     cycles: bool,
+    port: PortLike | None = None,
 ) -> Costs:
     """Measures the size that takes the inputs or, without any, each."""
     if inputs is not None or not request.sizes:
         size = artifact if inputs is None else artifact.size_for(inputs)
-        return measured_costs(model, size, inputs, build, cycles=cycles)
+        return measured_costs(model, size, inputs, build, cycles=cycles, port=port)
     pairs = zip(request.read_sizes(model), artifact.sizes, strict=True)
-    sizes = [measured_costs(own, size, None, build, cycles=cycles) for own, size in pairs]
+    sizes = [measured_costs(own, size, None, build, cycles=cycles, port=port) for own, size in pairs]
     return replace(sizes[-1], sizes=sizes)
 
 
@@ -128,8 +133,14 @@ def measured_costs(
     build: BuildOptions | None = None,
     *,
     cycles: bool = True,
+    port: PortLike | None = None,
 ) -> Costs:
     step = sample_steps(model.graph, 1)[0] if inputs is None else conform_step(artifact.inputs, inputs)
+    if port is not None:
+        with artifact.board(port, build) as board:
+            timing = board.measure(artifact.size, step)
+        layers = layer_costs(model.outline, artifact.manifest, {}, timing.layers)
+        return replace(planned_costs(model, artifact), cycles=timing.cycles, layers=layers)
     harness, features = artifact.harness(build), artifact.target.features
     _log.info("building and measuring %s", artifact.name)
     try:

@@ -25,13 +25,20 @@ class LayerCost:
     """For each faster kernel that declined the layer, its reason."""
     seconds: float | None
     instructions: int | None
+    cycles: int | None = None
+    """Measured on a board."""
     macs: int
     parameter_bytes: int
     live_bytes: int
     """The most of the workspace and the pools that is in use while the layer runs."""
 
 
-def layer_costs(outline: Outline, manifest: Manifest, sections: Mapping[int, SectionCost]) -> list[LayerCost]:
+def layer_costs(
+    outline: Outline,
+    manifest: Manifest,
+    sections: Mapping[int, SectionCost],
+    cycles: Mapping[int, int] | None = None,
+) -> list[LayerCost]:
     """In the order in which the layers start."""
     operators = outline.operators
     numbers: dict[str, list[int]] = defaultdict(list)
@@ -51,6 +58,7 @@ def layer_costs(outline: Outline, manifest: Manifest, sections: Mapping[int, Sec
                 },
                 seconds=_total(each.seconds for each in measured),
                 instructions=_total(each.instructions for each in measured),
+                cycles=sum(cycles[number] for number in own) if cycles else None,
                 macs=sum(each["macs"] for each in functions),
                 parameter_bytes=sum(each["parameter_bytes"] for each in functions),
                 live_bytes=max(each["live_bytes"] for each in functions),

@@ -28,6 +28,9 @@ def totals(costs: Costs) -> list[Total]:
     if costs.seconds is not None:
         threads = "one thread" if costs.threads == 1 else f"{costs.threads} threads"
         rows.append(Total("time", duration(costs.seconds), f"the least of many calls, on {threads}"))
+    if costs.cycles is not None:
+        per_mac = f"{costs.cycles / costs.macs:.2f} per MAC, " if costs.macs else ""
+        rows.append(Total("cycles", f"{costs.cycles:,}", f"{per_mac}measured on the board"))
     if costs.instructions is not None:
         per_mac = f"{costs.instructions / costs.macs:.2f} per MAC, " if costs.macs else ""
         rows.append(Total("instructions", f"{costs.instructions:,}", f"{per_mac}counted under QEMU"))
@@ -58,6 +61,8 @@ def totals(costs: Costs) -> list[Total]:
 
 def effort_unit(costs: Costs) -> str:
     """The best measure of work that there is for these costs."""
+    if any(layer.cycles is not None for layer in costs.layers):
+        return "cycles"
     if costs.instructions is not None:
         return "instructions"
     return "MACs" if costs.seconds is None else "time"
@@ -67,7 +72,7 @@ def effort(layer: LayerCost, unit: str) -> tuple[float, str]:
     """A layer's work in that unit, as a number and in words. A branch that was not taken has none."""
     if unit == "time":
         return layer.seconds or 0, duration(layer.seconds or 0)
-    count = layer.macs if unit == "MACs" else layer.instructions or 0
+    count = {"MACs": layer.macs, "cycles": layer.cycles, "instructions": layer.instructions}[unit] or 0
     return count, f"{count:,}"
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from graven_codegen import c_type, function_text, join_sections, word_type
 from graven_linker import Library, PortEntry, TensorEntry
@@ -45,6 +46,34 @@ def program(library: Library, *, entry: str = "main", has_files: bool = False) -
 def sketch(library: Library) -> str:
     setup = function_text("void setup()", ["Serial.begin(115200);", "while (!Serial) {}", "demonstrate();"])
     return join_sections([*_Example(library, _SERIAL, False).sections(), setup, "void loop() {}"])
+
+
+class BlobSource(NamedTuple):
+    """How an example gets its variable `blob`."""
+
+    declarations: list[str]
+    loading: list[str]
+    size: str
+    remedy: str
+
+
+def blob_source(library: Library, *, has_files: bool) -> BlobSource:
+    assert library.manifest["blob"]
+    file, prefix = library.manifest["blob"]["file"], library.name.upper()
+    size = f"{prefix}_BLOB_BYTES"
+    if has_files:
+        declarations = [f"alignas({prefix}_BLOB_ALIGN) static unsigned char blob[{size}];"]
+        loading = [
+            f'FILE *file = fopen("{file}", "rb");',
+            "const size_t size = file ? fread(blob, 1, sizeof blob, file) : 0;",
+            "if (file) fclose(file);",
+        ]
+        return BlobSource(declarations, loading, "size", f"run this in the folder that holds {file}")
+    declarations = [
+        f"#ifndef BLOBADDRESS\n#define BLOBADDRESS 0 /* where you flashed {file} */\n#endif",
+        "static const void *const blob = (const void *)BLOBADDRESS;",
+    ]
+    return BlobSource(declarations, [], size, f"flash {file}, and define BLOBADDRESS as its address")
 
 
 class _Example:
@@ -124,22 +153,9 @@ class _Example:
         """The lines that declare the blob, and those that load and check it."""
         if not self._manifest["blob"]:
             return [], []
-        file, size = self._manifest["blob"]["file"], f"{self._prefix}_BLOB_BYTES"
-        if self._has_files:
-            memory = [f"alignas({self._prefix}_BLOB_ALIGN) static unsigned char blob[{size}];"]
-            loading = [
-                f'FILE *file = fopen("{file}", "rb");',
-                "const size_t size = file ? fread(blob, 1, sizeof blob, file) : 0;",
-                "if (file) fclose(file);",
-            ]
-            size, remedy = "size", f"run this in the folder that holds {file}"
-        else:
-            memory = [
-                f"#ifndef BLOBADDRESS\n#define BLOBADDRESS 0 /* where you flashed {file} */\n#endif",
-                "static const void *const blob = (const void *)BLOBADDRESS;",
-            ]
-            loading, remedy = [], f"flash {file}, and define BLOBADDRESS as its address"
-        return memory, [*loading, *self._fail_if(f"{self._name}_check_blob(blob, {size}) != 0", remedy)]
+        blob = blob_source(self._library, has_files=self._has_files)
+        check = self._fail_if(f"{self._name}_check_blob(blob, {blob.size}) != 0", blob.remedy)
+        return blob.declarations, [*blob.loading, *check]
 
     def _fail_if(self, condition: str, message: str) -> list[str]:
         return [f"if ({condition}) {{", f"  {self._console.text.format(message)}", "  return 1;", "}"]

@@ -83,7 +83,9 @@ def _layers(costs: Costs) -> Element:
             ]
         )
     headings = ["", "layer", "operator", "", unit, *figure_headings(unit)]
-    return _section("Cost per layer", "A layer includes the operators fused into it.", _table(headings, rows))
+    origin = " Its cycles were measured on the board." if unit == "cycles" else ""
+    caption = f"A layer includes the operators fused into it.{origin}"
+    return _section("Cost per layer", caption, _table(headings, rows))
 
 
 def _hops(manifest: Manifest) -> Iterator[Element]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from graven.artifact import Artifact
 from graven.compilation import Request
+from graven.link.serial_port import SerialPort
 from graven.quantizing.settings import Quantizing
 from graven.running.ports import Array
 from graven.running.sample_inputs import Range
@@ -23,6 +24,7 @@ from graven.verification.verifier import Steps, Verification, Verifier
 from graven_compiler import CompileOptions
 from graven_graph import evaluate
 from graven_graph.quantizer import Deviation, feed_conversion
+from graven_target import Target
 from graven_toolchain import BuildOptions, RunError
 
 
@@ -34,11 +36,14 @@ class ConvertedVerifier(Verifier):
         reference: str | None,
         tolerance: float | None,
         artifact: Artifact | None = None,
+        port: SerialPort | None = None,
     ) -> None:
-        super().__init__(request, build, reference, tolerance, artifact)
+        super().__init__(request, build, reference, tolerance, artifact, port)
         self._quantizing, self._tolerance = request.quantizing, tolerance
         plain = replace(
             request,
+            # This one is never on the board, whose target this machine may be unable to run.
+            target=Target.parse("portable") if port else request.target,
             quantizing=Quantizing(),
             streams=(),
             compiling=CompileOptions(datatypes=request.compiling.datatypes),
@@ -73,9 +78,10 @@ class ConvertedVerifier(Verifier):
             reference=CONVERTED_GRAPH,
             steps=len(inputs),
             notes=left_out,
+            port=self._port.url if self._port else None,
         )
         try:
-            columns = zip(*artifact.run_padded_steps(inputs, self._build), strict=True)
+            columns = zip(*artifact.run_padded_steps(inputs, self._build, port=self._port), strict=True)
         except RunError as error:
             result.notes.append(f"The C failed: {error}")
             return result

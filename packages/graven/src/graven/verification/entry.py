@@ -6,6 +6,7 @@ import os
 from typing import Unpack
 
 from graven.compilation import Request
+from graven.link.serial_port import PortLike, SerialPort
 from graven.options import Options
 from graven.running.sample_inputs import Range
 from graven.verification.converted import ConvertedVerifier
@@ -26,17 +27,23 @@ def verify(
     layers: bool = False,
     self_test: str | os.PathLike[str] | None = None,
     build: BuildOptions | None = None,
+    port: PortLike | None = None,
     **options: Unpack[Options],
 ) -> Verification:
     """Compares the built C with the format's own runtime. A mismatch is a result, not an error."""
-    verifier = verifier_for(Request.parse(path, target, options), build, reference, tolerance)
+    serial_port = None if port is None else SerialPort.parse(port)
+    verifier = verifier_for(Request.parse(path, target, options), build, reference, tolerance, serial_port)
     return verifier.verify(steps, input_range, layers=layers, self_test=self_test)
 
 
 def verifier_for(
-    request: Request, build: BuildOptions | None, reference: str | None, tolerance: float | None
+    request: Request,
+    build: BuildOptions | None,
+    reference: str | None,
+    tolerance: float | None,
+    port: SerialPort | None = None,
 ) -> Verifier | SizesVerifier:
     kind = ConvertedVerifier if request.quantizing.changes_model else Verifier
     if request.sizes:
-        return SizesVerifier(request, lambda own, size: kind(own, build, reference, tolerance, size))
-    return kind(request, build, reference, tolerance)
+        return SizesVerifier(request, lambda own, size: kind(own, build, reference, tolerance, size, port))
+    return kind(request, build, reference, tolerance, port=port)

@@ -10,6 +10,7 @@ import numpy as np
 
 from graven.artifact import Artifact
 from graven.compilation import Request
+from graven.link.serial_port import SerialPort
 from graven.reference_runtimes.feedback import Feedback
 from graven.reference_runtimes.query import Query
 from graven.running.ports import Array
@@ -18,7 +19,8 @@ from graven.verification.differences import as_rows, check_shapes
 from graven.verification.references import Reference
 from graven.verification.roles import Roles
 from graven_graph import Model, TensorType
-from graven_toolchain import BuildOptions
+from graven_target import Target
+from graven_toolchain import BuildOptions, RunError, ToolchainError
 
 Values: TypeAlias = dict[str, Array]
 """By the name of a tensor, a row of its elements for each step."""
@@ -35,17 +37,28 @@ class Trial:
     second_opinions: Sequence[Reference]
     feedback: Sequence[Feedback] = ()
     start_types: Mapping[str, TensorType] = field(default_factory=dict)
+    is_on_board: bool = False
 
     def narrowed(self, wanted: Sequence[int]) -> tuple[Trial, list[int]]:
         """With the fewest steps that give the results of the wanted ones, and the numbers of those steps."""
         numbers = list(range(max(wanted) + 1) if self.model.graph.states else wanted)
         return replace(self, steps=[self.steps[number] for number in numbers]), numbers
 
-    def outputs_of(self, artifact: Artifact) -> list[Array]:
+    def outputs_of(self, artifact: Artifact, port: SerialPort | None = None) -> list[Array]:
         """Each with a row for each step."""
-        columns = zip(*artifact.run_padded_steps(self.steps, self.build), strict=True)
-        ports = artifact.manifest["outputs"]
-        return [as_rows(column, port["dtype"]) for port, column in zip(ports, columns, strict=True)]
+        columns = zip(*artifact.run_padded_steps(self.steps, self.build, port=port), strict=True)
+        outputs = artifact.manifest["outputs"]
+        return [as_rows(column, output["dtype"]) for output, column in zip(outputs, columns, strict=True)]
+
+    def outputs_of_build(self, request: Request, model: Model) -> list[Array]:
+        """On this machine. If that cannot build or emulate a board's target, `portable` stands in for it."""
+        request = replace(request, has_link=False)
+        try:
+            return self.outputs_of(request.compile(model))
+        except ToolchainError as error:
+            if isinstance(error, RunError) or not self.is_on_board:
+                raise
+        return self.outputs_of(replace(request, target=Target.parse("portable")).compile(model))
 
     def run_c(self, names: Sequence[str]) -> Values:
         """In a build of its own, which returns these tensors."""
@@ -53,7 +66,7 @@ class Trial:
             return {}
         importing = replace(self.request.importing, outputs=[*names, *self.request.states])
         request = replace(self.request, importing=importing, dumped_passes=frozenset())
-        return dict(zip(names, self.outputs_of(request.compile(request.read())), strict=False))
+        return dict(zip(names, self.outputs_of_build(request, request.read()), strict=False))
 
     def ask(self, reference: Reference, names: Sequence[str], pinned: Mapping[str, Array]) -> Values:
         """The reference's values of these tensors, if the pinned ones have the values given."""

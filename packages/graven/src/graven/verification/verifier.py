@@ -14,6 +14,7 @@ from graven.artifact import Artifact
 from graven.compilation import Request
 from graven.errors import InputError, OptionError, VerificationError
 from graven.files.models import Format, model_format
+from graven.link.serial_port import SerialPort
 from graven.options import choice
 from graven.running.ports import Array, conform_step
 from graven.running.sample_inputs import FLOAT_RANGES, Range, sample_steps
@@ -74,6 +75,8 @@ class Verification:
     """Of that graph from that runtime."""
     self_test_steps: int = 0
     notes: list[str]
+    port: str | None = None
+    """Of the board that gave the outputs."""
     dims: dict[str, int] = field(default_factory=dict)
     """Which size of a library that has several."""
     sizes: list[Verification] = field(default_factory=list)
@@ -88,6 +91,7 @@ class Verifier:
         reference: str | None,
         tolerance: float | None,
         artifact: Artifact | None = None,
+        port: SerialPort | None = None,
     ) -> None:
         """`artifact` is the library to check, if it is not the request's own but one size of another."""
         if tolerance is not None and not 0 <= tolerance < math.inf:
@@ -97,7 +101,7 @@ class Verifier:
             raise VerificationError(f"{request.path} is a dump, which no other runtime reads; give the model")
         request, self._start_types = with_every_input_named(request)
         self._request, self._build, self._model = request, build, request.read_whole()
-        self._chooses_reference = reference is None
+        self._port, self._chooses_reference = port, reference is None
         if reference is None:
             self._references = candidates(file_format, self._model, request.importing.rounding)
         else:
@@ -129,7 +133,12 @@ class Verifier:
         kept, left_out = self._within_max_rows(inputs)
         inputs = [inputs[number] for number in kept]
         result = Verification(
-            name=artifact.name, target=artifact.target.name, reference="", steps=len(inputs), notes=[]
+            name=artifact.name,
+            target=artifact.target.name,
+            reference="",
+            steps=len(inputs),
+            notes=[],
+            port=self._port.url if self._port else None,
         )
         try:
             trial, expected = self._run_a_reference(self._hopping.windows(inputs), result)
@@ -144,6 +153,10 @@ class Verifier:
             self._look_for_shared_mistakes(result, trial)
             self._look_inside(result, trial, always=layers)
         result.agrees = not judgement.wrong and result.first_differing_layer is None
+        if self._port and (layers or not result.agrees):
+            result.notes.append(
+                "The board gave the outputs. Inner tensors come from a build on this machine."
+            )
         if not result.agrees:
             self._explain(result, trial, judgement)
         elif self_test is not None:
@@ -188,10 +201,10 @@ class Verifier:
 
     def _outputs_of_c(self, trial: Trial, inputs: list[list[Array]]) -> list[Array]:
         """Those of the whole model. An unstreamed build supplies the positions that the library omits."""
-        given = replace(trial, steps=inputs).outputs_of(self.artifact)
+        given = replace(trial, steps=inputs).outputs_of(self.artifact, self._port)
         if not self._hopping.cuts_outputs:
             return given
-        return self._hopping.spliced(trial.outputs_of(self._request.compile(self._model)), given)
+        return self._hopping.spliced(trial.outputs_of_build(self._request, self._model), given)
 
     def _inputs(self, steps: Steps, input_range: Range | None) -> list[list[Array]]:
         steps = self.default_steps if steps is None else steps
@@ -233,6 +246,7 @@ class Verifier:
                 others,
                 self._feedback,
                 self._start_types,
+                is_on_board=self._port is not None,
             )
             result.reference, result.notes = reference.name, list(map(str, failures))
             try:

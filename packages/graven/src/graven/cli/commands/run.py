@@ -1,4 +1,4 @@
-"""Compile a model, build it, and run it on your inputs, on this machine or under an emulator.
+"""Compile a model, build it, and run it on your inputs, on this machine, an emulator or your board.
 
 examples:
   graven run kws.tflite --input clip.npy
@@ -13,7 +13,15 @@ from pathlib import Path
 import numpy as np
 
 from graven.cli.display import Outcome
-from graven.cli.option_groups import add_build, add_compilation, add_inputs, build_of, request_of
+from graven.cli.option_groups import (
+    add_build,
+    add_compilation,
+    add_inputs,
+    add_port,
+    build_of,
+    port_of,
+    request_of,
+)
 from graven.errors import OptionError
 from graven.files.arrays import read_steps, write_arrays
 from graven.files.outputs import check_replaceable, replacing
@@ -25,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="Y.npz", help="save the outputs by name")
     add_compilation(parser, "native")
     add_build(parser)
+    add_port(parser)
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -33,12 +42,12 @@ def run(arguments: Namespace) -> Outcome:
         if output.suffix.lower() == ".npy":
             raise OptionError(f"outputs are saved by name in an archive; use {output.with_suffix('.npz')}")
         check_replaceable(output)
-    request = request_of(arguments)
+    request, serial_port = request_of(arguments), port_of(arguments)
     artifact = request.compile(request.read())
     steps = read_steps(
         arguments.input, artifact.inputs, stacked=arguments.stacked, sizes=artifact.inputs_by_size
     )
-    results, ports = artifact.run_padded_steps(steps, build_of(arguments)), artifact.outputs
+    results, ports = artifact.run_padded_steps(steps, build_of(arguments), port=serial_port), artifact.outputs
     if arguments.stacked or len(steps) > 1:
         # Arrays of different lengths cannot be stacked, so they keep their padding and their counts.
         columns = list(map(np.stack, zip(*results, strict=True)))

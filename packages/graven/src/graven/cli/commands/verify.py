@@ -2,6 +2,7 @@
 
 examples:
   graven verify kws.tflite --target cortex-m4
+  graven verify kws.tflite --target cortex-m4 --port /dev/ttyACM0
   graven verify net.onnx --input clips.npy --stacked --self-test net/
 """
 
@@ -12,7 +13,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from graven.cli.display import Outcome, table
-from graven.cli.option_groups import add_build, add_compilation, add_inputs, build_of, request_of
+from graven.cli.option_groups import (
+    add_build,
+    add_compilation,
+    add_inputs,
+    add_port,
+    build_of,
+    port_of,
+    request_of,
+)
 from graven.costs.calibration import error_in_words
 from graven.errors import OptionError
 from graven.files.arrays import read_steps
@@ -36,6 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--self-test", type=Path, metavar="DIR", help="write the library with a C test to run on the board")
     add_compilation(parser, "native")
     add_build(parser)
+    add_port(parser)
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -43,7 +53,11 @@ def run(arguments: Namespace) -> Outcome:
     if arguments.input and (steps is not None or input_range):
         raise OptionError("--steps and --range are for generated inputs, so they do not go with --input")
     verifier = verifier_for(
-        request_of(arguments), build_of(arguments), arguments.reference, arguments.tolerance
+        request_of(arguments),
+        build_of(arguments),
+        arguments.reference,
+        arguments.tolerance,
+        port_of(arguments),
     )
     if arguments.input:
         artifact = verifier.artifact
@@ -73,7 +87,8 @@ def _range(text: str | None) -> Range | None:
 
 def _view(result: Verification) -> list[object]:
     size = f" with {dims_text(result.dims)}" if result.dims else ""
-    view: list[object] = [f"{result.name}{size} for {result.target} {_verdict(result)}"]
+    board = f" on {result.port}" if result.port else ""
+    view: list[object] = [f"{result.name}{size} for {result.target}{board} {_verdict(result)}"]
     if result.outputs:
         headings = ["output", ">largest error", ">allowed", ">values beyond", ">distinct results"]
         view += ["", table(headings, map(_row, result.outputs))]

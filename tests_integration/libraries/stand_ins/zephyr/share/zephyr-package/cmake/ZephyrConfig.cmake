@@ -1,5 +1,6 @@
 enable_language(C)
 add_compile_options(-Os -Wall -Werror "-fmacro-prefix-map=/=WEST_TOPDIR/")
+include_directories("$ENV{ZEPHYR_BASE}/include")
 add_executable(app)
 
 function(zephyr_include_directories)

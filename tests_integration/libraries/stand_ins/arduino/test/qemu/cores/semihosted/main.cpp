@@ -5,4 +5,7 @@ SerialPort Serial;
 int main() {
   setup();
   loop();
+#ifdef LOOPS_FOREVER
+  for (;;) loop();
+#endif
 }

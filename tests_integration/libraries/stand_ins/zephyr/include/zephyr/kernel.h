@@ -1,0 +1,3 @@
+#pragma once
+
+static inline void k_yield(void) {}
