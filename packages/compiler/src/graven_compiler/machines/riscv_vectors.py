@@ -71,11 +71,9 @@ _PREAMBLE = """\
 
 
 def _group_name(of: DataType) -> str:
-    return (
-        f"m{of.bytes // _REGISTER_BYTES}"
-        if of.bytes >= _REGISTER_BYTES
-        else f"mf{_REGISTER_BYTES // of.bytes}"
-    )
+    """LMUL as the intrinsics spell it: `m4` for four registers, `mf2` for half of one."""
+    registers = of.bytes // _REGISTER_BYTES
+    return f"m{registers}" if registers else f"mf{_REGISTER_BYTES // of.bytes}"
 
 
 def _type_name(of: DataType) -> str:
@@ -95,6 +93,7 @@ def _store(of: DataType, address: str, value: str) -> str:
 
 
 def _apply(name: str, of: DataType, *operands: object) -> str:
+    """A call of an overloaded intrinsic, on as many lanes as `of` has."""
     return f"__riscv_{name}({', '.join(map(str, operands))}, {of.lanes})"
 
 
@@ -110,7 +109,8 @@ def _reinterpreted(text: str, source: DataType, to: DataType) -> str:
     """One step changes either the kind of the lanes or their size."""
     steps = (to,) if source.bits == to.bits else (_unsigned(source), _unsigned(to), to)
     for step in steps:
-        text, source = text if step == source else f"__riscv_vreinterpret_{_suffix(step)}({text})", step
+        if step != source:
+            text, source = f"__riscv_vreinterpret_{_suffix(step)}({text})", step
     return text
 
 
@@ -118,6 +118,8 @@ _SPELLINGS: dict[str, Speller] = {}
 
 
 def _spells(*ops: str) -> Callable[[Speller], None]:
+    """Registers a speller for vectors of numbers. It never sees scalars, nor operations on masks."""
+
     def register(on_numbers: Speller) -> None:
         def spell(call: ir.Call) -> Form | Definition | None:
             operands = call.args[1:] if call.op == "select" else call.args
@@ -212,21 +214,27 @@ def _extreme(call: ir.Call) -> Form:
 
 @_spells("cast", "bitcast")
 def _conversion(call: ir.Call) -> Form | Definition | None:
-    source, to, text = call.args[0].dtype, call.dtype, "$0"
+    source, to = call.args[0].dtype, call.dtype
     if to.is_bool:
         return lambda x: x.ne(0)
     if call.op == "bitcast":
-        return _form(_reinterpreted(text, source, to))
+        return _form(_reinterpreted("$0", source, to))
     if source.is_float:
-        # QEMU 7.2 crashes on `vfcvt.rtz`, so each sign is rounded towards zero its own way.
-        down, up = (
-            _apply(f"vfcvt_x{'u' * to.is_uint}", to, text, f"__RISCV_FRM_{way}") for way in ("RDN", "RUP")
-        )
-        whole = _apply("vmerge", to, down, up, _compared("lt", source, text, "0.0f"))
-        zero_for_nan = _apply("vmerge", to, whole, 0, _compared("ne", source, text, text))
-        return _form(zero_for_nan) if to.bits == source.bits else None
-    if to.is_float and source.bits > to.bits:
-        return None
+        return _truncated(source, to) if to.bits == source.bits else None
+    return None if to.is_float and source.bits > to.bits else _from_integers(source, to)
+
+
+def _truncated(source: DataType, to: DataType) -> Form:
+    """QEMU 7.2 crashes on `vfcvt.rtz`, so each sign is rounded towards zero its own way. NaN gives zero."""
+    name = f"vfcvt_x{'u' * to.is_uint}"
+    down, up = (_apply(name, to, "$0", f"__RISCV_FRM_{way}") for way in ("RDN", "RUP"))
+    whole = _apply("vmerge", to, down, up, _compared("lt", source, "$0", "0.0f"))
+    return _form(_apply("vmerge", to, whole, 0, _compared("ne", source, "$0", "$0")))
+
+
+def _from_integers(source: DataType, to: DataType) -> Form:
+    """Lanes widen in one step, but narrow by halves."""
+    text = "$0"
     if source.bits < to.bits:
         text = _apply(f"v{'s' if source.is_int else 'z'}ext_vf{to.bits // source.bits}", to, text)
     for _ in range((source.bits // to.bits).bit_length() - 1):
@@ -269,14 +277,14 @@ def _splat(call: ir.Call) -> Form:
 
 @_spells("lane")
 def _lane(call: ir.Call) -> Form:
-    moved = (
-        "$0" if ir.constant_of(call.args[1]) == 0 else _apply("vslidedown", call.args[0].dtype, "$0", "$1")
-    )
+    vector, number = call.args
+    moved = "$0" if ir.constant_of(number) == 0 else _apply("vslidedown", vector.dtype, "$0", "$1")
     return _form(f"__riscv_{'vfmv_f' if call.dtype.is_float else 'vmv_x'}({moved})")
 
 
 @_spells("vector")
 def _assembled(call: ir.Call) -> Form:
+    """A strided load, an indexed one, a part of another vector, a shuffle, or else lane by lane."""
     of, size = call.dtype, call.dtype.scalar.bytes
     match as_gather(call.args), as_shuffle(call.args):
         case (address, int(stride)), _:
@@ -284,12 +292,9 @@ def _assembled(call: ir.Call) -> Form:
         case (address, ir.Expr() as indices), _:
             offsets = indices.cast(ir.UINT32) << size.bit_length() - 1
             return _form(_apply("vluxei32", of, "$0", "$1"), address, offsets)
-        case _, ([source], [first, *rest]) if source.dtype != of and rest == [
-            *range(first + 1, first + of.lanes)
-        ]:
-            return _form(
-                f"__riscv_vlmul_trunc_{_suffix(of)}({_apply('vslidedown', of, '$0', first)})", source
-            )
+        case _, ([source], places) if source.dtype != of and places == [*range(places[0], places[-1] + 1)]:
+            moved = _apply("vslidedown", of, "$0", places[0])
+            return _form(f"__riscv_vlmul_trunc_{_suffix(of)}({moved})", source)
         case _, (sources, places) if max(places) * size < 256:
             return _shuffled(of, sources, places)
     lanes = ", ".join(f"${lane}" for lane in range(of.lanes))

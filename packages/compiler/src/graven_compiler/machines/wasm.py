@@ -41,6 +41,7 @@ def describe(features: Features) -> Machine | None:
 
 
 _FLOATS, _WORDS = ir.FLOAT32.with_lanes(4), ir.INT32.with_lanes(4)
+# `#0 * #1 + #2` in 64 bits, for the first two lanes and for the last two.
 _LOW, _HIGH = (
     f"wasm_i64x2_add(wasm_i64x2_extmul_{half}_i32x4(#0, #1), wasm_i64x2_extend_{half}_i32x4(#2))"
     for half in ("low", "high")
@@ -109,5 +110,6 @@ def _shift_by_lanes(call: ir.Call) -> Form | Definition | None:
         return lambda x, by: (
             ((x ^ (x >> 31)).cast(ir.UINT32) >> by.cast(ir.UINT32)).cast(ir.INT32) ^ (x >> 31)
         )
+    # `x >> n` is bits 31 to 62 of `x * 2**(31 - n)`, and the low five bits of `~n` are `31 - n`.
     low, high = (f"wasm_u64x2_extmul_{half}_u32x4(#0, power)" for half in ("low", "high"))
     return _form(_from_bit_31(low, high), _power_of_two("~$1"))
