@@ -106,11 +106,30 @@ def test_vector_sets_bring_what_they_require_and_take_what_requires_them():
         ("rv32imafc_zve32f_zvl256b", {"zve32x"}, 256),
         ("rv64gcv", {"zve32x", "v"}, 128),
         ("rv64gcv_zba_zvl512b", {"zve32x", "v"}, 512),
+        ("rv64gc_v", {"zve32x", "v"}, 128),
+        ("rv32imaczve32x_zvl128b", {"zve32x"}, 128),
+        ("rv64gcxtheadvector", set(), None),
+        ("rv64gc_v0p7", set(), None),
     ],
 )
 def test_riscv_vectors_count_from_128_bits(isa, vector_sets, bits):
     found = features(f"c -march={isa}")
     assert (found.vector_sets, found.vector_bits) == (vector_sets, bits)
+
+
+@pytest.mark.parametrize(
+    ("isa", "abi", "has_fpu"),
+    [
+        ("rv32imaczifencei", "ilp32", False),
+        ("rv32imac_zicsr_zifencei", "ilp32", False),
+        ("rv32i_m_a_f_c", "ilp32f", True),
+        ("rv32ec", "ilp32e", False),
+        ("rv64gcxtheadba", "lp64d", True),
+    ],
+)
+def test_the_letters_of_a_long_riscv_extension_are_no_extensions(isa, abi, has_fpu):
+    found = features(f"c -march={isa}")
+    assert (found.cflags[-1], found.has_fpu) == (f"-mabi={abi}", has_fpu)
 
 
 @pytest.mark.parametrize(

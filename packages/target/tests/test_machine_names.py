@@ -55,6 +55,7 @@ def test_punctuation_does_not_matter(typed, tag):
         ("cortex-m77", "cortex-m7"),
         ("cortez-m55", "cortex-m55"),
         ("portible", "portable"),
+        ("natvie", "native"),
         ("c -mcpu=haswel", "haswell"),
     ],
 )
@@ -69,6 +70,7 @@ def test_a_slip_gets_a_hint(typed, meant):
         *("cortex-m", "cortex-m2", "cortex-m5", "cortex-m35", "cortex-r4", "cortex-r7", "cortex-a3"),
         *("cortex-m4+nofp", "esp32s2", "esp32c2", "esp32h2", "rp2050", "riscv64", "x86-64-v2", "armv6"),
         *("c -mcpu=cortex-m6", "c -mcpu=coffeelake", "c -march=armv6", "c -mtriple=armv5te"),
+        "c -mcpu=braswell",
     ],
 )
 def test_another_machine_is_never_suggested(typed):
@@ -77,7 +79,12 @@ def test_another_machine_is_never_suggested(typed):
     assert "did you mean" not in str(refusal.value)
 
 
-def test_nor_is_another_board():
+def test_a_core_without_a_tag_is_pointed_to_target_strings():
+    with pytest.raises(TargetError, match="c -mcpu=CORE"):
+        Target.parse("cortex-a53")
+
+
+def test_another_board_is_never_suggested():
     with pytest.raises(TargetError) as refusal:
         micro("nrf52810")
     assert "did you mean" not in str(refusal.value)

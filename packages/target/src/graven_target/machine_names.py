@@ -8,7 +8,8 @@ from .errors import TargetError
 
 _MODEL = re.compile(r"[a-z]?\d.*")
 """What tells one machine from its relatives: the `m4` of `cortex-m4`, or the `p32c3` of `esp32c3`."""
-_LEAST_LIKENESS = 0.8
+_LEAST_LIKENESS = 5 / 6
+"""One slip in six letters. Names that differ more, as Braswell and Broadwell do, may be other machines."""
 
 
 def unpunctuated(name: str) -> str:

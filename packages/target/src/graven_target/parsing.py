@@ -29,7 +29,8 @@ def read_description(text: str) -> dict[str, Any]:
     config = tag_config(name)
     if config is None:
         if name not in list_kinds():
-            raise unknown_machine("target", words[0], [*list_tags(), *list_kinds()])
+            unknown = unknown_machine("target", words[0], [*list_tags(), *list_kinds()])
+            raise TargetError(f'{unknown}. For a core that has no tag, give "c -mcpu=CORE"')
         config = {"kind": name}
     elif len(words) == 1:
         # With further options it is no longer the target that the tag names.
