@@ -85,12 +85,14 @@ class Build:
     A target such as `portable on cortex-m3` is the code of the first, built for the second.
     """
 
-    def __init__(self, model: bytes, target: str, optimize: str, flash_budget: int | None = None) -> None:
+    def __init__(
+        self, model: bytes, target: str, optimize: str, flash_budget: int | None = None, **options
+    ) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.tflite")
             path.write_bytes(model)
             target, _, core = target.partition(" on ")
-            artifact = graven.compile(path, target, optimize=optimize, flash_budget=flash_budget)
+            artifact = graven.compile(path, target, optimize=optimize, flash_budget=flash_budget, **options)
         if core:
             artifact = graven.Artifact(artifact.library, Target.parse(core))
         self.macs = sum(layer["macs"] for layer in artifact.manifest["layers"])

@@ -116,7 +116,6 @@ def test_pins_come_first_and_the_rest_fill_read_only_scopes_in_order():
         ({"scopes": ["dtcm"], "pins": ["w=dtmc"]}, "did you mean 'dtcm'"),
         ({"scopes": ["a", "A"]}, "declared twice"),
         ({"pins": ["w"]}, "PATTERN=SCOPE"),
-        ({"scopes": ["a"], "pins": ["w=a"], "storage": "Blob"}, "cannot be pinned"),
         ({"storage": "hex"}, "choose from auto, typed"),
     ],
 )

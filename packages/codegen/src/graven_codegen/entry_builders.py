@@ -72,6 +72,12 @@ class ResetBuilder(ir.Builder):
     def __init__(self, entry: EntryPoints) -> None:
         super().__init__(f"{entry.name}_reset")
         self.workspace = self.buffer("workspace", ir.VOID)
+        self.blob = self.buffer("blob", ir.VOID, const=True) if entry.is_updatable else None
+        if self.blob is not None and entry.state_bytes:
+            # `run` reports a blob that does not fit. Here it must only not be read.
+            status = ir.Extern(ir.INT32, f"{entry.name}_check_blob_header", (self.blob.address(),))
+            with self.when(self.let("status", status).ne(0)):
+                self.leave()
 
 
 def forwarding(name: str, run: ir.Function) -> ir.Function:

@@ -64,6 +64,18 @@ class Argument:
     """If its elements are indices of labels, the text of each."""
     counted_axis: int | None = None
     """Of an output: the axis whose length depends on the data. The counts are the last outputs, in order."""
+    blob_offsets: tuple[int, int] | None = None
+    """Where its scales and its zero points lie, if the code reads them from the blob."""
+
+    @property
+    def zero_point_type(self) -> DataType:
+        return ir.INT32 if self.dtype.bits <= 16 else ir.INT64
+
+    @property
+    def each_zero_point(self) -> tuple[int, ...]:
+        """One for each scale."""
+        given = self.zero_points or (0,)
+        return given * len(self.scales) if len(given) == 1 else given
 
     @property
     def count(self) -> int:
@@ -107,6 +119,8 @@ class EntryPoints:
     state_bytes: int = 0
     pools: tuple[Pool, ...] = ()
     takes_blob: bool = False
+    is_updatable: bool = False
+    """Whether the initial state and the arguments' scales are in the blob too."""
     limits_rows: bool = False
     layers: tuple[str, ...] = ()
     threads: int | None = None

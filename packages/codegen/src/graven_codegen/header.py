@@ -71,8 +71,10 @@ def _tensor_macros(entry: EntryPoints, role: str, name: str, argument: Argument)
         lines.append(c_comment(f"{length} The rest is zeros."))
     lines += shape_macros(prefix, argument.shape, argument.count, argument.bytes)
     scales = [c_literal(scale, ir.FLOAT32) for scale in argument.scales]
-    zero_points = _zero_points(argument)
-    if len(scales) == 1:
+    zero_points = argument.each_zero_point
+    if argument.blob_offsets:
+        lines += _macros_on_blob(prefix, argument, *argument.blob_offsets)
+    elif len(scales) == 1:
         lines += [define(f"{prefix}_SCALE", scales[0]), define(f"{prefix}_ZERO_POINT", zero_points[0])]
     elif scales:
         lines += [
@@ -80,7 +82,7 @@ def _tensor_macros(entry: EntryPoints, role: str, name: str, argument: Argument)
             define(f"{prefix}_SCALES", initialiser(scales)),
             define(f"{prefix}_ZERO_POINTS", initialiser(zero_points)),
         ]
-    if argument.seen_range:
+    if argument.seen_range and not entry.is_updatable:
         low, high = (c_literal(end, ir.FLOAT32) for end in argument.seen_range)
         lines += [
             c_comment("It was calibrated on real values from {:.4g} to {:.4g}.".format(*argument.seen_range)),
@@ -101,9 +103,22 @@ def _strings(texts: Sequence[str]) -> str:
     return f"{{{lines} \\\n}}"
 
 
-def _zero_points(argument: Argument) -> Sequence[int]:
-    given = argument.zero_points or (0,)
-    return given * len(argument.scales) if len(given) == 1 else given
+def _macros_on_blob(prefix: str, argument: Argument, scales_at: int, zero_points_at: int) -> list[str]:
+    """The scales and zero points, as macros that take the blob's address."""
+    scales, zero_points = (
+        f"((const {c_type(of)} *)(const void *)((const unsigned char *)(blob) + {offset}))"
+        for of, offset in ((ir.FLOAT32, scales_at), (argument.zero_point_type, zero_points_at))
+    )
+    if len(argument.scales) == 1:
+        return [
+            define(f"{prefix}_SCALE(blob)", f"(*{scales})"),
+            define(f"{prefix}_ZERO_POINT(blob)", f"(*{zero_points})"),
+        ]
+    return [
+        define(f"{prefix}_AXIS", argument.axis or 0),
+        define(f"{prefix}_SCALES(blob)", scales),
+        define(f"{prefix}_ZERO_POINTS(blob)", zero_points),
+    ]
 
 
 def _run_prototype(entry: EntryPoints, size: Size | None = None, *, parallel: bool = False) -> str:
@@ -113,9 +128,10 @@ def _run_prototype(entry: EntryPoints, size: Size | None = None, *, parallel: bo
 
 
 def _prototypes(entry: EntryPoints) -> str:
+    blob = ", const void *blob" if entry.is_updatable else ""
     return (
         "/* Sets the initial state. A model that has state needs this before its first run. */\n"
-        f"void {entry.name}_reset(void *workspace);\n"
+        f"void {entry.name}_reset(void *workspace{blob});\n"
         f"/* Returns {entry.status_macro(Status.OK)} or an error code. No two arguments may overlap. */\n"
         f"{_run_prototype(entry)}"
     )
@@ -157,7 +173,7 @@ def _quantizer(entry: EntryPoints, name: str, argument: Argument) -> str:
         return ""
     element = _element(argument)
     low, high = (c_literal(limit, word_type(argument.dtype)) for limit in ir.type_limits(argument.dtype))
-    whole = "int32_t" if argument.dtype.bits <= 16 else "int64_t"
+    whole = c_type(argument.zero_point_type)
     channel, constants = _quantisation_constants(entry.macro(name), argument, whole)
     body = [
         *constants,
@@ -179,14 +195,21 @@ def _quantizer(entry: EntryPoints, name: str, argument: Argument) -> str:
 def _dequantizer(entry: EntryPoints, name: str, argument: Argument) -> str:
     if not _has_helper(argument):
         return ""
-    whole = "int32_t" if argument.dtype.bits <= 16 else "int64_t"
+    whole = c_type(argument.zero_point_type)
     channel, constants = _quantisation_constants(entry.macro(name), argument, whole)
     signature = f"static inline float {entry.name}_dequantize_{name}({_element(argument)} value{channel})"
     return function_text(signature, [*constants, "return (float)(value - zero_point) * scale;"])
 
 
 def _quantisation_constants(prefix: str, argument: Argument, whole: str) -> tuple[str, list[str]]:
-    """A helper's extra parameter, if it needs one, and the lines that declare `scale` and `zero_point`."""
+    """A helper's extra parameters, if it needs any, and the lines that declare `scale` and `zero_point`."""
+    if argument.blob_offsets:
+        is_single = len(argument.scales) == 1
+        channel, suffix = ("", "(blob)") if is_single else (", int32_t channel", "S(blob)[channel]")
+        return f"{channel}, const void *blob", [
+            f"const float scale = {prefix}_SCALE{suffix};",
+            f"const {whole} zero_point = {prefix}_ZERO_POINT{suffix};",
+        ]
     if len(argument.scales) == 1:
         return "", [
             f"const float scale = {prefix}_SCALE;",

@@ -120,15 +120,20 @@ def _run(function: str, entry: EntryPoints) -> str:
 
 
 def _reset(function: str, entry: EntryPoints) -> str:
+    names = ["workspace", "blob"] if entry.is_updatable else ["workspace"]
+    wanted = (
+        "two arguments, the workspace and the blob" if entry.is_updatable else "one argument, the workspace"
+    )
+    arguments = ", ".join(f"addresses[{index}]" for index in range(len(names)))
     body = [
-        "void *addresses[1];",
-        *_fail_if("num_args != 1", f"{function} takes one argument, the workspace"),
-        *_check_memory(0, "workspace", entry),
+        f"void *addresses[{len(names)}];",
+        *_fail_if(f"num_args != {len(names)}", f"{function} takes {wanted}"),
+        *(line for index, name in enumerate(names) for line in _check_memory(index, name, entry)),
         *_fail_if(
             f"(uintptr_t)addresses[0] % {entry.macro('workspace_align')} != 0",
             Status.MISALIGNED_WORKSPACE.message,
         ),
-        f"{entry.name}_reset(addresses[0]);",
+        f"{entry.name}_reset({arguments});",
         "return 0;",
     ]
     return _packed_function(function, body)

@@ -68,7 +68,7 @@ def tvmgen_files(entry: EntryPoints, workspace_section: str | None = None) -> di
         banner(subject),
         f'#include "{prefix}.h"\n#include "{entry.name}.h"',
         _workspace(entry, workspace_section),
-        function_text(reset, [f"{entry.name}_reset(gv_workspace());", "gv_is_reset = true;"]),
+        function_text(reset, _reset_body(entry)),
         function_text(run, _run_body(entry, structs)),
     ]
     return {
@@ -121,12 +121,25 @@ def _workspace(entry: EntryPoints, section: str | None) -> str:
     )
 
 
+def _reset_body(entry: EntryPoints) -> list[str]:
+    """An updatable model's initial state is in the blob, which only the next run is given."""
+    if entry.is_updatable:
+        return ["gv_is_reset = false;"]
+    return [f"{entry.name}_reset(gv_workspace());", "gv_is_reset = true;"]
+
+
 def _run_body(entry: EntryPoints, structs: Mapping[str, Sequence[Sequence[str]]]) -> list[str]:
     members = [f"{role}->{fields[0]}" for role, group in structs.items() for fields in group]
     _, *types = run_parameters(entry).values()
     arguments = ["gv_workspace()", *(f"({of}){member}" for of, member in zip(types, members, strict=True))]
+    start = [f"if (!gv_is_reset) tvmgen_{entry.name}_reset();"]
+    if entry.is_updatable:
+        start = [
+            f"if (!gv_is_reset) {entry.name}_reset(gv_workspace(), {members[-1]});",
+            f"if (!gv_is_reset) gv_is_reset = {entry.name}_check_blob_header({members[-1]}) == 0;",
+        ]
     return [
         *(f"(void){role};" for role, group in structs.items() if not group),
-        f"if (!gv_is_reset) tvmgen_{entry.name}_reset();",
+        *start,
         f"return {entry.name}_run({', '.join(arguments)});",
     ]

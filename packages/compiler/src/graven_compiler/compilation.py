@@ -17,10 +17,12 @@ from graven_compiler.schedule.hops import choose_plan
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.search import choose_program
 from graven_compiler.schedule.sizes import choose_programs, have_common_state
+from graven_compiler.updatable_library import nameless_code, require_fixed_architecture, with_scales_in_blob
 from graven_datatype import lower_datatypes
-from graven_graph import Graph, Outline
+from graven_graph import Graph, Outline, updatable
 from graven_graph.hops import HopPlan, Windows, incremental_graph, plans
 from graven_graph.passes import (
+    BY_VALUE,
     PIPELINE,
     Pass,
     decode_weights_once,
@@ -49,9 +51,12 @@ def compile_graph(
     """The library `name` that computes the graph. `outline` gives names and scales to inputs and outputs."""
     target, options = Target.parse(target), options or CompileOptions()
     options.observe("import", graph)
-    program, hops = _schedule(graph, name, target, options, outline.operators if outline else {})
-    entry = entry_points(name, signature_of(graph, outline), [program], options)
-    library = _library(entry, [program], target, options)
+    if options.link.updatable:
+        require_fixed_architecture(graph)
+    with updatable(options.link.updatable):
+        program, hops = _schedule(graph, name, target, options, outline.operators if outline else {})
+        entry = entry_points(name, signature_of(graph, outline), [program], options)
+        library = _library(entry, [program], target, options)
     names = [argument.name for argument in entry.inputs]
     return library.with_manifest(streaming=describe_hops(hops, names)) if hops else library
 
@@ -68,6 +73,8 @@ def compile_sizes(
         raise CompileError("--flash-budget is for one size, so it does not go with a list in --dim")
     if any(Windows.of(each.graph) for each in sizes):
         raise CompileError("--stream keeps a window of one size, so it does not go with a list in --dim")
+    if options.link.updatable:
+        raise CompileError("--updatable is for one size, so it does not go with a list in --dim")
     check_sizes(sizes)
     options.observe("import", sizes[-1].graph)
     shares_state, graphs = have_common_state([each.graph for each in sizes]), list[Graph]()
@@ -91,14 +98,20 @@ def _library(
     entry: EntryPoints, programs: Sequence[Program], target: Target, options: CompileOptions
 ) -> Library:
     main = programs[-1]
-    _check_address_space(entry, main.linked.parameter_bytes, target)
+    linked, readers = main.linked, None
+    if options.link.updatable:
+        entry, linked = with_scales_in_blob(entry, linked)
+        readers = nameless_code(
+            entry, lambda each: lower_datatypes(entry_functions(each, programs), target), target
+        )
+    _check_address_space(entry, linked.parameter_bytes, target)
     functions = entry_functions(entry, programs)
     options.observe("plan_memory", functions[0])
     functions = lower_datatypes(functions, target)
     options.observe("lower_datatypes", functions[0])
     # The allowance for code counts the body of each loop once.
     keep_loops = options.flash_budget is not None or Goal(target, options.optimize).machine.keeps_loops
-    library = assemble(entry, functions, main.linked, keep_loops=keep_loops)
+    library = assemble(entry, functions, linked, keep_loops=keep_loops, readers=readers)
     library = library.with_manifest(layers=describe_layers(main), buffers=describe_buffers(main))
     return library.with_manifest(threads=options.threads) if options.threads else library
 
@@ -106,7 +119,8 @@ def _library(
 def flash_excess(graph: Graph, target: Target, options: CompileOptions) -> float:
     """By how many bytes the smallest library passes the flash budget. Infinite if none fits the RAM."""
     try:
-        _schedule(graph, "model", target, replace(options, observe=lambda *_: None), {})
+        with updatable(options.link.updatable):
+            _schedule(graph, "model", target, replace(options, observe=lambda *_: None), {})
     except FlashBudgetError as error:
         return error.least_bytes - (options.flash_budget or 0)
     except CompileError:
@@ -121,6 +135,8 @@ def _first_passes(graph: Graph, target: Target, options: CompileOptions) -> Pass
     unit = Goal(target, options.optimize).machine.vectors
     if spends_flash and unit and unit.words > 1:
         passes["multiply_by_bands"] = partial(multiply_by_bands, races_vectors=True)
+    for each in BY_VALUE if options.link.updatable else ():
+        del passes[each.__name__]
     return passes | options.datatypes.passes(graph)
 
 

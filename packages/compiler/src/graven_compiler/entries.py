@@ -128,7 +128,10 @@ def entry_functions(entry: EntryPoints, programs: Sequence[Program]) -> list[ir.
     """The first is the last program's `run`."""
     main, reset = programs[-1], ResetBuilder(entry)
     runs = _runs(entry, main, entry.sizes[-1] if entry.sizes else None)
-    functions = [*runs, write_reset(reset, main.states, _addresses(main, reset.workspace, {}, None, {}))]
+    functions = [
+        *runs,
+        write_reset(reset, main.states, _addresses(main, reset.workspace, {}, reset.blob, {})),
+    ]
     for program, size in zip(programs[:-1], entry.sizes, strict=False):
         functions += _runs(entry, program, size)
     if entry.sizes:

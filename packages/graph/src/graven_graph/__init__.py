@@ -2,7 +2,7 @@
 
 from graven_graph import bounded, ops, passes, quantized
 from graven_graph.butterflies import Butterflies
-from graven_graph.canonical import canonical, number_of
+from graven_graph.canonical import canonical, number_of, present_number_of
 from graven_graph.complex_numbers import Complex
 from graven_graph.compounds import Branch, Compound, External, Loop, Result
 from graven_graph.errors import (
@@ -38,6 +38,7 @@ from graven_graph.primitives import (
     Gather,
     Index,
     Input,
+    Learned,
     Map,
     MatMul,
     Pad,
@@ -64,6 +65,8 @@ from graven_graph.primitives import (
     View,
     Window,
     array_type,
+    as_fixed,
+    as_learned,
     broadcast_index,
     flatten,
     identity_of,
@@ -82,13 +85,16 @@ from graven_graph.quantization import (
     fixed_point,
     integer_conv,
     rescale,
+    rescale_by,
     rescale_long,
     saturate,
     signed_form,
+    zero_point_of,
 )
 from graven_graph.sweep import ONE_TO_ONE
 from graven_graph.traits import Access, Fusion, Traits
 from graven_graph.trip_count import count_trips
+from graven_graph.updatability import is_updatable, updatable
 from graven_graph.value import Array, Operand, Shape, TensorType, Value, named, topological_order
 from graven_graph.weight_sharing import shared_weights
 
@@ -131,6 +137,7 @@ __all__ = [
     "Input",
     "Layer",
     "LayerPrecision",
+    "Learned",
     "Loop",
     "Map",
     "MatMul",
@@ -174,6 +181,8 @@ __all__ = [
     "View",
     "Window",
     "array_type",
+    "as_fixed",
+    "as_learned",
     "as_signed",
     "as_unsigned",
     "bounded",
@@ -190,6 +199,7 @@ __all__ = [
     "identity_of",
     "importing",
     "integer_conv",
+    "is_updatable",
     "likely_states",
     "limited_folding",
     "named",
@@ -197,10 +207,12 @@ __all__ = [
     "ops",
     "pair_states",
     "passes",
+    "present_number_of",
     "print_graph",
     "quantized",
     "require",
     "rescale",
+    "rescale_by",
     "rescale_long",
     "saturate",
     "shared_weights",
@@ -208,5 +220,7 @@ __all__ = [
     "storage_of",
     "topological_order",
     "unflatten",
+    "updatable",
     "with_extent",
+    "zero_point_of",
 ]

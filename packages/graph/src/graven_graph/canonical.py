@@ -29,6 +29,7 @@ from graven_graph.primitives import (
     Sweep,
     Transpose,
     Window,
+    as_fixed,
     with_extent,
 )
 from graven_graph.value import Array, Shape, Value
@@ -53,6 +54,11 @@ def number_of(value: Value) -> float | None:
         number: float = value.uniform.item()
         return number if ir.is_integral(value.dtype) or value.dtype.is_float else None
     return None
+
+
+def present_number_of(value: Value) -> float | None:
+    """`number_of`, also of a learned constant. That number is for other learned ones, not for code."""
+    return number_of(as_fixed(value))
 
 
 def regrouped(operand: Shape, old: Shape, new: Shape) -> Shape | None:

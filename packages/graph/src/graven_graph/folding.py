@@ -12,8 +12,8 @@ import numpy as np
 from graven_graph.compounds import Compound
 from graven_graph.errors import require
 from graven_graph.graph import evaluate
-from graven_graph.primitives import Broadcast, Constant, Map, Pad, Repeat, Reshape, View, array_type
-from graven_graph.value import Value
+from graven_graph.primitives import Broadcast, Constant, Learned, Map, Pad, Repeat, Reshape, View, array_type
+from graven_graph.value import Value, topological_order
 from graven_ir import is_integral
 
 MAX_FOLDED_BYTES = 1 << 30
@@ -84,7 +84,11 @@ def fold(value: Value) -> Value:
         return value
     counted(value)
     largest = max(value.operands, key=lambda operand: operand.constant_bytes or 0)
-    return Constant(np.asarray(evaluate([value])[0]), value.dtype, name=largest.name or value.name)
+    data, name = np.asarray(evaluate([value])[0]), largest.name or value.name
+    if not any(isinstance(part, Learned) for part in topological_order([value])):
+        return Constant(data, value.dtype, name=name)
+    limits = largest.limits if isinstance(value, View) and isinstance(largest, Learned) else ()
+    return Learned(data, value.dtype, limits, name=name)
 
 
 def _stays_unfolded(value: Value, stored_bytes: int) -> bool:

@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike, NDArray
 import graven_ir as ir
 from graven_graph import ops
 from graven_graph.errors import require
-from graven_graph.primitives import Sweep
+from graven_graph.primitives import Constant, Sweep
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Operand, Value
 from graven_node import Node, node
 from graven_runtime import DataType
@@ -64,12 +65,30 @@ def fixed_point(real: ArrayLike) -> tuple[Array, Array]:
     return multiplier.astype(np.int32), exponent.astype(np.int32)
 
 
-def rescale(x: Value, real: ArrayLike, rounding: Rounding) -> Value:
-    """An int32 tensor times a real number, or an array of them that broadcasts against it."""
-    multiplier, exponent = fixed_point(real)
-    shifted = x << ops.table("left_shift", np.maximum(exponent, 0), ir.INT32)
-    right = ops.table("shift", np.maximum(-exponent, 0), ir.INT32)
-    return ops.apply(rounding.value, shifted, ops.table("multiplier", multiplier), right)
+def rescale(x: Value, real: ArrayLike, rounding: Rounding, *, shrinks: bool = False) -> Value:
+    """An int32 tensor times a real number, or an array of them that broadcasts against it.
+
+    `shrinks` says that any calibration gives numbers below 1, so that updatable code needs no left shift.
+    """
+    return rescale_by(x, *fixed_point(real), rounding, shrinks=shrinks)
+
+
+def rescale_by(
+    x: Value, multiplier: ArrayLike, exponent: ArrayLike, rounding: Rounding, *, shrinks: bool = False
+) -> Value:
+    """The same, for numbers in the form that `fixed_point` gives."""
+    left, right = _shifts(np.asarray(exponent), ir.INT32)
+    shifted = x if shrinks and not left.data.any() else x << left
+    return ops.apply(rounding.value, shifted, _multiplier(multiplier), right)
+
+
+def _shifts(exponent: Array, left_type: DataType) -> tuple[Constant, Constant]:
+    left = ops.table("left_shift", np.maximum(exponent, 0), left_type, limits=(0, 31))
+    return left, ops.table("shift", np.maximum(-exponent, 0), ir.INT32, limits=(0, 31))
+
+
+def _multiplier(numbers: ArrayLike) -> Constant:
+    return ops.table("multiplier", numbers, ir.INT32, limits=(0, 2**31 - 1))
 
 
 def rescale_long(x: Value, real: ArrayLike) -> Value:
@@ -80,22 +99,34 @@ def rescale_long(x: Value, real: ArrayLike) -> Value:
     multiplier, exponent = fixed_point(real)
     require(np.all(exponent < 15), "a ratio of scales is too large")
     short = np.minimum((multiplier.astype(np.int64) + (1 << 15)) >> 16, 2**15 - 1)
-    shifted = x << ops.table("left_shift", np.maximum(exponent, 0), x.dtype)
-    right = ops.table("shift", np.maximum(-exponent, 0), ir.INT32)
+    left, right = _shifts(exponent, x.dtype)
     op = "rescale_long" if x.dtype == ir.INT64 else Rounding.ONCE.value
-    return ops.apply(op, shifted, ops.table("multiplier", short << 16, ir.INT32), right)
+    return ops.apply(op, x << left, _multiplier(short << 16), right)
+
+
+def zero_point_of(stored: DataType, numbers: ArrayLike) -> Constant:
+    """The zero point of a tensor of this type, as int32."""
+    return ops.learned(numbers, ir.INT32, limits=ir.type_limits(stored) if stored.is_integer else ())
 
 
 def centered(x: Value, zero_point: Operand) -> Value:
     """The stored integers as int32, minus their zero point."""
-    offset = ops.cast(zero_point, ir.INT32) if isinstance(zero_point, Value) else zero_point
+    offset = (
+        ops.cast(zero_point, ir.INT32)
+        if isinstance(zero_point, Value)
+        else zero_point_of(x.dtype, zero_point)
+    )
     return ops.cast(x, ir.INT32) - offset
 
 
 def saturate(x: Value, to: DataType, low: int | None = None, high: int | None = None) -> Value:
     """Narrows integers to a type, clipping them to its range or to the part of it from `low` to `high`."""
-    least, most = ir.type_limits(to)
-    return ops.cast(ops.clip(x, least if low is None else low, most if high is None else high), to)
+    limits = ir.type_limits(to)
+    ends = (
+        limit if given is None else ops.learned(given, x.dtype, limits=limits)
+        for given, limit in zip((low, high), limits, strict=True)
+    )
+    return ops.cast(ops.clip(x, *ends), to)
 
 
 def as_signed(x: Value) -> Value:
@@ -137,14 +168,15 @@ def integer_conv(
     x, zero_point = signed_form(x, zero_point)
     offsets = np.reshape(weight_zero_points, (-1, *[1] * (weights.rank - 1))).astype(np.int16)
     if offsets.any() or weights.dtype == ir.UINT8:
-        weights = ops.cast(weights, ir.INT16) - offsets
-        if weights.is_constant and ir.fits(_range_of(weights), ir.INT8):
+        may_outgrow_bytes = is_updatable() and weights.dtype.bits >= 8
+        weights = ops.cast(weights, ir.INT16) - ops.learned(offsets)
+        if weights.is_constant and not may_outgrow_bytes and ir.fits(_range_of(weights), ir.INT8):
             weights = ops.cast(weights, ir.INT8)
     total = ops.conv(x, weights, sweeps, groups=groups, fill=zero_point, result=result)
     offset = ops.constant(0, result) if bias is None else ops.cast(bias, result)
-    if zero_point:
+    if zero_point or is_updatable():
         sums = ops.reduce("add", ops.cast(weights, result), range(1, weights.rank), keepdims=False)
-        offset = offset - sums * zero_point
+        offset = offset - sums * ops.learned(zero_point, result)
     return total + offset
 
 

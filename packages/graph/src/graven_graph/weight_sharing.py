@@ -13,6 +13,7 @@ import numpy as np
 
 from graven_graph.graph import Graph
 from graven_graph.primitives import Constant, Conv, Gather
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Value, topological_order
 from graven_node import children
 
@@ -40,7 +41,8 @@ def shared_weights(*graphs: Graph) -> list[list[Reading]]:
     by_size: dict[object, list[Reading]] = defaultdict(list)
     for value in dict.fromkeys(value for graph in graphs for value in _all_values(graph)):
         if isinstance(value, Conv | Gather) and (words := stored_words(value)) is not None:
-            by_size[words.dtype, words.size].append(Reading(value, words))
+            # Tensors of different names may be equal now, and differ after an update.
+            by_size[words.dtype, words.size, is_updatable() and words.name].append(Reading(value, words))
     by_checksum: dict[object, list[list[Reading]]] = defaultdict(list)
     for size, readings in by_size.items():
         for reading in readings if len(readings) > 1 else ():

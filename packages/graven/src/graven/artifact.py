@@ -154,6 +154,7 @@ class Artifact:
             self.target,
             entry=f"{entry}_{size['name']}" if size else entry,
             setup=f"{name}_reset",
+            setup_takes_last=self.library.is_updatable,
             arguments=self._arguments(),
             hooks=Hooks(f"{name.upper()}_HOOKS", f"{name}_before_layer", f"{name}_after_layer"),
             threads=self._threads(),

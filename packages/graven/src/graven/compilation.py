@@ -33,7 +33,7 @@ from graven.packaging import PackageFormat, package
 from graven.quantizing.settings import Quantizing
 from graven_codegen import check_library_name, library_name
 from graven_compiler import CompileOptions, ModelSize, compile_graph, compile_sizes, flash_excess
-from graven_graph import ImportOptions, Model, pair_states
+from graven_graph import ImportOptions, Model, pair_states, updatable
 from graven_graph.hops import Stream, stream_inputs
 from graven_runtime import GravenError
 from graven_target import Target, TargetLike
@@ -112,14 +112,15 @@ class Request:
 
     def read_file(self) -> Model:
         """The model as its file has it."""
-        return read_model(self._source.path, self.importing)
+        with updatable(self.compiling.link.updatable):
+            return read_model(self._source.path, self.importing)
 
     def read_whole(self) -> Model:
         """The model as the options change it, while it still takes whole windows."""
         has_budget = self.compiling.flash_budget is not None or self.compiling.ram_budget is not None
-        return self.quantizing.applied(
-            pair_states(self.read_file(), self.states), self._excess if has_budget else None
-        )
+        with updatable(self.compiling.link.updatable):
+            paired = pair_states(self.read_file(), self.states)
+            return self.quantizing.applied(paired, self._excess if has_budget else None)
 
     def _excess(self, whole: Model) -> float:
         return flash_excess(stream_inputs(whole, self.streams).graph, self.target, self.compiling)

@@ -63,6 +63,7 @@ class Options(TypedDict, total=False):
     io: str
     feed: Mapping[str, str] | Iterable[str]
     storage: str
+    updatable: bool
     interface: str
     scope: Iterable[str | MemoryScope]
     pin: Iterable[str | Pin] | Mapping[str, str]
@@ -167,8 +168,17 @@ def compile_options(options: Options) -> CompileOptions:
             accumulate=options.get("accumulate"),
             keep_float=() if has_samples else options.get("keep_float", ()),
         ),
-        link=replace(link, optimization="-Os" if optimize is Optimize.SIZE else "-O2"),
+        link=replace(
+            link, optimization="-Os" if optimize is Optimize.SIZE else "-O2", updatable=_updatable(options)
+        ),
     )
+
+
+def _updatable(options: Options) -> bool:
+    given = options.get("updatable", False)
+    if given not in (True, False):
+        raise OptionError(f"updatable is True or False, not {given!r}")
+    return bool(given)
 
 
 def _threads(given: int | str | None) -> int | None:

@@ -7,7 +7,7 @@ from graven_linker.errors import LinkError, OutputError
 from graven_linker.files import Contents
 from graven_linker.layout import Linked, align_up
 from graven_linker.library import Library
-from graven_linker.linking import link
+from graven_linker.linking import append_to_blob, link
 from graven_linker.manifest import MANIFEST_FORMAT, port_entries
 from graven_linker.manifest_types import (
     BlobEntry,
@@ -56,6 +56,7 @@ __all__ = [
     "StreamingEntry",
     "TensorEntry",
     "align_up",
+    "append_to_blob",
     "assemble",
     "draft_folder",
     "embed",

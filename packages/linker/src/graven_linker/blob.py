@@ -12,7 +12,7 @@ from string import Template
 from graven_codegen import BLOB_ERRORS, banner, c_comment, define, initialiser, join_sections
 from graven_linker.c_data import byte_order_guard
 from graven_linker.layout import Linked, StoredArray, align_up
-from graven_linker.manifest_types import BlobEntry
+from graven_linker.manifest_types import BlobEntry, BlobTraits
 
 BLOB_FORMAT = 1
 _MAGIC = b"GRVB"
@@ -28,6 +28,10 @@ def lay_out_blob(arrays: Sequence[StoredArray]) -> None:
         end = array.offset + array.bytes
 
 
+def blob_bytes(arrays: Sequence[StoredArray]) -> int:
+    return max((array.offset + array.bytes for array in arrays), default=_HEADER.size)
+
+
 class Blob:
     """`readers` is all else that must stay the same for a blob to fit: a model's C, or the tensors' names."""
 
@@ -35,7 +39,7 @@ class Blob:
         self._linked = linked
         self._arrays = [array for array in linked.arrays if array.in_blob]
         self.file_name = f"{linked.name}_blob.bin"
-        self.size = max((array.offset + array.bytes for array in self._arrays), default=_HEADER.size)
+        self.size = blob_bytes(self._arrays)
         self.alignment = max((array.alignment for array in self._arrays), default=1)
         slots = [
             [
@@ -66,6 +70,7 @@ class Blob:
             end = array.offset + array.bytes
 
     def manifest_entry(self) -> BlobEntry:
+        traits: BlobTraits = {"updatable": True} if self._linked.options.updatable else {}
         return {
             "file": self.file_name,
             "format": BLOB_FORMAT,
@@ -73,6 +78,7 @@ class Blob:
             "alignment": self.alignment,
             "byte_order": self._linked.byte_order,
             "layout_hash": self.layout_hash.hex(),
+            **traits,
         }
 
     def error_macros(self) -> str:

@@ -29,6 +29,11 @@ class Library:
     parameters: tuple[Parameter, ...] = ()
 
     @property
+    def is_updatable(self) -> bool:
+        """Whether `N_reset` and the helpers that quantise take the blob."""
+        return "updatable" in (self.manifest["blob"] or ())
+
+    @property
     def is_model(self) -> bool:
         """False for parameters alone."""
         return bool(self.manifest["workspace_bytes"])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Container, Hashable, Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from graven_codegen import Namespace, check_library_name
-from graven_linker.blob import lay_out_blob
+from graven_linker.blob import blob_bytes, lay_out_blob
 from graven_linker.errors import LinkError
 from graven_linker.layout import Linked, Slot, StoredArray
 from graven_linker.options import LinkOptions, Storage
@@ -18,6 +19,8 @@ from graven_target import MemoryScope, Target, TargetLike, VirtualDevice
 
 # The most bytes for which each form is chosen. Firmware keeps the form that any tool reads for longer.
 _TYPED_LIMIT, _TYPED_LIMIT_BARE_METAL, _STRING_LIMIT = 64 << 10, 1 << 20, 8 << 20
+_LARGEST_TABLE = 2048
+"""In bytes. A longer vector is taken for packed weights."""
 
 
 def link(
@@ -38,10 +41,6 @@ def link(
     distinct = list(dict.fromkeys(parameters))
     _check_address_space(distinct, target)
     storage = _choose_storage(distinct, target) if options.storage is Storage.AUTO else options.storage
-    if storage is Storage.BLOB and options.pins:
-        raise LinkError(
-            "a blob is one piece of memory, so its parameters cannot be pinned; drop one of the two"
-        )
     devices = assign_devices(distinct, options.pins, target)
     names = Namespace()
     c_names = [f"{name}_param_{names.claim(parameter.label)}" for parameter in distinct]
@@ -51,9 +50,12 @@ def link(
     shared: dict[Hashable, StoredArray] = {}
     holders = []
     for parameter, c_name, device in zip(distinct, c_names, devices, strict=True):
-        form = Storage.TYPED if storage is Storage.BLOB and parameter in resident else storage
-        array = _array_of(parameter, c_name, _scope_of(device, options), form)
-        array = shared.setdefault((array.digest, parameter.word, array.scope, form), array)
+        scope, form = _scope_of(device, options), storage
+        if storage is Storage.BLOB and (parameter in resident or _leaves_blob(scope, options)):
+            form = Storage.TYPED
+        array = _array_of(parameter, c_name, options.blob_scope if form is Storage.BLOB else scope, form)
+        origin = _origin_of(parameter) if options.updatable else None
+        array = shared.setdefault((array.digest, parameter.word, array.scope, form, origin), array)
         array.alignment = max(array.alignment, alignment, _useful_alignment(parameter))
         holders.append(array)
 
@@ -68,7 +70,7 @@ def link(
     for index, (parameter, array) in enumerate(zip(distinct, holders, strict=True)):
         placed = VirtualDevice(memory_scope=array.scope.name if array.scope else None)
         slots[parameter] = Slot(index, c_names[index], array, devices[index].default(placed))
-    return Linked(
+    linked = Linked(
         name=name,
         target=target,
         options=options,
@@ -77,6 +79,49 @@ def link(
         arrays=tuple(arrays),
         scope_bytes=scope_bytes,
     )
+    _check_room_for_blob(linked)
+    return linked
+
+
+def append_to_blob(linked: Linked, parameters: Iterable[Parameter]) -> Linked:
+    """With more parameters at the end of the blob, which no pin moves and no other parameter shares."""
+    slots, arrays, scope = dict(linked.slots), list(linked.arrays), linked.options.blob_scope
+    prefix = f"{linked.name}_param_"
+    names = Namespace(slot.c_name.removeprefix(prefix) for slot in slots.values())
+    for parameter in parameters:
+        array = _array_of(parameter, prefix + names.claim(parameter.label), scope, Storage.BLOB)
+        device = VirtualDevice(memory_scope=scope.name if scope else None)
+        slots[parameter] = Slot(len(slots), array.symbol, array, device)
+        arrays.append(array)
+    lay_out_blob([array for array in arrays if array.in_blob])
+    extended = replace(linked, slots=slots, arrays=tuple(arrays))
+    _check_room_for_blob(extended)
+    return extended
+
+
+def _leaves_blob(scope: MemoryScope | None, options: LinkOptions) -> bool:
+    """Whether a parameter of this scope is linked into the program. Updatable code copies to RAM itself."""
+    if scope is None:
+        return False
+    return not (options.updatable and (scope.writable or scope == options.blob_scope))
+
+
+def _origin_of(parameter: Parameter) -> Hashable:
+    """Equal arrays stay equal after an update only if they are copies of one matrix of weights."""
+    is_matrix = sum(extent > 1 for extent in parameter.shape) > 1 or parameter.bytes > _LARGEST_TABLE
+    return parameter.name if is_matrix else parameter
+
+
+def _check_room_for_blob(linked: Linked) -> None:
+    scope = linked.options.blob_scope
+    if scope is None or scope.size is None:
+        return
+    needed = linked.scope_bytes[scope.name] + blob_bytes([array for array in linked.arrays if array.in_blob])
+    if needed > scope.size:
+        raise LinkError(
+            f"the blob lies in the last read-only scope, {scope.name}, which needs {needed} bytes for it but "
+            f"has {scope.size}. Enlarge it, or name a further read-only scope after it"
+        )
 
 
 def _check_address_space(parameters: Sequence[Parameter], target: Target) -> None:

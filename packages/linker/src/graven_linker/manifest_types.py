@@ -50,7 +50,12 @@ class PoolEntry(TypedDict):
     alignment: int
 
 
-class BlobEntry(TypedDict):
+class BlobTraits(TypedDict, total=False):
+    updatable: bool
+    """Present with `--updatable`. `N_reset` and the helpers that quantise then take the blob."""
+
+
+class BlobEntry(BlobTraits):
     file: str
     format: int
     bytes: int

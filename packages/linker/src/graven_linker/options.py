@@ -74,8 +74,12 @@ class LinkOptions:
     """The level at which build files compile the library's sources."""
     model_sha256: str | None = None
     """The digest of the file that the library is made from, for its header and manifest."""
+    updatable: bool = False
+    """Whether the code must fit any blob of the same architecture."""
 
     def __post_init__(self) -> None:
+        if self.updatable and self.storage is not Storage.BLOB:
+            raise LinkError("--updatable keeps all that an update can change in a blob; add --storage blob")
         names = Counter(scope.name for scope in self.scopes)
         for name, count in names.items():
             if count > 1:
@@ -89,6 +93,12 @@ class LinkOptions:
     def writable_scopes(self) -> tuple[MemoryScope, ...]:
         """The last holds the workspace, and each of the others an extra pool."""
         return tuple(scope for scope in self.scopes if scope.writable)
+
+    @property
+    def blob_scope(self) -> MemoryScope | None:
+        """An updatable blob lies in the last read-only scope, if there is one."""
+        read_only = [scope for scope in self.scopes if not scope.writable]
+        return read_only[-1] if self.updatable and read_only else None
 
     @classmethod
     def parse(

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto
 
-from graven_graph import Array, Constant, ModelError, TensorType, array_type, ops, require
+from graven_graph import Array, Constant, ModelError, TensorType, array_type, as_learned, ops, require
 from graven_onnx.element_types import element_type
 from graven_onnx.external_data import ExternalData
 from graven_onnx.items import Labels
@@ -38,7 +38,10 @@ class StoredTensor:
                 data, code = self._dense(self.proto), self.proto.data_type
         except ValueError as error:
             raise ModelError(f"the tensor {self.name!r} is damaged: {error}") from None
-        return Constant(data, element_type(code), name=self.name)
+        stored = Constant(data, element_type(code), name=self.name)
+        # Wide integers are shapes and indices. A bias among them only ever joins something learned.
+        is_structure = stored.dtype.is_bool or (stored.dtype.is_integer and stored.dtype.bits > 16)
+        return stored if is_structure else as_learned(stored)
 
     @property
     def declared_bytes(self) -> int:

@@ -15,10 +15,12 @@ from graven_graph import (
     Value,
     as_unsigned,
     fixed_point,
+    is_updatable,
     ops,
     require,
     rescale,
     saturate,
+    zero_point_of,
 )
 from graven_tflite.fixed_point import shift_right, times
 from graven_tflite.tables import tabulated
@@ -68,14 +70,20 @@ def activation_range(output: Declared, activation: str) -> tuple[int, int]:
     return least if low is None else stored(low), most if high is None else stored(high)
 
 
+def activation_bounds(output: Declared, activation: str) -> tuple[int | None, int | None]:
+    """`activation_range`, with None where the activation has no bound."""
+    (low, high), (least, most) = _bounds(activation), activation_range(output, activation)
+    return None if low is None else least, None if high is None else most
+
+
 def to_output(centered: Value, output: Declared, activation: str = "NONE") -> Value:
     """Stores int32 numbers that have the output's scale already."""
     require(output.dtype in _STORED_TYPES, f"it cannot give {output.dtype} here")
-    low, high = activation_range(output, activation)
-    if output.dtype == ir.UINT8:
-        # The next layer undoes `as_unsigned`, which leaves a chain of int8 layers for the tuned kernels.
-        return as_unsigned(saturate(centered + (output.zero_point - 128), ir.INT8, low - 128, high - 128))
-    return saturate(centered + output.zero_point, output.dtype, low, high)
+    # The next layer undoes `as_unsigned`, which leaves a chain of int8 layers for the tuned kernels.
+    to, offset = (ir.INT8, 128) if output.dtype == ir.UINT8 else (output.dtype, 0)
+    bounds = (None if bound is None else bound - offset for bound in activation_bounds(output, activation))
+    stored = saturate(centered + zero_point_of(to, output.zero_point - offset), to, *bounds)
+    return as_unsigned(stored) if offset else stored
 
 
 def from_real(x: Value, output: Declared) -> Value:
@@ -85,7 +93,8 @@ def from_real(x: Value, output: Declared) -> Value:
     # The cast to int16 saturates, which leaves room for the zero point.
     bounded = ops.cast(steps, ir.INT16) if output.dtype.bits == 8 else ops.clip(steps, -(2.0**30), 2.0**30)
     whole = ops.cast(bounded, ir.INT32)
-    return saturate(whole + output.along_axis(output.quantization.zero_points), output.dtype)
+    zero_points = zero_point_of(output.dtype, output.along_axis(output.quantization.zero_points))
+    return saturate(whole + zero_points, output.dtype)
 
 
 def on_scale_of(output: Declared, x: Tensor) -> Value:
@@ -104,14 +113,15 @@ def on_scale_of(output: Declared, x: Tensor) -> Value:
     return tabulated(x.value, stored)
 
 
-def scaled(x: Value, real: ArrayLike, largest: int = 0) -> Value:
+def scaled(x: Value, real: ArrayLike, largest: int = 0, *, shrinks: bool = False) -> Value:
     """Integers times a real number, rounded twice, as int32.
 
     A factor of 1 or more shifts `x` left first. `largest` bounds its magnitude, where that could overflow.
+    `shrinks` is as for `rescale`.
     """
     multiplier, exponent = fixed_point(real)
     if x.dtype == ir.INT32 and fits_int32(largest << int(exponent.max(initial=0))):
-        return rescale(x, real, Rounding.TWICE)
+        return rescale(x, real, Rounding.TWICE, shrinks=shrinks)
     return scaled_in_int64(x, multiplier, exponent)
 
 
@@ -124,13 +134,13 @@ def scaled_in_int64(x: Value, multiplier: ArrayLike, exponent: ArrayLike) -> Val
     factor = ops.cast(ops.table("multiplier", multiplier, ir.INT32), ir.INT64)
     left, right = (np.maximum(sign * np.asarray(exponent, np.int64), 0) for sign in (1, -1))
     shifted = ops.cast(x, ir.INT64)
-    if left.any():
-        limit = 1 << (62 - left)
-        shifted = ops.maximum(ops.minimum(shifted, limit), -limit) << left
+    if left.any() or is_updatable():
+        limit = ops.learned(1 << (62 - left))
+        shifted = ops.maximum(ops.minimum(shifted, limit), -limit) << ops.learned(left)
     # The whole product has up to 93 bits, so the low 31 bits of `shifted` are multiplied on their own.
     high, low = shifted >> 31, shifted & (2**31 - 1)
     product = high * factor + ((low * factor + 2**30) >> 31)
-    rounded = ops.apply("rounding_shift", product, ops.constant(right))
+    rounded = ops.apply("rounding_shift", product, ops.learned(right))
     return ops.cast(ops.clip(rounded, -_SATURATED, _SATURATED), ir.INT32)
 
 
@@ -147,7 +157,7 @@ def scaled_in_double(total: Value, real: Array, output: Declared) -> Value:
         nearest = ops.apply("round", ops.cast(x, "float64") * real)
         return ops.cast(ops.clip(nearest, -(2.0**30), 2.0**30), ir.INT32)
 
-    if total.dtype != ir.INT32 or not np.all((real > 2.0**-22) & (real < 1)):
+    if total.dtype != ir.INT32 or is_updatable() or not np.all((real > 2.0**-22) & (real < 1)):
         return in_double(total)
     if output.dtype.bits > 8:
         is_exact = (

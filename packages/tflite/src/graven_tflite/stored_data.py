@@ -33,7 +33,10 @@ def stored_constant(tensor: Declaration) -> Value:
         elements = _looked_up(tensor, data, tensor.palette)
     else:
         elements = _elements(data, element)[:count]
-    return ops.constant(elements.reshape(tensor.shape), element, name=tensor.name_in_file)
+    # Wide integers without a scale are shapes, axes and indices.
+    is_structure = element.is_bool or (element.is_integer and element.bits > 16 and not tensor.quantization)
+    make = ops.constant if is_structure else ops.learned
+    return make(elements.reshape(tensor.shape), element, name=tensor.name_in_file)
 
 
 def _elements(data: Array, element: DataType) -> Array:

@@ -27,7 +27,7 @@ def tabulated(x: Value, function: Callable[[Value], Value]) -> Value:
         return function(x)
     least, most = ir.type_limits(x.dtype)
     table = function(ops.constant(np.arange(least, most + 1), x.dtype))
-    return ops.lookup(ops.constant(ops.constant_value(table), table.dtype), x)
+    return ops.lookup(ops.learned(ops.constant_value(table), table.dtype), x)
 
 
 def through_reals(x: Tensor, output: Declared, function: RealFunction) -> Value:

@@ -8,7 +8,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Array, GraphError, Quantization, Shape, TensorType, Value, centered, ops, require
+from graven_graph import (
+    Array,
+    GraphError,
+    Quantization,
+    Shape,
+    TensorType,
+    Value,
+    centered,
+    is_updatable,
+    ops,
+    require,
+)
 from graven_graph.bounded import Bounded, Extent
 from graven_graph.frontend import NotKnownError, require_supported
 from graven_runtime import DataType
@@ -85,6 +96,11 @@ class Declared:
         return int(self.quantization.zero_points[0]) if self.declaration.quantization else 0
 
     @property
+    def zero(self) -> Value:
+        """The same as a constant of the tensor's type."""
+        return (ops.learned if self.is_quantized else ops.constant)(self.zero_point, self.dtype)
+
+    @property
     def reach(self) -> int:
         """The largest distance of a stored number from its zero point."""
         zero_points = self.quantization.zero_points if self.declaration.quantization else np.zeros(1, int)
@@ -145,7 +161,7 @@ class Tensor(Declared):
         if self.declaration.blocks:
             return dequantized_by_block(self.value, self.declaration.blocks)
         stored, zero_points = self.value, self.quantization.zero_points
-        if zero_points.any():
+        if zero_points.any() or (is_updatable() and not stored.is_constant):
             stored = centered(stored, self.along_axis(zero_points))
         scales = ops.constant(self.along_axis(self.quantization.scales), name=f"{self.name}_scale")
         return ops.cast(stored, ir.FLOAT32) * scales

@@ -10,7 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import graven_ir as ir
-from graven_graph import Array, Sweep, Value, fixed_point, integer_conv, ops, require, rescale_long
+from graven_graph import (
+    Array,
+    Sweep,
+    Value,
+    fixed_point,
+    integer_conv,
+    is_updatable,
+    ops,
+    require,
+    rescale_long,
+)
 from graven_runtime import DataType
 from graven_tflite.requantization import fits_int32, scaled
 from graven_tflite.tensors import Tensor
@@ -69,7 +79,7 @@ def accumulator_for(
         offset = 2**31  # A computed bias may need all 64 bits.
     depth = weights.value.size // max(weights.shape[outputs_axis], 1)
     largest = x.reach * weights.reach * depth + offset
-    if not fits_int32(largest) and weights.value.is_constant:
+    if not fits_int32(largest) and weights.value.is_constant and not is_updatable():
         largest = x.reach * _largest_filter(weights, outputs_axis) + offset
     return Accumulator(in_runtime, largest)
 

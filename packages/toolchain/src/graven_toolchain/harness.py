@@ -60,9 +60,10 @@ class _Outcome(NamedTuple):
 class Harness:
     """Calls `int32_t entry(pointers...)` of the library in `folder`, which `header` declares.
 
-    `setup`, if given, is called once with the first scratch buffer. Every buffer lies between guard bytes,
-    or in a heap block of its exact size under AddressSanitizer. A write to a guard, an input or a constant
-    raises `RunError`. The library is built at first use.
+    `setup`, if given, is called once with the first scratch buffer and, if `setup_takes_last`, the last
+    argument. Every buffer lies between guard bytes, or in a heap block of its exact size under
+    AddressSanitizer. A write to a guard, an input or a constant raises `RunError`. The library is built at
+    first use.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Harness:
         entry: str,
         arguments: Sequence[Argument],
         setup: str | None = None,
+        setup_takes_last: bool = False,
         hooks: Hooks | None = None,
         threads: Threads | None = None,
         options: BuildOptions | None = None,
@@ -82,7 +84,7 @@ class Harness:
         self.folder = Path(folder).absolute()
         self.header = header
         self.entry = entry
-        self.setup = setup
+        self.setup, self.setup_takes_last = setup, setup_takes_last
         self.hooks = hooks
         self.threads = threads
         self.arguments = tuple(arguments)
@@ -184,6 +186,8 @@ class Harness:
         """The library linked with the driver that calls it."""
         pointers = ",".join(f"graven_arguments[{index}]" for index in range(len(self.arguments)))
         names = {"ENTRY": self.entry, "ARGUMENTS": pointers, "SETUP": self.setup}
+        if self.setup_takes_last:
+            names |= {"SETUP_LAST": str(len(self.arguments) - 1)}
         if threads := self.threads:
             names |= {"THREADS": threads.tag}
             names |= {"START": f"{threads.tag}_start", "COUNT": str(threads.count)} if threads.pool else {}

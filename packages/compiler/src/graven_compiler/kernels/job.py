@@ -13,6 +13,7 @@ import graven_ir as ir
 from graven_codegen import Status
 from graven_compiler.kernels.instructions.real_functions import in_scalar_arithmetic
 from graven_compiler.kernels.instructions.word_rescaling import in_word_instructions
+from graven_compiler.kernels.learned_numbers import LearnedNumbers
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Scratch
 from graven_compiler.kernels.tasks import Tasks
@@ -27,6 +28,7 @@ from graven_graph import (
     Gather,
     Index,
     Layer,
+    Learned,
     Map,
     Ramp,
     Shape,
@@ -34,11 +36,12 @@ from graven_graph import (
     Value,
     View,
     broadcast_index,
+    is_updatable,
     storage_of,
     topological_order,
     with_extent,
 )
-from graven_runtime import DataTypeLike, dtype
+from graven_runtime import DataType, DataTypeLike, dtype
 
 _TABLE_ROLES = {
     "bias",
@@ -49,6 +52,7 @@ _TABLE_ROLES = {
     "tables",
     "padding",
     "correction",
+    "numbers",
     "ones",
     "records",
     "twiddles",
@@ -86,6 +90,7 @@ class Job:
         self.private_scratch: list[Allocation] = []
         self.scopes: list[tuple[Memory, str]] = []
         self.can_fail = False
+        self.numbers = LearnedNumbers()
         self._places, self._written = places, places[layer.root]
         self._reserved: dict[Scratch, ir.Buffer] = {}
         self._nibbles: dict[Constant, Constant] = {}
@@ -109,6 +114,21 @@ class Job:
     def must_write_once(self) -> bool:
         """Whether writing an element again could do harm: to an input in that memory, or to another task."""
         return self.tasks.most > 1 or any(self._places[read] is self._written for read in self.layer.reads)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Around all that a kernel writes, so that the `numbers` which it has used are loaded before that."""
+        with self.builder.collect() as body:
+            yield
+        self.builder.emit(*self.numbers.loads(body, lambda table: self.tensor(table).buffer), *body)
+
+    def fill(self, of: DataType, offset: int = 0) -> ir.Expr:
+        """What the padding of the layer's convolution reads, plus an offset."""
+        conv = self.layer.anchor_as(Conv)
+        number = ir.const(conv.fill + offset, of)
+        assert isinstance(number, ir.IntImm | ir.FloatImm)
+        key = f"fill_plus_{offset}" if offset else "fill"
+        return self.numbers.variable(key, number.value, of) if conv.has_learned_fill else number
 
     def tensor(self, value: Value, *, alignment: int = 1) -> Tensor:
         """A value that is in memory: a constant, or one that the layer reads, such as a window's source.
@@ -211,7 +231,9 @@ class Job:
     def limits_of(self, integer: ir.Expr) -> ir.Limits:
         """Narrower than the expression's own limits if it is an element of a constant."""
         constant = self.constant_in(integer.buffer) if isinstance(integer, ir.Load) else None
-        return integer.limits if constant is None else (int(constant.data.min()), int(constant.data.max()))
+        if constant is None or is_updatable():
+            return _learned_limits(constant) or integer.limits
+        return int(constant.data.min()), int(constant.data.max())
 
     def constant_in(self, buffer: ir.Buffer) -> Constant | None:
         memories = (memory for memory, own in self.buffers.items() if own is buffer)
@@ -289,6 +311,8 @@ class Job:
     def _constant_element(self, constant: Constant, index: Index) -> ir.Expr:
         of = constant.dtype
         is_packed = of.is_integer and of.bits < 8
+        if isinstance(constant, Learned) and constant.size == 1 and not (is_packed or is_emulated(of)):
+            return self.numbers.variable(constant, constant.data.item(), of, _learned_limits(constant))
         if constant.uniform is not None:
             number = (decode(of, constant.uniform) if is_emulated(of) else constant.uniform).item()
             # Only stored data keeps the payload of a NaN.
@@ -305,6 +329,14 @@ class Job:
         position = stored.offset(index)
         nibble = (stored.buffer[position // 2].cast(ir.INT32) >> (position % 2 * 4)) & 15
         return ((nibble ^ 8) - 8 if of.is_int else nibble).cast(ir.INT8)
+
+
+def _learned_limits(constant: Constant | None) -> ir.Limits | None:
+    return (
+        (constant.limits[0], constant.limits[1])
+        if isinstance(constant, Learned) and constant.limits
+        else None
+    )
 
 
 def _joined_element(join: Concat, index: Index, element: Callable[[Value, Index], ir.Expr]) -> ir.Expr:

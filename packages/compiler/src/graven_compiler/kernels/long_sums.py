@@ -11,8 +11,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
-
 import graven_ir as ir
 from graven_compiler.kernels.loops import ceil_div
 from graven_compiler.kernels.plan import decline_unless
@@ -110,7 +108,7 @@ def terms_in_word(contraction: Contraction) -> int | None:
     """How many products of an integer convolution surely fit int32, or None if all of them do."""
     if contraction.sum_type != ir.INT64:
         return None
-    largest_weight = int(np.abs(contraction.weights.words, dtype=np.float64).max())
+    largest_weight = int(contraction.magnitudes.max())
     terms = (2**31 - 1) // (largest_weight << contraction.conv.source.dtype.bits - 1)
     decline_unless(terms >= _SHORT_BLOCK, "even a few of its products may not fit 32 bits")
     return terms - terms % _SHORT_BLOCK

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from graven_compiler.memory.allocations import Allocation, Memory, Role
 from graven_compiler.memory.devices import assign_devices
+from graven_compiler.memory.fetching import with_fetches
 from graven_compiler.memory.lifetimes import Lifetimes
 from graven_compiler.memory.packing import MemoryPlan, Region, live_bytes, plan_memory
 from graven_compiler.options import CompileError
 from graven_compiler.schedule.run_function import is_filled
-from graven_compiler.schedule.steps import KernelCall
+from graven_compiler.schedule.steps import KernelCall, Step
 from graven_datatype import is_emulated, storage_type
 from graven_graph import Constant
 from graven_linker import Linked, LinkOptions, Parameter, link, list_largest
@@ -33,6 +34,14 @@ class Placer:
     @property
     def _scopes(self) -> tuple[MemoryScope, ...]:
         return self.options.scopes if self.options.writable_scopes else (*self.options.scopes, _WORKSPACE)
+
+    def with_fetches(self, steps: list[Step], alignments: Mapping[Constant, int]) -> list[Step]:
+        """An updatable parameter that is pinned to RAM stays in the blob, and is copied there."""
+        if not (self.options.updatable and self.options.pins):
+            return steps
+        return with_fetches(
+            steps, self.options, lambda each: _parameter(each, alignments.get(each, 1), None, None)
+        )
 
     def assign_devices(
         self, outer: Iterable[Allocation], lifetimes: Lifetimes
@@ -60,9 +69,9 @@ class Placer:
             each: _parameter(each, alignments.get(each, 1), scopes.get(each), labels.get(each))
             for each in [*lifetimes.constants, *initial]
         }
-        # `reset` is not given the blob, and the blob lies in no scope that a kernel could ask for.
+        # Only an updatable `reset` is given the blob, and a kernel's own scope is never the blob's.
         scoped = [each for each, scope in scopes.items() if scope]
-        resident = {parameters[each] for each in [*initial, *scoped]}
+        resident = {parameters[each] for each in (scoped if self.options.updatable else [*initial, *scoped])}
         return parameters, link(self.name, parameters.values(), self.target, self.options, resident=resident)
 
     def plan(self, lifetimes: Lifetimes, states: Iterable[Allocation], linked: Linked) -> MemoryPlan:

@@ -12,7 +12,7 @@ import graven_ir as ir
 from graven_codegen import ResetBuilder, RunBuilder, c_type, qualified, word_type
 from graven_compiler.memory.allocations import Allocation, Memory
 from graven_compiler.schedule.steps import Choose, Clear, Copy, ExternalCall, KernelCall, Repeat, Step, Stream
-from graven_graph import Constant
+from graven_graph import Constant, is_updatable
 
 Addresses: TypeAlias = Callable[[Memory], ir.Expr]
 _STRING_H = ir.Support("", ("string.h",))
@@ -53,7 +53,7 @@ def write_reset(
 
 def first_period(initial: Constant) -> Constant:
     """The first rows of an initial state, if the others repeat them, as those of a ring do."""
-    if is_filled(initial):
+    if is_filled(initial) or is_updatable():
         return initial
     flat = initial.data.ravel()
     bits = flat.view(f"u{flat.itemsize}")
@@ -66,7 +66,7 @@ def first_period(initial: Constant) -> Constant:
 
 def is_filled(initial: Constant) -> bool:
     """Whether an initial state is one number repeated, which needs no stored copy."""
-    if initial.uniform is None:
+    if initial.uniform is None or is_updatable():
         return initial.size == 0
     # Only stored data keeps the payload of a NaN.
     return not np.isnan(initial.uniform)
@@ -160,7 +160,8 @@ class _RunWriter:
 
     def _copy(self, copy: Copy) -> None:
         size = copy.source.bytes if isinstance(copy.source, Allocation) else copy.source.data.nbytes
-        destination = self._address(copy.destination)
+        # NumPy takes a byte for each element of four bits.
+        size, destination = min(size, copy.destination.bytes), self._address(copy.destination)
         if copy.row is not None:
             rows = _bound(self._run, ir.Buffer("rows", ir.VOID), destination)
             destination = rows.address(self._pointer("iteration", copy.row)[0] * size)

@@ -167,7 +167,7 @@ class _Body:
         def written(tasks: int) -> Job:
             builder = function_builder(prefix, layer, scheduler.operators.get(layer.name))
             job = Job(layer, choice.goal, self._places, builder, tasks)
-            with named(layer.name):
+            with named(layer.name), job.writing():
                 write_layer(job, choice.plan, timing, self._places)
             return job
 

@@ -202,6 +202,7 @@ class _Programs:
         leaves = [*graph.inputs, *(state.current for state in graph.states)]
         places: dict[Value, Memory] = dict(zip(leaves, [*inputs, *own_states], strict=True))
         steps = scheduler.schedule(places, list(zip(graph.results, [*outputs, *own_states], strict=True)))
+        steps = placer.with_fetches(steps, scheduler.constant_alignments)
         lifetimes = Lifetimes(steps)
         devices = placer.assign_devices([*inputs, *outputs, *states], lifetimes)
         parameters, linked = placer.link(

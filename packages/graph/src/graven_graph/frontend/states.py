@@ -12,7 +12,8 @@ from graven_graph import ops
 from graven_graph.frontend.model import Model, ModelError, Outline, Port
 from graven_graph.frontend.ports import position_of, zero_of
 from graven_graph.graph import Graph, State
-from graven_graph.quantization import Rounding, centered, rescale, saturate
+from graven_graph.quantization import Rounding, centered, rescale, saturate, zero_point_of
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Value, named
 from graven_node import structural_equal
 
@@ -75,19 +76,20 @@ def _fed_back(output: Value, source: Port, current: Value, target: Port, option:
     if ops.squeeze(output).shape != ops.squeeze(current).shape:
         raise ModelError(f"{mismatch}; a state must keep its shape")
     output, ours, theirs = ops.reshape(output, current.shape), source.quantization, target.quantization
-    if ours is None or theirs is None or structural_equal(ours, theirs):
-        if output.dtype != current.dtype:
-            raise ModelError(f"{mismatch}; a state must keep its type, unless both are quantised")
-        return output
     are_narrow = all(
         each.dtype.is_integer and each.dtype.bits <= _WIDEST_REQUANTIZED for each in (output, current)
     )
+    may_come_to_differ = is_updatable() and are_narrow and ours is not None and ours.scales.size == 1
+    if ours is None or theirs is None or (structural_equal(ours, theirs) and not may_come_to_differ):
+        if output.dtype != current.dtype:
+            raise ModelError(f"{mismatch}; a state must keep its type, unless both are quantised")
+        return output
     if not are_narrow or ours.scales.size > 1 or theirs.scales.size > 1:
         raise ModelError(f"{mismatch}; only integers of up to 16 bits, with one scale each, are requantised")
     # The bound keeps the shifted steps inside int32.
     ratio = min(np.float64(ours.scales.item()) / theirs.scales.item(), 2.0 ** (30 - output.dtype.bits) - 1)
     steps = rescale(centered(output, ours.zero_points.item()), ratio, Rounding.EVEN)
-    return saturate(steps + theirs.zero_points.item(), current.dtype)
+    return saturate(steps + zero_point_of(current.dtype, theirs.zero_points.item()), current.dtype)
 
 
 def likely_states(outline: Outline) -> dict[str, str]:

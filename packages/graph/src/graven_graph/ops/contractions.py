@@ -10,7 +10,7 @@ import numpy as np
 import graven_ir as ir
 from graven_graph.canonical import canonical
 from graven_graph.errors import GraphError, require
-from graven_graph.ops.elementwise import cast, constant, constant_value
+from graven_graph.ops.elementwise import cast, constant, constant_value, learned
 from graven_graph.ops.movement import (
     broadcast_to,
     move_axis,
@@ -62,7 +62,8 @@ def conv(
     depth, count = sweeps[0], sweeps[0].count(x.shape[1])
     require(depth.taps <= _MOST_PLANES, f"a kernel is {depth.taps} deep; the limit is {_MOST_PLANES}")
     untouched = [0] * len(sweeps)
-    padded = pad(x, [0, depth.before, *untouched], [0, depth.after, *untouched], fill)
+    border = learned(fill, x.dtype) if x.dtype.is_integer else fill
+    padded = pad(x, [0, depth.before, *untouched], [0, depth.after, *untouched], border)
     total: Value | None = None
     for tap in range(depth.taps):
         planes = slice_axis(padded, 1, tap * depth.dilation, None, depth.stride)[:, :count]

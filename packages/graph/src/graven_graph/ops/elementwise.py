@@ -13,7 +13,7 @@ from graven_graph.canonical import canonical
 from graven_graph.emulation import stored_as
 from graven_graph.errors import GraphError, require
 from graven_graph.graph import evaluate
-from graven_graph.primitives import Constant, Input, Map, Reshape, array_type
+from graven_graph.primitives import Constant, Input, Map, Reshape, array_type, as_learned
 from graven_graph.value import Array, Operand, TensorType, Value, name_in_layer
 from graven_runtime import DataType, DataTypeLike, dtype
 
@@ -27,6 +27,7 @@ def constant(data: ArrayLike, of: DataTypeLike | None = None, *, name: str | Non
     """Numbers as a tensor, in their own NumPy type unless one is given. The data is not copied.
 
     For a type that NumPy lacks, a NumPy array of its own unsigned word is taken as encoded already.
+    NumPy's floats count as `learned`, and Python's as part of an operator's definition.
     """
     array = np.asarray(data)
     element = dtype(array.dtype.newbyteorder("=") if of is None else of)
@@ -38,12 +39,23 @@ def constant(data: ArrayLike, of: DataTypeLike | None = None, *, name: str | Non
                 array = np.asarray(data, array_type(element))
             except OverflowError:
                 raise GraphError(f"{element} cannot hold {array}") from None
-    return Constant(array, element) if name is None else Constant(array, element, name=name)
+    made = Constant(array, element) if name is None else Constant(array, element, name=name)
+    is_data = isinstance(data, np.ndarray | np.generic) and data.dtype.kind == "f"
+    return as_learned(made) if is_data else made
 
 
-def table(role: str, data: ArrayLike, of: DataTypeLike | None = None) -> Constant:
+def learned(
+    data: ArrayLike, of: DataTypeLike | None = None, *, name: str | None = None, limits: tuple[int, ...] = ()
+) -> Constant:
+    """A constant that training or calibration can change, within `limits` if they are given."""
+    return as_learned(constant(data, of, name=name), limits)
+
+
+def table(
+    role: str, data: ArrayLike, of: DataTypeLike | None = None, *, limits: tuple[int, ...] = ()
+) -> Constant:
     """A constant that the model's file does not hold, named after the layer that it is made for."""
-    return constant(data, of, name=name_in_layer(role))
+    return learned(data, of, name=name_in_layer(role), limits=limits)
 
 
 def as_value(operand: Operand, of: DataType) -> Value:

@@ -16,10 +16,11 @@ import numpy as np
 
 from graven_graph.errors import require
 from graven_graph.ops.contractions import accumulator_of, conv
-from graven_graph.ops.elementwise import cast
+from graven_graph.ops.elementwise import cast, learned
 from graven_graph.ops.movement import concat, full, move_axis, reshape, take, transpose
 from graven_graph.ops.reductions import reduce
 from graven_graph.sweep import Sweep
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Value
 from graven_runtime import DataType
 
@@ -73,8 +74,9 @@ def conv_transpose(
         met = _met_weights(weights, runs)
         own = list(map(_Run.sweep, runs, sweeps, x.shape[1:-1], counts))
         total = conv(x, met, own, groups=groups, fill=zero_point, result=accumulator)
-        if zero_point:
-            total -= reduce("add", cast(met, accumulator), range(1, met.rank), keepdims=False) * zero_point
+        if zero_point or (is_updatable() and x.dtype.is_integer):
+            sums = reduce("add", cast(met, accumulator), range(1, met.rank), keepdims=False)
+            total -= sums * learned(zero_point, accumulator)
         starts = [max(run.first, 0) for run in runs]
         total = total[:, *(slice(start, start + count) for start, count in zip(starts, counts, strict=True))]
         return move_axis(reshape(total, (batch, *counts, channels, phases)), -1, -2)

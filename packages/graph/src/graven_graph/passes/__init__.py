@@ -44,7 +44,11 @@ PIPELINE: tuple[Pass, ...] = (
     splice_padded_signals,
 )
 
+BY_VALUE: tuple[Pass, ...] = (multiply_by_bands, fold_constant_channels, prune_dead_channels, narrow_sums)
+"""The passes that exploit the numbers among the weights, and that updatable code must do without."""
+
 __all__ = [
+    "BY_VALUE",
     "INTEGER_WEIGHT_TYPES",
     "PIPELINE",
     "Datatypes",

@@ -17,7 +17,7 @@ from graven_graph.errors import FormatRangeError, require
 from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.passes.weight_encoding import require_signed
-from graven_graph.primitives import Broadcast, Constant, Conv, Map
+from graven_graph.primitives import Broadcast, Constant, Conv, Map, as_learned
 from graven_graph.value import Array, Value, named
 from graven_node import map_children, replace
 from graven_runtime import DataType
@@ -179,4 +179,4 @@ def _converted(constant: Value, of: DataType) -> Value:
     if _vanishes(kept, format):
         powers = format.rounded(2.0 ** np.arange(-1074, 64))
         kept = np.asarray(np.copysign(powers[powers > 0].min(), kept))
-    return Constant(stored_as(kept, of), of, name=constant.name)
+    return as_learned(Constant(stored_as(kept, of), of, name=constant.name))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graven_graph import ops
-from graven_graph.canonical import canonical, number_of
+from graven_graph.canonical import canonical, number_of, present_number_of
 from graven_graph.graph import Graph
 from graven_graph.passes.rewriting import Rule, graph_pass
 from graven_graph.primitives import Conv, Pad, Reshape, Sliding, Sweep, Transpose, Window, identity_of
@@ -22,7 +22,8 @@ def _absorbed(value: Sliding) -> Value | None:
     pad = _padding_last(value.source)
     if not isinstance(pad, Pad) or any(side[axis] for side in (pad.before, pad.after) for axis in (0, 3)):
         return None
-    fill = number_of(pad.fill)
+    # A convolution's own padding can be learned, and a window's cannot.
+    fill = (present_number_of if isinstance(value, Conv) else number_of)(pad.fill)
     if isinstance(value, Conv) and fill is not None and fill % 1 == 0:
         is_padded = any(sweep.before or sweep.after for sweep in (value.rows, value.columns))
         if fill != value.fill and (is_padded or not pad.dtype.is_integer):

@@ -12,11 +12,12 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import ops
-from graven_graph.canonical import number_of
+from graven_graph.canonical import present_number_of
 from graven_graph.graph import Graph, count_uses
 from graven_graph.passes.rewriting import Rule, graph_pass
-from graven_graph.primitives import Constant, Map
+from graven_graph.primitives import Constant, Learned, Map
 from graven_graph.quantization import RESCALINGS, Rounding
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Value
 
 _RESULT_TYPES = (ir.INT8, ir.UINT8, ir.INT16, ir.UINT16)
@@ -42,8 +43,12 @@ def _fused(cast: Value, uses: Mapping[Value, int]) -> Value | None:
 
     # Back from the cast, `low` and `high` bound `step + zero_point`.
     step, zero_point, (low, high) = cast.operands[0], 0, ir.type_limits(ir.INT32)
+    learned = set[str]()
     while step.dtype == ir.INT32 and is_private(step) and (found := _with_number(step)):
+        is_learned = any(isinstance(operand, Learned) for operand in step.operands)
         op, step, number = found
+        if is_learned or (op != "add" and "add" in learned):
+            learned.add(op)
         if op == "add":
             zero_point += number
         elif op == "max":
@@ -60,11 +65,21 @@ def _fused(cast: Value, uses: Mapping[Value, int]) -> Value | None:
     if isinstance(x, Map) and x.op == "shl" and is_private(x) and isinstance(x.args[1], Constant):
         left_shift = ops.cast(x.args[1], ir.INT32)
         x = x.args[0]
-    rounding = _cheapest_rounding(RESCALINGS[step.op], multiplier, low - zero_point, high - zero_point)
-    ends = (ops.constant(end, cast.dtype) for end in (low, high))
-    return ops.apply(
-        rounding.requantize, x, left_shift, multiplier, shift, ops.constant(zero_point, ir.INT32), *ends
+    rounding = RESCALINGS[step.op]
+    # An activation keeps its bound above the zero point after any update, and a type's own limit does not.
+    if not is_updatable() or (rounding is Rounding.TWICE and "max" in learned):
+        rounding = _cheapest_rounding(rounding, multiplier, low - zero_point, high - zero_point)
+    numbers = (
+        ops.learned(number, of, limits=ir.type_limits(cast.dtype))
+        if op in learned
+        else ops.constant(number, of)
+        for op, number, of in (
+            ("add", zero_point, ir.INT32),
+            ("max", low, cast.dtype),
+            ("min", high, cast.dtype),
+        )
     )
+    return ops.apply(rounding.requantize, x, left_shift, multiplier, shift, *numbers)
 
 
 def _with_number(step: Value) -> tuple[str, Value, int] | None:
@@ -72,9 +87,9 @@ def _with_number(step: Value) -> tuple[str, Value, int] | None:
     if not (isinstance(step, Map) and step.op in ("add", "sub", "min", "max")):
         return None
     first, second = step.args
-    if (number := number_of(second)) is not None:
+    if (number := present_number_of(second)) is not None:
         return ("add", first, -int(number)) if step.op == "sub" else (step.op, first, int(number))
-    if step.op != "sub" and (number := number_of(first)) is not None:
+    if step.op != "sub" and (number := present_number_of(first)) is not None:
         return step.op, second, int(number)
     return None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graven_graph.graph import Graph
 from graven_graph.passes.rewriting import Rule, graph_pass
-from graven_graph.primitives import Concat, Constant
+from graven_graph.primitives import Concat, Constant, Learned
 from graven_graph.value import Value
 from graven_node import fields, replace
 
@@ -20,7 +20,7 @@ def share_equal_values(_: Graph) -> Rule:
     joins = _Joins()
 
     def rule(value: Value, _: Value) -> Value | None:
-        if not value.is_pure:
+        if not value.is_pure or isinstance(value, Learned):
             return None
         if isinstance(value, Concat):
             return joins.shared(value)

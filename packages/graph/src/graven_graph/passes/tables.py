@@ -92,4 +92,4 @@ def _table(source: Value, steps: Sequence[Value]) -> Value:
     }
     for step in reversed(steps):
         done[step] = map_children(step, lambda child: done.get(child, child))
-    return ops.constant(ops.constant_value(done[steps[0]]).ravel(), steps[0].dtype, name="table")
+    return ops.learned(ops.constant_value(done[steps[0]]).ravel(), steps[0].dtype, name="table")

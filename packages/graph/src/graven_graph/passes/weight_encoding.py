@@ -12,7 +12,8 @@ from graven_graph import ops
 from graven_graph.errors import FormatRangeError, require
 from graven_graph.passes.weight_groups import WeightGroups
 from graven_graph.passes.weight_rounding import SCALE_TYPE, balanced_steps, closest_scales, stored_scales
-from graven_graph.primitives import Constant
+from graven_graph.primitives import Constant, as_learned
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Shape, Value
 from graven_runtime import DataType, dtype
 
@@ -43,9 +44,8 @@ class EncodedWeights(NamedTuple):
 
         def decoded(rows: Array, shape: Shape, of: DataType, name: str) -> Value:
             data = np.moveaxis(rows.reshape(len(rows), *shape), 0, channel_axis)
-            return ops.cast(
-                Constant(data if of.is_integer else data.view(of.numpy), of, name=name), ir.FLOAT32
-            )
+            stored = Constant(data if of.is_integer else data.view(of.numpy), of, name=name)
+            return ops.cast(as_learned(stored), ir.FLOAT32)
 
         weights = decoded(words, self.groups.shape, self.of, like.name)
         if self.scales is not None:
@@ -138,7 +138,8 @@ def _powers_of_two(weights: Array, format: Format) -> Array | None:
     candidates = sorted({min(2.0**exponent, limit) for exponent in _PEAK_EXPONENTS})
     errors = {peak: error(scales_for(peak)[rows]) for peak in candidates}
     best = min(errors, key=errors.__getitem__)
-    if peaks.max() <= limit and error(1.0) <= _GAIN_WORTH_A_SCALE * errors[best] + _FLOAT32_PRECISION:
+    gains_little = error(1.0) <= _GAIN_WORTH_A_SCALE * errors[best] + _FLOAT32_PRECISION
+    if peaks.max() <= limit and (format.bits >= 16 if is_updatable() else gains_little):
         return None
     if (peaks / scales_for(best)).max() > limit:
         raise FormatRangeError(f"{format.name} cannot hold {peaks.max():g} at any scale")

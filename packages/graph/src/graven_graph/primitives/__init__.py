@@ -15,7 +15,7 @@ from graven_graph.primitives.indexing import (
     UncheckedScatter,
     with_extent,
 )
-from graven_graph.primitives.leaves import Constant, Input, array_type
+from graven_graph.primitives.leaves import Constant, Input, Learned, array_type, as_fixed, as_learned
 from graven_graph.primitives.reductions import ArgReduce, PartialSort, Reduce, Scan, Sort, identity_of
 from graven_graph.primitives.selection import AtMost, PartialGather, Ramp, TruePositions
 from graven_graph.primitives.suppression import Suppress, SuppressionRules
@@ -51,6 +51,7 @@ __all__ = [
     "Gather",
     "Index",
     "Input",
+    "Learned",
     "Map",
     "MatMul",
     "Pad",
@@ -78,6 +79,8 @@ __all__ = [
     "View",
     "Window",
     "array_type",
+    "as_fixed",
+    "as_learned",
     "broadcast_index",
     "flatten",
     "has_only_factors",

@@ -11,6 +11,7 @@ from graven_graph.errors import require
 from graven_graph.primitives.reductions import COMBINERS, identity_of
 from graven_graph.sweep import Sweep
 from graven_graph.traits import Access, Fusion
+from graven_graph.updatability import is_updatable
 from graven_graph.value import CALL_WORK, Array, Shape, TensorType, Value
 from graven_node import node
 from graven_runtime import DataType
@@ -105,6 +106,11 @@ class Conv(Sliding):
     def is_depthwise(self) -> bool:
         """Whether each output channel reads only the input channel of the same number."""
         return self.groups == self.source.shape[3] == self.shape[3] > 1
+
+    @property
+    def has_learned_fill(self) -> bool:
+        """Whether `fill` is a zero point that an update may replace."""
+        return is_updatable() and self.source.dtype.is_integer
 
     @property
     def is_pointwise(self) -> bool:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from graven_graph.errors import require
 from graven_graph.traits import Fusion
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, TensorType, Value
 from graven_node import node
 from graven_runtime import DataType
@@ -56,6 +57,32 @@ class Constant(Value):
         if self.size == 0 or bits.flat[0] != bits.flat[-1] or not (bits == bits.flat[0]).all():
             return None
         return np.asarray(self.data.flat[0])
+
+
+@node("graph.Learned")
+class Learned(Constant):
+    """Data that an update may replace, so code must read it from memory. What is folded from it is too."""
+
+    limits: tuple[int, ...] = ()
+    """If given, the least and the greatest integer that any update can put here."""
+
+    @cached_property
+    def uniform(self) -> None:
+        return None
+
+
+def as_learned(constant: Constant, limits: tuple[int, ...] = ()) -> Constant:
+    """The same constant, unless the code is to be updatable. Limits that it exceeds are dropped."""
+    if not is_updatable():
+        return constant
+    if limits and not np.all((constant.data >= limits[0]) & (constant.data <= limits[1])):
+        limits = ()
+    return Learned(constant.data, constant.element, limits, name=constant.name)
+
+
+def as_fixed(value: Value) -> Value:
+    """A learned constant as a part of the architecture, such as an exponent. Other values stay."""
+    return Constant(value.data, value.element, name=value.name) if isinstance(value, Learned) else value
 
 
 def array_type(of: DataType) -> np.dtype[Any]:

@@ -16,7 +16,7 @@ from graven_graph.quantized.products import (
     with_bias,
 )
 from graven_graph.quantized.softmax import softmax
-from graven_graph.quantized.tensor import Quantized, collapsed, dequantize, nearest_integers
+from graven_graph.quantized.tensor import Quantized, collapsed, compact, dequantize, nearest_integers
 
 __all__ = [
     "Quantized",
@@ -26,6 +26,7 @@ __all__ = [
     "centered_matmul",
     "clip",
     "collapsed",
+    "compact",
     "concat",
     "conv",
     "conv_transpose",

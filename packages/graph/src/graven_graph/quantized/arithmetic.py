@@ -11,8 +11,9 @@ import numpy as np
 import graven_ir as ir
 from graven_graph import ops
 from graven_graph.quantization import Rounding, rescale
-from graven_graph.quantized.tensor import Quantized, collapsed
+from graven_graph.quantized.tensor import Quantized, collapsed, compact
 from graven_graph.sweep import Sweep
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Value
 
 _SUM_BITS = 22
@@ -32,7 +33,9 @@ def clip(x: Quantized, low: float = -np.inf, high: float = np.inf) -> Quantized 
 
 
 def relu(x: Quantized) -> Quantized | None:
-    return replace(x, stored=ops.clip(x.stored, int(x.zero_point), None)) if x.is_activation else clip(x, 0)
+    if not x.is_activation:
+        return clip(x, 0)
+    return replace(x, stored=ops.clip(x.stored, ops.learned(int(x.zero_point), x.stored.dtype), None))
 
 
 @np.errstate(all="ignore")
@@ -63,11 +66,14 @@ def _sum(a: Quantized | Value, b: Quantized | Value, sign: int) -> Quantized | N
 def _sum_of_bytes(a: Quantized, b: Quantized, sign: int) -> Quantized | None:
     """Both are multiplied onto one fine scale, of which the larger of theirs is an exact multiple."""
     finer, coarser = sorted((a.scale, b.scale), key=float)
-    unit = coarser / (1 if finer == coarser else 2**_SUM_BITS)
+    unit = coarser / (1 if finer == coarser and not is_updatable() else 2**_SUM_BITS)
     if unit < np.finfo(np.float32).tiny or finer < coarser / _WIDEST_RATIO:
         return None
     left, right = (round(float(each.scale) / float(unit)) for each in (a, b))
-    total = ops.cast(a.stored, ir.INT32) * left + ops.cast(b.stored, ir.INT32) * (sign * right)
+    first, second = (
+        ops.learned(each, ir.INT32, limits=(-(2**_SUM_BITS), 2**_SUM_BITS)) for each in (left, sign * right)
+    )
+    total = ops.cast(a.stored, ir.INT32) * first + ops.cast(b.stored, ir.INT32) * second
     zero_point = a.zero_point * left + b.zero_point * sign * right
     return Quantized(total, np.asarray(unit), np.asarray(zero_point), a.dtype)
 
@@ -78,7 +84,9 @@ def _sum_of_halfwords(a: Quantized, b: Quantized, sign: int) -> Quantized | None
 
     def term(x: Quantized) -> Value:
         steps = x.centered << _WIDE_SUM_BITS
-        return steps if x.scale == coarser else rescale(steps, float(x.scale) / float(coarser), Rounding.ONCE)
+        if x.scale == coarser and not is_updatable():
+            return steps
+        return rescale(steps, float(x.scale) / float(coarser), Rounding.ONCE)
 
     total = term(a) + term(b) if sign > 0 else term(a) - term(b)
     return Quantized(total, np.asarray(coarser / 2**_WIDE_SUM_BITS), np.zeros(()), a.dtype).if_in_range()
@@ -104,7 +112,7 @@ def add_constant(x: Quantized, constant: Quantized | Value, sign: int = 1) -> Qu
     if not np.allclose(held, numbers, rtol=_KEPT_PRECISION, atol=0):
         return None
     shape = (1,) * (x.stored.rank - zero_point.ndim) + zero_point.shape
-    return replace(x, zero_point=collapsed(zero_point.reshape(shape))).if_in_range()
+    return replace(x, zero_point=compact(zero_point.reshape(shape))).if_in_range()
 
 
 @np.errstate(all="ignore")
@@ -140,5 +148,6 @@ def _largest_pool(x: Quantized) -> int:
 
 def _average(x: Quantized, total: Value, terms: Array, divisor: Array) -> Quantized | None:
     """The divisor joins the scale. The total holds the zero point once for each of its terms."""
+    terms, divisor = collapsed(terms), collapsed(divisor)
     scale, zero_point = np.asarray(x.scale / divisor.astype(np.float32)), np.asarray(x.zero_point * terms)
-    return Quantized(total, collapsed(scale), collapsed(zero_point), x.dtype).if_in_range()
+    return Quantized(total, compact(scale), compact(zero_point), x.dtype).if_in_range()

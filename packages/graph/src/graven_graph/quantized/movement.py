@@ -12,7 +12,7 @@ import numpy as np
 
 from graven_graph import ops
 from graven_graph.primitives import with_extent
-from graven_graph.quantized.tensor import Quantized, collapsed
+from graven_graph.quantized.tensor import Quantized, compact
 from graven_graph.value import Array
 
 
@@ -33,7 +33,7 @@ def concat(parts: Sequence[Quantized], axis: int) -> Quantized | None:
 
     def joined(numbers: Sequence[Array]) -> Array:
         shape = with_extent((1,) * stored.rank, axis % stored.rank, -1)
-        return collapsed(np.repeat(numbers, extents).reshape(shape))
+        return compact(np.repeat(numbers, extents).reshape(shape))
 
     scale, zero_point = joined([part.scale for part in parts]), joined([part.zero_point for part in parts])
     return Quantized(stored, scale, zero_point, parts[0].dtype)

@@ -9,12 +9,13 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import ops
-from graven_graph.canonical import number_of
+from graven_graph.canonical import present_number_of
 from graven_graph.errors import require
 from graven_graph.quantization import as_signed, integer_conv
 from graven_graph.quantized.arithmetic import add_constant
 from graven_graph.quantized.tensor import Quantized
 from graven_graph.sweep import Sweep
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Value
 from graven_runtime import DataType
 
@@ -72,7 +73,11 @@ def _sum_type(x: Quantized, weights: Quantized, output_axis: int, depth: int) ->
         return ir.INT32
     if not weights.stored.is_constant:
         return None
-    return ir.INT32 if _largest_sum(x, weights, output_axis) <= _LARGEST_SUM else ir.INT64
+    if is_updatable():
+        largest = float(depth * weights.reach << x.stored.dtype.bits)
+    else:
+        largest = _largest_sum(x, weights, output_axis)
+    return ir.INT32 if largest <= _LARGEST_SUM else ir.INT64
 
 
 def _largest_sum(x: Quantized, weights: Quantized, output_axis: int) -> float:
@@ -112,7 +117,7 @@ def centered_conv(
     if not (w.is_constant and w_zero.is_constant):
         return ops.conv(_centered(x, x_zero), _centered(w, w_zero), sweeps, groups=groups)
     offsets = ops.constant_value(w_zero)
-    if (number := number_of(x_zero)) is not None:
+    if (number := present_number_of(x_zero)) is not None:
         return integer_conv(x, int(number), w, offsets, None, sweeps, groups=groups, result=result)
     # A zero point that is only known at run time is taken off the sums, which keeps the operands 8-bit.
     x, x_zero = (as_signed(each) if x.dtype == ir.UINT8 else each for each in (x, x_zero))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,8 +12,9 @@ from numpy.typing import ArrayLike
 
 import graven_ir as ir
 from graven_graph import ops
-from graven_graph.primitives import Concat
-from graven_graph.quantization import Rounding, centered, rescale, saturate, signed_form
+from graven_graph.primitives import Concat, Conv, Map, View
+from graven_graph.quantization import Rounding, centered, rescale, saturate, signed_form, zero_point_of
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Value, named
 from graven_runtime import DataType
 
@@ -26,6 +28,11 @@ _NARROWED_FRACTION_BITS = 12
 def collapsed(numbers: Array) -> Array:
     """One number of rank 0, if they are all the same."""
     return np.asarray(numbers.flat[0]) if numbers.size and np.all(numbers == numbers.flat[0]) else numbers
+
+
+def compact(learned: Array) -> Array:
+    """`collapsed`, for numbers that may be equal only until the next update."""
+    return learned if is_updatable() and learned.size > 1 else collapsed(learned)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +99,9 @@ class Quantized:
             x = ops.cast(self.stored, ir.FLOAT32)
             # Apart from the whole part, a tiny constant that was added keeps its bits.
             whole = np.rint(self.zero_point)
-            for offset in (whole, self.zero_point - whole):
-                x = x - offset if offset.any() else x
+            is_calibrated = is_updatable() and not self.stored.is_constant
+            for offset, may_change in (whole, True), (self.zero_point - whole, self.stored.dtype.bits > 16):
+                x = x - offset if offset.any() or (is_calibrated and may_change) else x
             x *= self.scale
             bounds = (bound if np.isfinite(bound) else None for bound in (self.low, self.high))
             return ops.cast(ops.clip(x, *bounds), self.dtype)
@@ -104,12 +112,24 @@ class Quantized:
 
     @np.errstate(all="ignore")
     def requantized(
-        self, scale: Array, zero_point: Array, to: DataType, rounding: Rounding = Rounding.EVEN
+        self,
+        scale: Array,
+        zero_point: Array,
+        to: DataType,
+        rounding: Rounding = Rounding.EVEN,
+        *,
+        may_keep: bool = True,
     ) -> Value | None:
-        """As integers of another scale and zero point; None where only floats would be right."""
+        """As integers of another scale and zero point; None where only floats would be right.
+
+        Unless it `may_keep` them, it rescales even the integers that have that scale and zero point now.
+        """
         if isinstance(self.stored, Concat) and not self.is_uniform and not scale.ndim + zero_point.ndim:
             # Part by part, the multipliers are immediates, and a part of the right scale costs nothing.
-            parts = [part.requantized(scale, zero_point, to, rounding) for part in self._parts(self.stored)]
+            parts = [
+                part.requantized(scale, zero_point, to, rounding, may_keep=not is_updatable())
+                for part in self._parts(self.stored)
+            ]
             found = [part for part in parts if part is not None]
             return ops.concat(found, self.stored.axis) if len(found) == len(parts) else None
         ratio = self.scale / scale
@@ -132,14 +152,38 @@ class Quantized:
                 np.rint(np.array([self.low, self.high], np.float32) / scale) + zero_point, *limits
             )
         low, high = map(int, limits)
-        if self.stored.dtype == to and np.all(ratio == 1) and np.all(self.zero_point == zero_point):
-            return ops.clip(self.stored, low, high) if self.is_clipped else self.stored
+        if (
+            may_keep
+            and self.stored.dtype == to
+            and np.all(ratio == 1)
+            and np.all(self.zero_point == zero_point)
+        ):
+            ends = (ops.learned(end, to) for end in (low, high))
+            return ops.clip(self.stored, *ends) if self.is_clipped else self.stored
         total, ratio = self._narrowed(ratio) if is_long else (self.centered, ratio)
-        if self.stored.dtype.bits > 16 and ratio.max() >= 1:
+        if self.stored.dtype.bits > 16 and self._may_overflow(ratio):
             # The product saturates long before it could overflow.
             reach = np.minimum(2.0**29 / ratio, 2**30)
             total = ops.clip(total, -reach, reach)
-        return saturate(rescale(total, ratio, rounding) + zero_point, to, low, high)
+        steps = rescale(total, ratio, rounding) + zero_point_of(to, zero_point)
+        return saturate(steps, to, low if self.low > -np.inf else None, high if self.high < np.inf else None)
+
+    def _may_overflow(self, ratio: Array) -> bool:
+        """Whether wide sums need a bound before they are rescaled.
+
+        In updatable code they all get one, but for a convolution's, whose size the types of its terms limit.
+        """
+        if not is_updatable():
+            return bool(ratio.max() >= 1)
+        total = self.stored
+        while isinstance(total, View) or (
+            isinstance(total, Map) and total.op == "add" and total.args[1].is_constant
+        ):
+            total = total.operands[0]
+        if not (isinstance(total, Conv) and total.source.dtype.bits == 8):
+            return True
+        largest = math.prod(total.weights.shape[1:]) * 255**2 + np.abs(self.zero_point)
+        return bool(np.any((ratio >= 1) & (largest * ratio >= 2**30)))
 
     def _remapped(self, ratio: Array, zero_point: Array, to: DataType) -> Value:
         """Bytes leave room in a word for a precise factor, so one product and a shift do."""
@@ -149,12 +193,13 @@ class Quantized:
             ops.table(role, np.rint(each * 2.0**shift), ir.INT32)
             for role, each in (("factor", ratio), ("offset", offset))
         )
-        return saturate((ops.cast(self.stored, ir.INT32) * factors + offsets) >> shift, to)
+        amount = ops.table("shift", shift, ir.INT32, limits=(0, 31))
+        return saturate((ops.cast(self.stored, ir.INT32) * factors + offsets) >> amount, to)
 
     def _narrowed(self, ratio: Array) -> tuple[Value, Array]:
         """Centred int64 sums as int32, without the bits that lie far below a step; and their new ratio."""
         dropped = np.maximum(-np.frexp(ratio)[1] - _NARROWED_FRACTION_BITS, 0).astype(np.int64)
-        total = self.stored + ((1 << dropped >> 1) - np.rint(self.zero_point).astype(np.int64))
+        total = self.stored + ops.learned((1 << dropped >> 1) - np.rint(self.zero_point).astype(np.int64))
         total = ops.clip(total >> ops.table("shift", dropped, ir.INT64), -(2**30), 2**30)
         return ops.cast(total, ir.INT32), np.asarray(ratio * 2.0**dropped)
 
@@ -181,7 +226,7 @@ def dequantize(
     """The real tensor that integers stand for. Unsigned ones become signed, as the kernels take them."""
     scales, zero_points = np.asarray(scale, np.float32), np.asarray(zero_point, np.float64)
     stored, zero_points = signed_form(stored, zero_points)
-    return Quantized(stored, collapsed(scales), collapsed(np.asarray(zero_points)), to)
+    return Quantized(stored, compact(scales), compact(np.asarray(zero_points)), to)
 
 
 def nearest_integers(steps: Value, zero_point: Value, to: DataType | None = None) -> Value:

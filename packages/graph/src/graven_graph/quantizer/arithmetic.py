@@ -14,8 +14,9 @@ from graven_graph import ops, quantized
 from graven_graph.canonical import canonical, number_of
 from graven_graph.primitives import Map, Reduce, Window
 from graven_graph.quantization import Rounding, centered, rescale, saturate
-from graven_graph.quantized import Quantized, collapsed
+from graven_graph.quantized import Quantized, collapsed, compact
 from graven_graph.quantizer.steps import Step
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Value
 
 WIDEST_TERMS = 2**12
@@ -49,7 +50,8 @@ def affine(x: Quantized, step: Step) -> Quantized | None:
     if root.op == "neg":
         return _times(x, np.array(-1.0))
     constant = next(arg for arg in root.args if arg.is_constant)
-    numbers = collapsed(ops.constant_value(constant).astype(np.float64))
+    numbers = ops.constant_value(constant).astype(np.float64)
+    numbers = collapsed(numbers) if root.op in ("min", "max") else compact(numbers)
     match root.op:
         case "max":
             return quantized.clip(x, low=float(numbers))
@@ -96,13 +98,13 @@ def within_reach_of(x: Quantized, scale: float) -> Quantized:
 def _times(x: Quantized, factors: Array) -> Quantized | None:
     if x.is_clipped:
         return None
-    if (factors < 0).any():
+    if (factors < 0).any() or (is_updatable() and factors.size > 1):
         # The complement is -1 - x, which unlike -x cannot overflow.
-        flipped = x.stored ^ ops.constant(collapsed(np.where(factors < 0, -1, 0)), x.stored.dtype)
+        flipped = x.stored ^ ops.learned(compact(np.where(factors < 0, -1, 0)), x.stored.dtype)
         x = replace(
-            x, stored=flipped, zero_point=collapsed(np.where(factors < 0, -1 - x.zero_point, x.zero_point))
+            x, stored=flipped, zero_point=compact(np.where(factors < 0, -1 - x.zero_point, x.zero_point))
         )
-    return replace(x, scale=collapsed(np.asarray(x.scale * np.abs(factors), np.float32))).if_in_range()
+    return replace(x, scale=compact(np.asarray(x.scale * np.abs(factors), np.float32))).if_in_range()
 
 
 def _plus(x: Quantized, amounts: Array) -> Quantized | None:
@@ -110,7 +112,7 @@ def _plus(x: Quantized, amounts: Array) -> Quantized | None:
     if x.is_clipped or np.abs(zero_point).max() > _LARGEST_OFFSET:
         return None
     # Half a step matters only among bytes.
-    return replace(x, zero_point=collapsed(zero_point if x.stored.dtype.bits <= 8 else np.rint(zero_point)))
+    return replace(x, zero_point=compact(zero_point if x.stored.dtype.bits <= 8 else np.rint(zero_point)))
 
 
 def sum_of_products(a: Quantized, b: Quantized) -> Quantized | None:
@@ -125,8 +127,8 @@ def sum_of_products(a: Quantized, b: Quantized) -> Quantized | None:
         fraction, exponent = math.frexp(x.scale / unit)
         return (
             x.stored >> min(1 - exponent, 31)
-            if fraction == 0.5
-            else rescale(x.stored, x.scale / unit, Rounding.ONCE)
+            if fraction == 0.5 and not is_updatable()
+            else rescale(x.stored, x.scale / unit, Rounding.ONCE, shrinks=True)
         )
 
     return Quantized(term(a) + term(b), np.asarray(unit), np.zeros(()), a.dtype).if_in_range()
@@ -147,7 +149,9 @@ def total(x: Quantized, root: Value) -> Quantized | None:
 def matmul(a: Quantized, b: Quantized) -> Quantized | None:
     if a.is_narrow and b.is_narrow:
         return quantized.matmul(a, b)
-    left, right = (ops.cast(each.stored, ir.INT16) - int(each.zero_point) for each in (a, b))
+    left, right = (
+        ops.cast(each.stored, ir.INT16) - ops.learned(int(each.zero_point), ir.INT16) for each in (a, b)
+    )
     product = ops.matmul(left, right, result=ir.INT64)
     return Quantized(product, np.asarray(a.scale * b.scale), np.zeros(()), a.dtype).if_in_range()
 
@@ -172,7 +176,7 @@ def compared(x: Quantized, comparison: Map) -> Value:
     assert number is not None
     threshold = np.clip(number / float(x.scale) + float(x.zero_point), -(2**20), 2**20)
     whole = math.floor(threshold) if comparison.op in ("gt", "le") else math.ceil(threshold)
-    return ops.apply(comparison.op, ops.cast(x.stored, ir.INT32), whole)
+    return ops.apply(comparison.op, ops.cast(x.stored, ir.INT32), ops.learned(whole, ir.INT32))
 
 
 def widened(integers: Value, peak: float) -> Quantized:
@@ -185,5 +189,6 @@ def widened(integers: Value, peak: float) -> Quantized:
         return quantized.dequantize(ops.cast(integers, ir.INT8) if of == ir.BOOL else integers, 1, 0)
     down, up = max(bits + 1 - _EXACT_BITS, 0), max(_WIDENED_BITS - bits, 0)
     (low, high), limit = ir.type_limits(of), 2 ** (_EXACT_BITS - up)
-    steps = ops.cast(ops.clip(integers >> down, max(low, -limit), min(high, limit)), ir.INT32)
-    return quantized.dequantize(steps << up, 2.0 ** (down - up), 0)
+    bounds = (ops.learned(bound, of) for bound in (max(low, -limit), min(high, limit)))
+    steps = ops.cast(ops.clip(integers >> ops.learned(down, of), *bounds), ir.INT32)
+    return quantized.dequantize(steps << ops.learned(up, ir.INT32), 2.0 ** (down - up), 0)

@@ -24,6 +24,7 @@ from graven_graph.quantizer.samples import Samples
 from graven_graph.quantizer.sensitivity import Trials
 from graven_graph.quantizer.statistics import observe
 from graven_graph.quantizer.steps import PRODUCTS, all_steps
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Value
 from graven_node import post_order
 
@@ -66,7 +67,7 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
         float_steps=_float_steps(flow, kept, ranges),
     )
     trials = Trials(flow, samples, statistics, learnt)
-    plan = Plan(flow, trials.without_ruin(asked))
+    plan = Plan(flow, asked if is_updatable() else trials.without_ruin(asked))
     if recipe.scheme is Scheme.W4A8:
         plan = Plan(flow, replace(plan.choices, narrow_weights=large_layers(plan)))
     plans = [plan]

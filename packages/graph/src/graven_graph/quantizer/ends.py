@@ -11,7 +11,7 @@ import numpy as np
 import graven_ir as ir
 import graven_node
 from graven_graph import ops
-from graven_graph.canonical import canonical, number_of
+from graven_graph.canonical import canonical, present_number_of
 from graven_graph.frontend.model import Model, Port
 from graven_graph.graph import Graph, evaluate
 from graven_graph.passes import Rule, graph_pass, share_equal_values
@@ -80,7 +80,7 @@ def _quantization_of(
         else:
             break
         last = reader
-    scale = number_of(maps[0].operands[1]) if maps and _maps_alone(maps[0], ("div",)) else None
+    scale = present_number_of(maps[0].operands[1]) if maps and _maps_alone(maps[0], ("div",)) else None
     # On the way to 8 bits there may be 16.
     ends = sorted((each for each in maps if each.dtype in _STORED_TYPES), key=lambda each: each.dtype.bits)
     for end in ends if scale and scale > 0 else ():
@@ -124,7 +124,7 @@ def _maps_alone(value: Value, operations: Collection[str]) -> bool:
     """Whether it is one of these operations on a tensor and single numbers."""
     if not (isinstance(value, Map) and value.op in operations):
         return False
-    return all(number_of(arg) is not None and arg.size == 1 for arg in value.args[1:])
+    return all(present_number_of(arg) is not None and arg.size == 1 for arg in value.args[1:])
 
 
 def _every_number(grid: Grid) -> Array:

@@ -13,6 +13,7 @@ from graven_graph.quantizer import arithmetic
 from graven_graph.quantizer.grids import Grid, grid_of
 from graven_graph.quantizer.plan import Plan
 from graven_graph.quantizer.steps import Kind
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Value, named
 
 
@@ -23,7 +24,7 @@ class Forms:
         self._plan, self._floats = plan, floats
         self.held: dict[Value, Quantized | Value] = {}
         """What the step that computes a tensor has made of it."""
-        self._copies: dict[Value, dict[Grid, Value]] = {}
+        self._copies: dict[Value, dict[tuple[Grid, bool], Value]] = {}
 
     def integers(self, value: Value) -> Quantized | None:
         """As it is held, unless that is in floats."""
@@ -41,24 +42,27 @@ class Forms:
         if grid is None:
             return self.real(value)
         if value.is_constant:
-            return ops.constant(grid.nearest(ops.constant_value(value)), name=value.name)
+            return ops.learned(grid.nearest(ops.constant_value(value)), name=value.name)
         copies = self._copies.setdefault(value, {})
-        if grid not in copies:
+        # Two grids that are equal by chance may differ after the next calibration.
+        may_keep = not is_updatable() or self._plan.is_own_grid(value, grid)
+        if (grid, may_keep) not in copies:
             with named(value.name):
-                copies[grid] = self._requantized(value, grid)
-        return copies[grid]
+                copies[grid, may_keep] = self._requantized(value, grid, may_keep)
+        return copies[grid, may_keep]
 
-    def _requantized(self, value: Value, grid: Grid) -> Value:
+    def _requantized(self, value: Value, grid: Grid, may_keep: bool) -> Value:
         if held := self.integers(value):
             onto = np.asarray(grid.scale, np.float32), np.asarray(grid.zero_point), grid.dtype, Rounding.ONCE
-            stored = held.requantized(*onto)
+            stored = held.requantized(*onto, may_keep=may_keep)
             if stored is None:
                 stored = arithmetic.within_reach_of(held, grid.scale).requantized(*onto)
             if stored is not None:
                 return stored
             self._floats[value] = "its scales lie too far apart"
-        steps = self.real(value) * (1 / grid.scale)
-        return quantized.nearest_integers(steps, ops.constant(grid.zero_point, grid.dtype))
+        real = self.real(value)
+        steps = real * ops.learned(1 / grid.scale, real.dtype)
+        return quantized.nearest_integers(steps, ops.learned(grid.zero_point, grid.dtype))
 
     def stored(self, value: Value, bits: int | None = None, least_scale: float = 0) -> Quantized:
         """As int8 or as symmetric int16. One that is so already keeps its grid, if that is coarse enough."""

@@ -14,12 +14,15 @@ from graven_graph.primitives import Map
 from graven_graph.quantizer.grids import Grid, Interval
 from graven_graph.quantizer.statistics import Spread
 from graven_graph.quantizer.steps import Step
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Value
 
 _EVEN_BITS = 8
 """An even segment spans so many bits, so there are 256."""
 _OCTAVE_BITS = 4
 """Graded segments number 16 to each doubling of the argument, which suits a root or a reciprocal."""
+_STEEP_NEAR_ZERO = ("div", "sqrt", "log", "pow")
+"""Updatable code takes graded segments for these operations, and not where they measure better."""
 
 
 def results_of(step: Step, arguments: Array) -> Array:
@@ -62,6 +65,9 @@ class Table:
         forms = [self._exact] if source.dtype == ir.INT8 else [self._even]
         if source.dtype == ir.INT16 and spread.low >= 0:
             forms.append(self._graded)
+        if is_updatable():
+            is_steep = any(isinstance(part, Map) and part.op in _STEEP_NEAR_ZERO for part in step.parts)
+            forms = [forms[-1 if is_steep else 0]]
         errors = list(map(self._relative_error, forms))
         self.error = min(errors)
         """The power of the interpolation's error over that of the results, on the numbers that were seen."""

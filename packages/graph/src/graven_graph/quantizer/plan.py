@@ -14,6 +14,7 @@ from graven_graph.quantizer.intervals import NeededIntervals
 from graven_graph.quantizer.statistics import Spread
 from graven_graph.quantizer.steps import MOVES, PRODUCTS, Kind, Step
 from graven_graph.quantizer.widths import choose_widths
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Value
 
 _LARGEST_MAGNITUDE = 2.0**60
@@ -77,6 +78,10 @@ class Plan:
             self._grids[group[0]] = choose_grid(spread, needed, self.bits(value))
         return self._grids[group[0]]
 
+    def is_own_grid(self, value: Value, grid: Grid) -> bool:
+        """Whether it is the very one that was chosen for the tensor's group, and not just equal to that."""
+        return self._grids.get(self.group(value)[0]) is grid
+
     def _picks_from(self, value: Value, group: list[Value]) -> bool:
         step = self.flow.producer[value]
         return step.kind is Kind.PICK and self.group(step.operands[0]) is group
@@ -135,7 +140,7 @@ class Plan:
 
     def _is_too_fine_for(self, step: Step, operand: Value) -> bool:
         """Whether the operand's other readers would lose over a bit on the grid of what it is joined into."""
-        if step.kind is not Kind.JOIN or len(self.flow.readers[operand]) == 1:
+        if step.kind is not Kind.JOIN or len(self.flow.readers[operand]) == 1 or is_updatable():
             return False
         own, joined = (self.flow.spread(each) for each in (operand, step.root))
         return 2 * (own.high - own.low) < joined.high - joined.low

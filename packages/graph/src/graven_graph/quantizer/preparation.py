@@ -9,6 +9,7 @@ from graven_graph.fusion import storage_of
 from graven_graph.graph import Graph
 from graven_graph.ops.norms import tests_for_extremes
 from graven_graph.passes import (
+    BY_VALUE,
     Rule,
     absorb_padding,
     choose_layouts,
@@ -19,13 +20,15 @@ from graven_graph.passes import (
     share_equal_values,
     turn_sequences,
 )
-from graven_graph.primitives import Broadcast, Constant, Map, Reshape
+from graven_graph.primitives import Broadcast, Constant, Map, Reshape, as_fixed
 from graven_graph.quantizer.packed_states import split_packed_states
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Value
 from graven_node import replace
 
 
 def prepare(graph: Graph) -> Graph:
+    graph = _fix_single_numbers(graph) if is_updatable() else graph
     return with_final_weights(_multiply_by_reciprocals(_assume_moderate_norms(split_packed_states(graph))))
 
 
@@ -40,8 +43,14 @@ def with_final_weights(graph: Graph) -> Graph:
         absorb_padding,
         fold_channel_scales,
     ):
-        graph = each(graph)
+        graph = graph if is_updatable() and each in BY_VALUE else each(graph)
     return graph
+
+
+@graph_pass
+def _fix_single_numbers(_: Graph) -> Rule:
+    """Bounds and thresholds decide the kind of a step. Its integer form has learned constants again."""
+    return lambda value, _: as_fixed(value) if value.size == 1 else None
 
 
 @graph_pass

@@ -9,7 +9,7 @@ import numpy as np
 import graven_ir as ir
 from graven_graph import ops, quantized
 from graven_graph.primitives import Conv, Gather
-from graven_graph.quantized import Quantized, collapsed
+from graven_graph.quantized import Quantized, compact
 from graven_graph.quantizer.fitting import Moments, fit_integers
 from graven_graph.quantizer.grids import grid_of, short_scales
 from graven_graph.quantizer.steps import Step
@@ -40,7 +40,7 @@ def weighted_sum(
     least = np.maximum(np.abs(bias) / _LARGEST_BIAS, peak * _NEGLIGIBLE / x.reach) / grid.scale
     moments = seen and Moments(conv, weights, grid, seen[0], seen[1] - step.bias)
     fit = fit_integers(weights, bits, np.maximum(least, _LEAST_SCALE), moments, is_shared=is_shared)
-    stored = ops.constant(
+    stored = ops.learned(
         fit.steps.astype(np.int8).reshape(conv.weights.shape), f"int{bits}", name=conv.weights.name
     )
     filters = quantized.dequantize(ops.cast(stored, ir.INT8), fit.scales.reshape(-1, 1, 1, 1), 0)
@@ -48,7 +48,7 @@ def weighted_sum(
     if total is None:
         return None
     steps = np.rint((bias + fit.offsets).reshape(1, 1, 1, -1) / total.scale)
-    return replace(total, zero_point=collapsed(-steps))
+    return replace(total, zero_point=compact(-steps))
 
 
 def embedding(step: Step, indices: Value) -> Quantized:

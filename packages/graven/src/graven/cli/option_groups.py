@@ -102,6 +102,8 @@ def add_optimization(parser: ArgumentParser) -> None:
     add("--optimize", metavar="speed|ram|size", help="what to favour (default speed)")
     add("--ram-budget", metavar="BYTES", help="take the fastest plan whose workspace fits, such as 24K")
     add("--flash-budget", metavar="BYTES", help="take the fastest kernels that fit in flash, such as 256K")
+    explanation = "with --storage blob: code that also takes the blob of a retrained or recalibrated model"
+    add("--updatable", action="store_true", default=None, help=explanation)
     add("--threads", metavar="N", help="add N_run_parallel, which splits a layer into at most N tasks")
 
 

@@ -90,7 +90,7 @@ def _source(identity: Identity, layout: Layout) -> str:
         arguments="".join(f", {each}" for each in _extras(manifest)),
         blob="blob" if has_blob else "NULL",
         blob_status=f"{name}_check_blob(blob, {prefix}_BLOB_BYTES)" if has_blob else f"{prefix}_STATUS_OK",
-        reset=f"{name}_reset(memory)",
+        reset=f"{name}_reset(memory, blob)" if identity.library.is_updatable else f"{name}_reset(memory)",
         calls="\n".join(_calls(layout, list(_extras(manifest)))),
     )
     return f"{banner(f'The link of {name}')}\n{source}"

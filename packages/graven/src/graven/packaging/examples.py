@@ -80,6 +80,7 @@ class _Example:
     def __init__(self, library: Library, console: _Console, has_files: bool) -> None:
         self._library, self._console, self._has_files = library, console, has_files
         self._name, self._prefix, self._manifest = library.name, library.name.upper(), library.manifest
+        self._blob_argument = ", blob" if library.is_updatable else ""
         self._inputs = {f"input{index}": each for index, each in enumerate(self._manifest["inputs"])}
         self._outputs = {f"output{index}": each for index, each in enumerate(self._manifest["outputs"])}
         self._pools = {f"pool{index}": each["c_name"] for index, each in enumerate(self._manifest["pools"])}
@@ -117,7 +118,7 @@ class _Example:
         arguments = ["workspace", *self._inputs, *self._outputs, *self._pools]
         if self._manifest["blob"]:
             arguments.append("blob")
-        yield f"{self._name}_reset(workspace);"
+        yield f"{self._name}_reset(workspace{self._blob_argument});"
         yield from self._fail_if(
             f"{self._name}_run({', '.join(arguments)}) != {self._prefix}_STATUS_OK",
             f"{self._name}_run failed",
@@ -134,7 +135,7 @@ class _Example:
         if (channels := len(quantization["scales"])) > 1:
             stride = math.prod(tensor["shape"][(quantization["axis"] or 0) + 1 :])
             value += f", (int32_t)(i / {max(stride, 1)} % {channels})"
-        return f"{self._name}_{helper}_{tensor['c_name']}({value})"
+        return f"{self._name}_{helper}_{tensor['c_name']}({value}{self._blob_argument})"
 
     def _show_parameter(self) -> Iterator[str]:
         for tensor in self._manifest["parameters"][:1]:

@@ -31,6 +31,8 @@ def wasm(library: Library, target: Target) -> dict[str, str | bytes]:
         raise OptionError("--package wasm does not go with a list in --dim: its module has one entry point")
     if "link" in manifest:
         raise OptionError("--package wasm does not go with --link: its module has no serial port")
+    if library.is_updatable:
+        raise OptionError("--package wasm does not go with --updatable: its module has the scales written in")
     if "threads" in manifest:
         raise OptionError("--package wasm does not go with --threads: its module runs on one thread")
     inputs, outputs = (

@@ -45,6 +45,11 @@ class Quantizing:
         scheme = choice("quantize", options["quantize"], tuple(Scheme)) if "quantize" in options else None
         if scheme and "calibrate" not in options:
             raise OptionError("--quantize needs samples of the model's inputs; add --calibrate SAMPLES.npy")
+        if scheme is Scheme.AUTO and options.get("updatable"):
+            raise OptionError(
+                "--quantize auto chooses each layer's widths by its numbers, which --updatable rules out; "
+                "choose w8a8, w4a8 or w8a16"
+            )
         for other in ("weights", "compute"):
             if scheme and other in options:
                 raise OptionError(

@@ -84,7 +84,8 @@ class NativeModel(LoadedModel):
         for entry in self._entries:
             entry.restype = ctypes.c_int32
             entry.argtypes = [ctypes.c_void_p] * (bool(self._pool) + len(harness.arguments))
-        self._reset.restype, self._reset.argtypes = None, [ctypes.c_void_p]
+        self._reset_takes_blob = harness.setup_takes_last
+        self._reset.restype, self._reset.argtypes = None, [ctypes.c_void_p] * (1 + self._reset_takes_blob)
         self._memories = [each for each in harness.arguments if each.role in (Role.SCRATCH, Role.CONSTANT)]
         # Calls take turns with a stateful model's one workspace. Other models get one per concurrent call.
         self._idle: SimpleQueue[_Memory] = SimpleQueue()
@@ -95,7 +96,7 @@ class NativeModel(LoadedModel):
         if self.is_stateful:
             memory = self._idle.get()
             try:
-                self._reset(memory.workspace)
+                self._reset(memory.workspace, *(memory.extras[-1:] if self._reset_takes_blob else ()))
             finally:
                 self._idle.put(memory)
 

@@ -83,14 +83,15 @@ def _statements(artifact: Artifact, rows: Mapping[str, str], extras: Sequence[st
     entry = artifact.size["entry"] if artifact.size else f"{name}_run"
     inputs = [rows[f"input{index}"] for index in range(len(artifact.inputs))]
     arguments = ["workspace", *inputs, *(f"output{index}" for index in range(len(buffers))), *extras]
+    reset = f"  {name}_reset(workspace{', blob' if artifact.library.is_updatable else ''});"
     return [
         *buffers,
         "  int32_t step, index;",
-        f"  {name}_reset(workspace);",
+        reset,
         f"  for (step = 0; step < {name.upper()}_SELF_TEST_STEPS; ++step) {{",
         f"    if ({entry}({', '.join(arguments)}) != 0) return -step - 1;",
         *checks,
         "  }",
-        f"  {name}_reset(workspace);",
+        reset,
         "  return 0;",
     ]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Literal
 
-from graven_graph import Value, frontend, number_of, ops
+from graven_graph import Value, as_fixed, frontend, number_of, ops
 from graven_graph.frontend import require_supported
 from graven_onnx.operators.positions import positions
 from graven_onnx.operators.precision import in_float32
@@ -126,6 +126,6 @@ _register_along_axis("Hardmax", hardmax)
 def dropout(
     x: Value, ratio: Value | float = 0.5, training_mode: bool = False, *, seed: int = 0
 ) -> tuple[Value, Value]:
-    drops = training_mode and (number_of(ratio) if isinstance(ratio, Value) else ratio) != 0
+    drops = training_mode and (number_of(as_fixed(ratio)) if isinstance(ratio, Value) else ratio) != 0
     require_supported(not drops, "in training mode it is random; export the model for inference")
     return x, ops.full(x.shape, True, bool)

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Value, number_of, ops
+from graven_graph import Value, as_fixed, number_of, ops
 from graven_onnx.operators.precision import in_float32
 from graven_onnx.registry import operator
 
@@ -76,7 +76,7 @@ def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
 @operator("Pow")
 @in_float32
 def power(x: Value, y: Value) -> Value:
-    exponent = number_of(y)
+    exponent = number_of(as_fixed(y))
     if exponent in (1, 2, 3, 4) and y.size == 1:
         return ops.broadcast_to(
             reduce(Value.__mul__, [x] * int(exponent)), np.broadcast_shapes(x.shape, y.shape)

@@ -5,11 +5,17 @@ from __future__ import annotations
 from functools import partial
 
 import graven_ir as ir
-from graven_graph import Value, centered, fixed_point, frontend, ops, require, saturate
+from graven_graph import Value, centered, fixed_point, frontend, is_updatable, ops, require, saturate
 from graven_tflite import fixed_point as fixed
 from graven_tflite.exponentials import precise_logistic, precise_tanh
 from graven_tflite.registry import REAL, operator
-from graven_tflite.requantization import activate, activation_range, scaled, scaled_by, to_output
+from graven_tflite.requantization import (
+    activate,
+    activation_range,
+    scaled,
+    scaled_by,
+    to_output,
+)
 from graven_tflite.tables import logistic_16, tabulated, tanh_16, through_reals
 from graven_tflite.tensors import Tensor
 from graven_tflite.translation import Call
@@ -20,7 +26,7 @@ def relu(call: Call, x: Tensor) -> Value:
     kind, output = call.operator, call.output
     if x.is_float:
         return activate(x.value, kind)
-    if not x.needs_rescaling_for(output):
+    if not (x.needs_rescaling_for(output) or (is_updatable() and x.is_quantized and output.is_quantized)):
         return ops.clip(x.value, *activation_range(x, kind))
     ratio = x.scale / output.scale
     return tabulated(
@@ -36,7 +42,8 @@ def leaky_relu(call: Call, x: Tensor, *, alpha: float = 0.0) -> Value:
 
     def stored(q: Value) -> Value:
         n = centered(q, x.zero_point)
-        below = scaled_by(n, -multiplier if alpha < 0 else multiplier, exponent)
+        factor = ops.learned(-multiplier if alpha < 0 else multiplier, ir.INT32)
+        below = scaled_by(n, factor, ops.learned(exponent, ir.INT32))
         above = scaled(n, x.scale / call.output.scale, x.reach)
         return to_output(ops.where(n < 0, below, above), call.output)
 
@@ -124,4 +131,5 @@ def _in_table_units(x: Tensor) -> Value:
     require(multiplier < 2**15, "its input's scale is too large")
     while multiplier <= 32767 / 2 and shift < 30:
         multiplier, shift = multiplier * 2, shift + 1
-    return (x.centered * int(multiplier) + (1 << shift >> 1)) >> shift
+    factor, half, amount = (ops.learned(each, ir.INT32) for each in (int(multiplier), 1 << shift >> 1, shift))
+    return (x.centered * factor + half) >> amount

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import reduce
 
 import graven_ir as ir
-from graven_graph import Value, fixed_point, ops
+from graven_graph import Value, fixed_point, is_updatable, ops
 from graven_tflite import fixed_point as fixed
 from graven_tflite.linear_sums import as_linear_sum
 from graven_tflite.registry import FLOAT, NUMBERS, operator
@@ -28,7 +28,9 @@ _FEWEST_FOR_A_SEARCH = 256
 def _on_one_scale(headroom: int, *terms: Tensor) -> tuple[list[Value], float]:
     """The terms as int32 with a common scale, and that scale."""
     unit = 2 * max(term.scale for term in terms)
-    return [scaled(term.centered << headroom, term.scale / unit) for term in terms], unit / 2**headroom
+    return [
+        scaled(term.centered << headroom, term.scale / unit, shrinks=True) for term in terms
+    ], unit / 2**headroom
 
 
 @operator("ADD", "SUB", types=NUMBERS)
@@ -50,10 +52,12 @@ def add_or_subtract(
 
     def exact(left: Tensor, right: Tensor) -> Value:
         terms, scale = _on_one_scale(headroom, left, right)
-        return scaled(ops.apply(op, *terms), scale / output.scale, max(a.reach, b.reach) << headroom)
+        largest = max(a.reach, b.reach) << headroom
+        return scaled(ops.apply(op, *terms), scale / output.scale, largest, shrinks=True)
 
     total = exact(a, b)
-    if a.dtype.bits == b.dtype.bits == output.dtype.bits == 8 and total.size >= _FEWEST_FOR_A_SEARCH:
+    are_bytes = a.dtype.bits == b.dtype.bits == output.dtype.bits == 8
+    if are_bytes and total.size >= _FEWEST_FOR_A_SEARCH and not is_updatable():
         ratios = a.scale / output.scale, b.scale / output.scale * (1 if op == "add" else -1)
         low, high = (each - output.zero_point for each in activation_range(output, fused_activation_function))
         cheaper = as_linear_sum(exact, (a, b), ratios, (low, high))
@@ -94,7 +98,7 @@ def multiply(call: Call, a: Tensor, b: Tensor, *, fused_activation_function: str
 def divide(call: Call, a: Tensor, b: Tensor, *, fused_activation_function: str = "NONE") -> Value:
     if not a.is_quantized:
         return activate(a.value / b.value, fused_activation_function)
-    multiplier, exponent = map(int, fixed_point(a.scale / (b.scale * call.output.scale)))
+    multiplier, exponent = map(ops.learned, fixed_point(a.scale / (b.scale * call.output.scale)))
     dividend = ops.where(b.centered < 0, -a.centered, a.centered)
     inverse, shift = fixed.reciprocal(ops.apply("abs", b.centered), 31)
     headroom = ops.apply("clz", dividend ^ (dividend >> 31)) - 1

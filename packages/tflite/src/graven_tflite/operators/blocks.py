@@ -23,7 +23,7 @@ def depth_to_space(_: Call, x: Tensor, *, block_size: int) -> Value:
 @operator("SPACE_TO_BATCH_ND", keeps_scale=True)
 def space_to_batch(_: Call, x: Tensor, block: Tensor, paddings: Tensor) -> Value:
     sizes, before, after = _block_and_margins(x, block, paddings)
-    padded, count = ops.pad(x.value, before, after, x.zero_point), len(sizes)
+    padded, count = ops.pad(x.value, before, after, x.zero), len(sizes)
     grid = [extent // size for extent, size in zip(padded.shape[1:], sizes, strict=False)]
     cut = [extent for pair in zip(grid, sizes, strict=True) for extent in pair]
     rest = x.shape[1 + count :]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graven_graph import Value, ops
+from graven_graph import Value, is_updatable, ops
 from graven_tflite.registry import operator
 from graven_tflite.requantization import from_real, scaled, to_output
 from graven_tflite.tensors import Tensor
@@ -14,7 +14,7 @@ def quantize(call: Call, x: Tensor) -> Value:
     output = call.output
     if x.is_float:
         return from_real(x.value, output)
-    if x.scale == output.scale:
+    if x.scale == output.scale and not is_updatable():
         return to_output(x.centered, output)
     return to_output(scaled(x.centered, x.scale / output.scale, x.reach), output)
 

@@ -53,7 +53,7 @@ def tile(_: Call, x: Tensor, repeats: Tensor) -> Value:
 def pad(call: Call, x: Tensor, paddings: Tensor, fill: Tensor | None = None) -> Value:
     amounts = paddings.integers
     require(min(amounts, default=0) >= 0, "its padding is negative")
-    border = on_scale_of(call.output, fill) if fill else call.output.zero_point
+    border = on_scale_of(call.output, fill) if fill else call.output.zero
     return ops.pad(on_scale_of(call.output, x), amounts[::2], amounts[1::2], border)
 
 

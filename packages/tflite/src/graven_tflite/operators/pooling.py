@@ -9,9 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Sweep, Value, ops, require, saturate
+from graven_graph import Sweep, Value, is_updatable, ops, require, saturate, zero_point_of
 from graven_tflite.registry import FLOAT, REAL, operator
-from graven_tflite.requantization import activate, activation_range, fits_int32, on_scale_of, scaled
+from graven_tflite.requantization import (
+    activate,
+    activation_bounds,
+    activation_range,
+    fits_int32,
+    on_scale_of,
+    scaled,
+)
 from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.translation import Call
 from graven_tflite.weighted_sums import sweep
@@ -43,12 +50,11 @@ def pool_2d(
         pooled = _float_average(x.value, sweeps) if x.is_float else _integer_average(x, sweeps, call.output)
     if x.is_float:
         return activate(pooled, fused_activation_function)
-    bounds = activation_range(call.output, fused_activation_function)
-    return (
-        pooled
-        if (pooled.dtype, bounds) == (x.dtype, ir.type_limits(x.dtype))
-        else saturate(pooled, x.dtype, *bounds)
-    )
+    bounds = activation_bounds(call.output, fused_activation_function)
+    lets_all_through = activation_range(call.output, fused_activation_function) == ir.type_limits(x.dtype)
+    if pooled.dtype == x.dtype and (bounds == (None, None) if is_updatable() else lets_all_through):
+        return pooled
+    return saturate(pooled, x.dtype, *bounds)
 
 
 def _float_average(x: Value, sweeps: Sequence[Sweep]) -> Value:
@@ -63,6 +69,7 @@ def _integer_average(x: Tensor, sweeps: Sequence[Sweep], output: Declared) -> Va
     count = ops.window_sizes(sweeps, x.shape[1:3], total.dtype)
     if x.needs_rescaling_for(output):
         ratios = x.scale / output.scale / np.maximum(ops.constant_value(count), 1)
-        return scaled(total - count * x.zero_point, ratios, largest) + output.zero_point
+        centered = total - count * ops.learned(x.zero_point, total.dtype)
+        return scaled(centered, ratios, largest) + zero_point_of(output.dtype, output.zero_point)
     # Ties go away from zero.
     return ops.where(total > 0, total + (count >> 1), total - (count >> 1)) / count

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import graven_ir as ir
-from graven_graph import Value, fixed_point, ops, require
+from graven_graph import Rounding, Value, fixed_point, ops, require, rescale_by
 from graven_tflite.registry import NUMBERS, operator
 from graven_tflite.requantization import fits_int32, scaled, scaled_in_int64, to_output
 from graven_tflite.tensors import Tensor
@@ -44,12 +44,10 @@ def sum_or_mean(call: Call, x: Tensor, axes: Tensor, *, keep_dims: bool = False)
     multiplier, exponent = (multiplier << shift) // divisor, exponent - shift
     accumulator = ir.INT32 if fits_int32(count * x.reach << max(exponent, 0)) else ir.INT64
     total = ops.reduce("add", ops.cast(x.value, accumulator), listed, keepdims=keep_dims)
-    total -= ops.constant(x.zero_point, accumulator) * count
+    total -= ops.learned(x.zero_point, accumulator) * count
     if accumulator == ir.INT64:
         return to_output(scaled_in_int64(total, multiplier, exponent), call.output)
-    return to_output(
-        ops.apply("rescale_twice", total << max(exponent, 0), multiplier, max(-exponent, 0)), call.output
-    )
+    return to_output(rescale_by(total, multiplier, exponent, Rounding.TWICE), call.output)
 
 
 @operator("ARG_MAX", "ARG_MIN", types=(*NUMBERS, "bool"))

@@ -36,7 +36,7 @@ def fill(_: Call, shape: Tensor, x: Tensor) -> Value:
 
 @operator("ZEROS_LIKE")
 def zeros_like(call: Call, x: Tensor) -> Value:
-    return ops.full(x.shape, call.output.zero_point, x.dtype)
+    return ops.broadcast_to(ops.cast(call.output.zero, x.dtype), x.shape)
 
 
 @operator("RANGE", types=("float32", "int32", "int64"))

@@ -63,7 +63,9 @@ def log_softmax(call: Call, x: Tensor) -> Value:
     multiplier, exponent = map(int, fixed_point(factor))
     require(multiplier, "its input's scale is too small")
     # Below this, subtracting the logarithm would overflow.
-    floor = ops.maximum(scaled(log_total + -(2**31), 2 ** (31 - exponent) / multiplier), -radius - 1)
+    floor = ops.maximum(
+        scaled(log_total + -(2**31), 2 ** (31 - exponent) / multiplier), ops.learned(-radius - 1, ir.INT32)
+    )
     sixteenths = fixed.shift_right(scaled(-below, factor) - log_total, 31 - _DIFFERENCE_BITS - 4)
     return saturate(ops.where(-below > floor, sixteenths + most, least), x.dtype)
 

@@ -51,9 +51,9 @@ def convolution(job: Job) -> None:
                 y, x = conv.rows.source(pixel[1], tap[0]), conv.columns.source(pixel[2], tap[1])
                 with builder.when(is_inside(y, source.shape[1]) & is_inside(x, source.shape[2])):
                     multiply(totals, tap, group, partial(_element_of_pixel, source, [pixel[0], y, x]))
-                if conv.fill:
+                if conv.fill or conv.has_learned_fill:
                     with builder.otherwise():
-                        multiply(totals, tap, group, lambda _: ir.const(conv.fill, conv.dtype))
+                        multiply(totals, tap, group, lambda _: job.fill(conv.dtype))
             totals.finish(pixel)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import graven_ir as ir
 from graven_compiler.kernels.epilogue import EpilogueWriter
 from graven_compiler.kernels.inner_product.assembly import LANES, TO_FLOATS, VECTOR_BYTES
-from graven_compiler.kernels.inner_product.copying import copy_cells, fill, fillable_scratch
+from graven_compiler.kernels.inner_product.copying import copy_cells, fill, fillable_scratch, padding_of
 from graven_compiler.kernels.inner_product.dot_products import DotTile
 from graven_compiler.kernels.inner_product.float_products import FloatTile, ScaledFloatTile
 from graven_compiler.kernels.inner_product.im2col import Im2col, Strip, room_for, strips
@@ -257,7 +257,7 @@ class ConvolutionPlan(Plan):
             )
         copy = job.reserve(self._copy)
         with builder.when(im2col.has_padding(strip) | ~line.has_all_rows):
-            fill(builder, copy, self._im2col_bytes, conv.fill, conv.source.dtype)
+            fill(builder, copy, self._im2col_bytes, padding_of(job), conv.source.dtype)
         steps = im2col.run_steps[0], im2col.run_steps[1] * conv.groups * self._cell_bytes
         with (
             im2col.runs(builder, strip) as run,

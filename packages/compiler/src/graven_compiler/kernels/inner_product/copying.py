@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import graven_ir as ir
 from graven_compiler.kernels.inner_product.assembly import VECTOR_BYTES, repeated, steps_through, transfer
+from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.loops import ceil_div, round_up
 from graven_compiler.kernels.plan import Scratch
+from graven_graph import Conv
 from graven_runtime import DataType
 
 _MOVES = {
@@ -24,11 +26,21 @@ def fillable_scratch(name: str, size: int) -> Scratch:
     return Scratch(name, ir.INT8, round_up(size, _FILL_BYTES), VECTOR_BYTES)
 
 
-def fill(builder: ir.Builder, buffer: ir.Buffer, size: int, value: float, of: DataType) -> None:
+def padding_of(job: Job) -> ir.Expr | int:
+    """What a sliding window's buffers are filled with. A pool adds zeros."""
+    anchor = job.layer.anchor
+    if not isinstance(anchor, Conv):
+        return 0
+    return job.fill(ir.INT32) if anchor.has_learned_fill else anchor.fill
+
+
+def fill(builder: ir.Builder, buffer: ir.Buffer, size: int, value: ir.Expr | float, of: DataType) -> None:
     """Fills `size` bytes with elements of that type. Floats can only be zero."""
-    is_byte = of.bytes == 1 or not value
-    start = f"vmov.i8 q0, #{int(value) & 255}" if is_byte else f"vdup.{of.bits} q0, %[value]"
-    operand = {} if is_byte else {"value": ("r", ir.as_index(int(value)))}
+    if isinstance(value, ir.Expr) or (of.bytes > 1 and value):
+        word = value.cast(ir.INT32) if isinstance(value, ir.Expr) else ir.as_index(int(value))
+        start, operand = f"vdup.{of.bits} q0, %[value]", {"value": ("r", word)}
+    else:
+        start, operand = f"vmov.i8 q0, #{int(value) & 255}", {}
     stores = transfer("vstrb.8", "q0", "%[to]", VECTOR_BYTES) * (_FILL_BYTES // VECTOR_BYTES)
     builder.assembly(
         [start, *repeated("%[count]", stores)],

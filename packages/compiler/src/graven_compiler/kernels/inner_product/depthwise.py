@@ -20,7 +20,7 @@ from graven_compiler.kernels.inner_product.assembly import (
     transfer,
 )
 from graven_compiler.kernels.inner_product.channel_lanes import ChannelLanes
-from graven_compiler.kernels.inner_product.copying import fill, fillable_scratch
+from graven_compiler.kernels.inner_product.copying import fill, fillable_scratch, padding_of
 from graven_compiler.kernels.inner_product.im2col import Strip, room_for, strips
 from graven_compiler.kernels.inner_product.planes import WORD_BYTES, Planes
 from graven_compiler.kernels.job import Job
@@ -72,7 +72,6 @@ class DepthwisePlan(Plan):
         self._anchor = anchor = problem.layer.anchor_as(Sliding)
         decline_unless(anchor.shape[3] >= LANES, f"it has fewer than {LANES} channels")
         self._layout = layout = _layout(problem, goal)
-        self._fill = anchor.fill if isinstance(anchor, Conv) else 0
 
         self._columns = fillable_scratch("columns", layout.bytes)
         # A last group that overlaps skips the lanes that are finished, and so reads a little further.
@@ -117,7 +116,7 @@ class DepthwisePlan(Plan):
             weights = job.tensor(self._weights, alignment=WORD_BYTES)
             columns, sums = job.reserve(self._columns), job.reserve(self._sums)
             with builder.when(layout.im2col.has_padding(strip)):
-                fill(builder, columns, layout.bytes, self._fill, layout.cell)
+                fill(builder, columns, layout.bytes, padding_of(job), layout.cell)
             left = ir.clamp(line.geometry.columns.source(strip.first), 0, line.geometry.source_width - 1)
             rows = self._rows(job, strip, left)
             filters = builder.pointer("filters", weights.buffer)
@@ -155,7 +154,7 @@ class DepthwisePlan(Plan):
         if self._has_blank:
             blank = job.reserve(self._blank)
             with job.builder.when(~line.has_all_rows):
-                fill(job.builder, blank, self._blank_bytes, self._fill, of)
+                fill(job.builder, blank, self._blank_bytes, padding_of(job), of)
             padding = blank if of == blank.dtype else job.builder.pointer("blank", blank, of=of)
             starts = [ir.select(line.has_row(tap), starts[tap], padding.address()) for tap in taps]
         rows = [ir.Buffer(f"row{tap}", of, const=True) for tap in taps]

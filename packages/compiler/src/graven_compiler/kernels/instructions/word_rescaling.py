@@ -52,6 +52,14 @@ def _cheaper(unit: ScalarUnit, call: ir.Call, rewritten: Callable[[ir.Expr], ir.
                 if _can_be_doubled(x, rounding) or _rounds_once(rounding):
                     return _rescaled(unit, rewritten(x), x.limits, multiplier, shift, rounding)
                 return _large_rescaled_twice(unit, rewritten(x), multiplier, shift, rounding)
+        case (
+            "rescale_twice" | "rescale_twice_up" as op,
+            ir.Expr() as x,
+            ir.Var() as factor,
+            ir.Var() as amount,
+        ):
+            if _can_be_doubled(x, RESCALINGS[op]) and amount.limits == (0, 31):
+                return _rescaled_twice_by_variables(unit, rewritten(x), factor, amount, RESCALINGS[op])
         case "min", ir.Call(op="max", args=(x, ir.IntImm(value=low))), ir.IntImm(value=high):
             if (_is_small(x) or _is_small(rewritten(x))) and -128 <= low <= high <= min(low + 255, 255):
                 return unit.clamp_to_byte(_halved_last(rewritten(x)), low, high)
@@ -128,6 +136,15 @@ def _rescaled(
     if multiplier == _HALF and is_rounded and shift < _LONGEST_PLAIN_SHIFT:
         return (x + 1 + 2 * addend) >> (shift + 1)
     return unit.add_high_product(x << 1, factor, addend, is_rounded) >> shift
+
+
+def _rescaled_twice_by_variables(
+    unit: ScalarUnit, x: ir.Expr, multiplier: ir.Expr, shift: ir.Expr, rounding: Rounding
+) -> ir.Expr:
+    """For learned numbers. With a shift of zero there is no second rounding, so no half and no tie."""
+    half = ((1 << shift.cast(ir.UINT32)) >> 1).cast(ir.INT32)
+    addend = half + (x >> 31 & -shift >> 31) if rounding is Rounding.TWICE else half
+    return unit.add_high_product(x << 1, multiplier, addend, True) >> shift
 
 
 def _large_rescaled_twice(

@@ -30,7 +30,6 @@ class BandFormat:
     """What a band holds for each element of the source: that plus `offset` as `dtype`, `repeats` times."""
 
     dtype: DataType
-    fill: float
     offset: int = 0
     repeats: int = 1
     slack: int = 0
@@ -89,7 +88,7 @@ class Bands:
     @property
     def _is_copied(self) -> bool:
         geometry, format = self.geometry, self.format
-        is_converted = format != BandFormat(geometry.anchor.source.dtype, format.fill)
+        is_converted = format != BandFormat(geometry.anchor.source.dtype)
         return is_converted or geometry.is_padded or (geometry.reads_ring and geometry.rows.taps > 1)
 
     @property
@@ -226,7 +225,7 @@ class BandCopy:
         self._write(to, columns, element)
 
     def _pad(self, to: ir.Expr, columns: int) -> None:
-        fill = ir.const(self.format.fill + self.format.offset, self.format.dtype)
+        fill = self.job.fill(self.format.dtype, self.format.offset)
         self._write(to, columns, lambda _: fill)
 
     def _write(self, to: ir.Expr, columns: int, element: Element) -> None:

@@ -80,9 +80,7 @@ class ConvolutionPlan(Plan):
 
         # A scalar is widened by its load.
         held = conv.source.dtype if unit.takes_scalars and product.depth == 1 else product.inputs
-        bands = Bands(
-            problem.geometry, goal, BandFormat(held, conv.fill, product.input_offset, slack=self._slack)
-        )
+        bands = Bands(problem.geometry, goal, BandFormat(held, product.input_offset, slack=self._slack))
         steps = math.prod(self._runs) * self._steps
         shape_for = partial(best_shape, unit, product, channels=contraction.outputs, steps=steps)
         vectors = None if contraction.lead is None else shape_for((1, contraction.pixels)).vectors

@@ -52,9 +52,7 @@ class DepthwisePlan(Plan):
         )
         self._product = plain_product(ir.FLOAT32) if self._rounds else product
         self._type = self._product.inputs
-        self._bands = Bands(
-            self._geometry, goal, BandFormat(self._type, conv.fill, repeats=contraction.outputs)
-        )
+        self._bands = Bands(self._geometry, goal, BandFormat(self._type, repeats=contraction.outputs))
         self._lanes = lanes_within(self._bands.depth, unit.words)
         taps = self._geometry.columns.taps
         self._unrolled = taps if taps <= _MOST_UNROLLED_TAPS and self._most_pixels(taps) > 1 else 1

@@ -50,7 +50,7 @@ class FewOutputsPlan(Plan):
         self._span = lanes_within(self._run_length, goal.vectors.words * product.depth)
         self._words = product.total.with_lanes(self._span // product.depth)
         self._operands = product.operand.with_lanes(self._words.lanes)
-        bands = Bands(problem.geometry, goal, BandFormat(product.inputs, conv.fill, product.input_offset))
+        bands = Bands(problem.geometry, goal, BandFormat(product.inputs, product.input_offset))
         self._shape = cheapest_shape(
             bands.height, bands.width, contraction.outputs, partial(_cycles, goal.vectors.registers)
         )

@@ -14,7 +14,7 @@ import graven_ir as ir
 from graven_compiler.kernels.plan import Declined, decline_unless
 from graven_compiler.kernels.problem.group_scales import GroupScales
 from graven_datatype import find_format, storage_type
-from graven_graph import Array, Constant, Conv, Layer, Map, ops, topological_order
+from graven_graph import Array, Constant, Conv, Layer, Map, as_learned, is_updatable, ops, topological_order
 from graven_node import post_order
 from graven_runtime import DataType, dtype
 
@@ -35,7 +35,7 @@ class StoredWeights:
 
     def packed(self, words: Array) -> Constant:
         """The words in another order, under the name and in the type of the original."""
-        return Constant(words, self.dtype, name=self.name)
+        return as_learned(Constant(words, self.dtype, name=self.name))
 
 
 class Contraction:
@@ -104,10 +104,12 @@ class Contraction:
         if not weights.dtype.is_integer:
             raise Declined("its weights take more than a cast to decode")
         numbers = ops.constant_value(weights)
-        limits = int(numbers.min()), int(numbers.max())
-        of = next((of for of in (ir.INT8, ir.INT16) if ir.fits(limits, of)), weights.dtype)
         leaves = (part for part in topological_order([weights]) if isinstance(part, Constant))
         stored = max(leaves, key=lambda leaf: leaf.size)
+        limits = int(numbers.min()), int(numbers.max())
+        if is_updatable() and stored.dtype.bits >= 8:
+            limits = ir.type_limits(weights.dtype)
+        of = next((of for of in (ir.INT8, ir.INT16) if ir.fits(limits, of)), weights.dtype)
         return StoredWeights(numbers.astype(of.numpy), of, stored.name, stored.dtype.bits)
 
     @cached_property
@@ -133,8 +135,19 @@ class Contraction:
     def largest_sums(self) -> Array:
         """For each channel of an integer convolution, a bound on its sum and on any part of it."""
         largest_input = max(*map(abs, ir.type_limits(self.conv.source.dtype)), abs(self.conv.fill))
-        magnitudes = np.abs(self.weights.words, dtype=np.float64).sum(axis=(1, 2, 3))
-        return np.asarray(magnitudes * largest_input)
+        return np.asarray(self.magnitudes.sum(axis=(1, 2, 3)) * largest_input)
+
+    @property
+    def magnitudes(self) -> Array:
+        """Of the integer weights. In updatable code, at least the largest that their width allows."""
+        stored = self.weights
+        magnitudes = np.abs(stored.words, dtype=np.float64)
+        has_zero_point = stored.dtype.bits > stored.model_bits
+        return (
+            np.maximum(magnitudes, 2.0 ** (stored.model_bits - 1 + has_zero_point))
+            if is_updatable()
+            else magnitudes
+        )
 
     @cached_property
     def sum_type(self) -> DataType:

@@ -22,6 +22,7 @@ from graven_graph import (
     Rounding,
     Value,
     number_of,
+    present_number_of,
 )
 from graven_node import post_order
 
@@ -113,7 +114,7 @@ class Epilogue:
         if step is None:
             return None
         factors = [found for arg in step.args[1:4] if (found := _by_channel(arg, step)) is not None]
-        numbers = [int(number) for number in map(number_of, step.args[4:]) if number is not None]
+        numbers = [int(number) for number in map(present_number_of, step.args[4:]) if number is not None]
         if len(factors) + len(numbers) < len(step.args[1:]):
             return None
         (left_shift, multiplier, shift), (zero_point, low, high) = factors, numbers

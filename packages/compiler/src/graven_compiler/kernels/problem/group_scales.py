@@ -15,7 +15,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.job import Job
-from graven_graph import Array, Constant, Conv, Map, Repeat, Value
+from graven_graph import Array, Constant, Conv, Map, Repeat, Value, as_learned
 
 _FEWEST_IN_GROUP, _MOST_IN_GROUP = 8, 1024
 """A longer group would have to be summed in blocks."""
@@ -66,4 +66,4 @@ class GroupScales:
 
     def packed(self, words: Array) -> Constant:
         """The scales in another order, under the name and in the type of the original."""
-        return Constant(words, self.stored.dtype, name=self.stored.name)
+        return as_learned(Constant(words, self.stored.dtype, name=self.stored.name))

@@ -70,7 +70,7 @@ class DepthwisePlan(Plan):
             max(len(strip.inside) for strip in self._strips(self._geometry)),
         )
         count = max(columns, 1) * conv.source.shape[3]
-        if conv.fill in (0, -128):
+        if conv.fill in (0, -128) and not conv.has_learned_fill:
             count = 1 << (count - 1).bit_length()
         return ops.table("padding", np.full(count, conv.fill), conv.source.dtype)
 
@@ -110,9 +110,10 @@ class DepthwisePlan(Plan):
             for tap in range(geometry.rows.taps)
         ]
         output = self._destination.address(job, line.index(x))
-        job.builder.invoke(
-            self._function.for_strip(strip), output, *records, *self._function.finish.arguments(job), *rows
-        )
+        arguments = [output, *records, *self._function.finish.arguments(job), *rows]
+        if self._function.takes_fill(strip):
+            arguments.append(job.fill(ir.INT32))
+        job.builder.invoke(self._function.for_strip(strip), *arguments)
         self._destination.flush(job, strip.pixels, partial(_index_along, line, x))
 
     def _row_address(self, job: Job, line: Line, tap: int, column: ir.Expr | None) -> ir.Expr:

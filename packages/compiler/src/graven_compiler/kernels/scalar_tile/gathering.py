@@ -62,7 +62,7 @@ class Gatherer:
     def __init__(self, job: Job, windows: Windows, put: Callable[[Sequence[Cell]], None]) -> None:
         conv, geometry = job.layer.anchor_as(Conv), windows.geometry
         self._builder, self._windows, self._put = job.builder, windows, put
-        self._fill, self._channels = ir.const(conv.fill, conv.source.dtype), conv.source.shape[3]
+        self._fill, self._channels = job.fill(conv.source.dtype), conv.source.shape[3]
         self._rows, self._dilation = geometry.rows.taps, geometry.columns.dilation
         self._columns = windows.slots if windows.share_columns else geometry.columns.taps
         # gcc takes a branch with many conditions to be rare, and then does not vectorise its loops.

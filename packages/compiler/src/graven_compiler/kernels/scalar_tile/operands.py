@@ -9,7 +9,7 @@ from graven_compiler.kernels.machine import ScalarUnit
 from graven_compiler.kernels.plan import decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.contraction import INT4, Contraction, is_costly_to_decode
-from graven_graph import Array
+from graven_graph import Array, is_updatable
 
 _NARROW = (ir.INT8, ir.INT16)
 _MOST_SUMMED_INPUTS = 1 << 16
@@ -52,3 +52,8 @@ def has_byte_operands(contraction: Contraction) -> bool:
 def filters_and_offsets(contraction: Contraction) -> tuple[Array, Array]:
     """In as few bits as the model has them."""
     return contraction.nibbles_and_offsets or contraction.weights_and_offsets
+
+
+def may_gain_offsets(contraction: Contraction) -> bool:
+    """Whether the weights have zero points, which an update may move."""
+    return is_updatable() and contraction.weights.dtype == ir.INT16 and has_byte_weights(contraction)

@@ -24,9 +24,10 @@ from graven_compiler.kernels.machine import ScalarUnit
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import Clip, Requantization
 from graven_compiler.kernels.scalar_tile.finishing import Clipping, Finish, FinishChannel, FinishSums
+from graven_compiler.kernels.scalar_tile.learned_requantizing import LearnedRequantizing
 from graven_compiler.kernels.scalar_tile.records import Reader
 from graven_compiler.kernels.scalar_tile.staircases import Lines, fit_lines
-from graven_graph import Array, Rounding, ops
+from graven_graph import Array, Rounding, is_updatable, ops
 
 _SHIFT_BOUNDS = (0, 31)
 _BYTE_VALUES = 256
@@ -41,6 +42,8 @@ def choose_finish(problem: Problem, unit: ScalarUnit) -> Finish:
         # The bias might not fit the narrower sums.
         return Clipping(np.zeros(conv.shape[3], contraction.sum_type.numpy), Clip(conv, None, None))
     if found and conv.dtype == ir.INT32 and _cannot_overflow(problem, found):
+        if is_updatable():
+            return LearnedRequantizing(found, epilogue.bias.amounts, _regular_factors(found), unit)
         return _Requantizing(problem, found, unit)
     return Clipping(epilogue.bias.amounts, epilogue.clip)
 
@@ -64,7 +67,8 @@ def _cannot_overflow(problem: Problem, found: Requantization) -> bool:
     """Whether the multipliers have all 31 bits, and the count of halves stays clear of the ends of int32."""
     multiplier, left, right = _regular_factors(found)
     sums = np.abs(problem.epilogue.bias.amounts, dtype=np.float64) + problem.contraction.largest_sums
-    limit = np.where((left == 0) & (right.min() > 0), 2.0 ** (29 + right), 2**29)
+    is_undoubled = right > 0 if is_updatable() else right.min() > 0
+    limit = np.where((left == 0) & is_undoubled, 2.0 ** (29 + right), 2**29)
     are_shifts = (found.left_shift >= 0) & (found.shift >= 0) & (found.shift <= 31)
     return bool(np.all(are_shifts & (multiplier >= 1 << 30) & (sums * 2.0**left < limit)))
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, TypeVar
 
@@ -15,7 +15,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.instructions.words import dual_multiply_add, keep_in_memory, pack_halves, pin
-from graven_compiler.kernels.problem.geometry import Geometry
+from graven_compiler.kernels.problem.geometry import Geometry, span
 from graven_compiler.kernels.scalar_tile.finishing import Finish, FinishSums
 from graven_compiler.kernels.scalar_tile.records import Reader, Records
 from graven_compiler.kernels.scalar_tile.strip_weights import StripWeights
@@ -33,6 +33,8 @@ class Strip:
 
     pixels: int
     inside: range
+    fill: ir.Expr | None = None
+    """What the padding reads, where that is a parameter of the function."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,10 @@ class StripFunction:
         is_one_to_one = self.conv.shape[3] == self.conv.source.shape[3]
         return is_one_to_one and self.weights.paired_rows > 0 and self.geometry.rows.taps <= 3
 
+    def takes_fill(self, strip: Strip) -> bool:
+        """Whether its function has a last parameter for what the padding reads."""
+        return self.conv.has_learned_fill and len(strip.inside) < span(self.geometry.columns, strip.pixels)
+
     def for_strip(self, strip: Strip) -> ir.Function:
         """It takes the address of the first column inside for each row of the window."""
         conv = self.conv
@@ -74,6 +80,8 @@ class StripFunction:
         reader = Reader(builder, *self.record_runs)
         finish_sums = self.finish.declare_sums(builder, reader)
         rows = [builder.buffer("row", conv.source.dtype, const=True) for _ in range(self.geometry.rows.taps)]
+        if self.takes_fill(strip):
+            strip = replace(strip, fill=builder.scalar("fill", bounds=ir.type_limits(conv.source.dtype)))
         self._write(builder, strip, reader, rows, output, finish_sums)
         return builder.finish()
 
@@ -164,7 +172,7 @@ class StripFunction:
             weights = {tap: builder.let("weight", read(reader, tap)) for tap in range(sweep.taps)[-2:]}
         for column, negated_tap, pixel in self._in_order(uses):
             tap, total = -negated_tap, totals[pixel]
-            if column not in strip.inside and not self.conv.fill:
+            if column not in strip.inside and not self.conv.fill and strip.fill is None:
                 continue
             if tap not in weights:
                 weights[tap] = builder.let("weight", read(reader, first * sweep.taps + tap))
@@ -179,5 +187,5 @@ class StripFunction:
     def _element(self, row: ir.Buffer, strip: Strip, column: int) -> ir.Expr:
         of = row.dtype if row.dtype.is_float else ir.INT32
         if column not in strip.inside:
-            return ir.const(self.conv.fill, of)
+            return ir.const(self.conv.fill, of) if strip.fill is None else strip.fill
         return row[(column - strip.inside.start) * self.conv.source.shape[3]].cast(of)

@@ -11,7 +11,7 @@ from graven_compiler.kernels.instructions.words import pin
 from graven_compiler.kernels.problem.contraction import Contraction
 from graven_compiler.kernels.scalar_tile.finishing import Finish
 from graven_compiler.kernels.scalar_tile.im2col import FILLER, Im2col
-from graven_compiler.kernels.scalar_tile.operands import filters_and_offsets
+from graven_compiler.kernels.scalar_tile.operands import filters_and_offsets, may_gain_offsets
 from graven_compiler.kernels.scalar_tile.records import Reader, Records
 from graven_compiler.kernels.scalar_tile.scaled_products import ScaledProducts, scales_in_order
 from graven_compiler.kernels.scalar_tile.tile_sums import LongTileSums, TileSums
@@ -64,7 +64,8 @@ class TileFunction:
 
     @property
     def _has_offsets(self) -> bool:
-        return bool(filters_and_offsets(self.contraction)[1][self.channels].any())
+        offsets = filters_and_offsets(self.contraction)[1][self.channels]
+        return bool(offsets.any()) or may_gain_offsets(self.contraction)
 
     @property
     def _steps(self) -> int:

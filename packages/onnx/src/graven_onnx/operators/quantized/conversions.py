@@ -4,7 +4,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import Array, Value, as_signed, as_unsigned, number_of, ops, quantized, require, with_extent
-from graven_graph.quantized import Quantized, collapsed
+from graven_graph.quantized import Quantized, compact
 from graven_onnx.narrow_integers import in_bytes, is_unstorable
 from graven_onnx.operators.casts import cast
 from graven_onnx.operators.precision import widen
@@ -31,7 +31,7 @@ def _numbers(scale: Value, zero_point: Value) -> tuple[Array, Array] | None:
     scales, zeros = ops.constant_value(ops.cast(scale, ir.FLOAT32)), ops.constant_value(zero_point)
     if not np.all((scales > 0) & np.isfinite(scales)) or not scales.size:
         return None
-    return collapsed(scales), collapsed(zeros.astype(np.float64))
+    return compact(scales), compact(zeros.astype(np.float64))
 
 
 @operator("DequantizeLinear")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graven_graph import Value, number_of, quantized
+from graven_graph import Value, as_fixed, number_of, ops, present_number_of, quantized
 from graven_graph.quantized import Quantized
 from graven_onnx.items import Ints, Item
 from graven_onnx.operators import movement
@@ -51,9 +51,10 @@ def transpose(x: Quantized, *, perm: Ints | None = None) -> Quantized:
 def pad(
     x: Quantized, pads: Ints, value: Value | float = 0, axes: Ints | None = None, **attributes: Any
 ) -> Quantized | None:
-    if not x.is_activation or (number_of(value) if isinstance(value, Value) else value) != 0:
+    if not x.is_activation or (number_of(as_fixed(value)) if isinstance(value, Value) else value) != 0:
         return None
-    return replace(x, stored=movement.pad(x.stored, pads, int(x.zero_point), axes, **attributes))
+    zero = ops.learned(int(x.zero_point), x.stored.dtype)
+    return replace(x, stored=movement.pad(x.stored, pads, zero, axes, **attributes))
 
 
 @integer_rule("Concat")
@@ -63,7 +64,7 @@ def concat(*parts: Quantized, axis: int) -> Quantized | None:
 
 @integer_rule("Clip")
 def clip(x: Quantized, min: Value | float = -np.inf, max: Value | float = np.inf) -> Quantized | None:
-    low, high = (number_of(bound) if isinstance(bound, Value) else bound for bound in (min, max))
+    low, high = (present_number_of(bound) if isinstance(bound, Value) else bound for bound in (min, max))
     return None if low is None or high is None else quantized.clip(x, low, high)
 
 

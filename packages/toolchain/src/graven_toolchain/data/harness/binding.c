@@ -1,9 +1,11 @@
 /* Built with the library's header included first, and with its names given as macros. */
 #include "binding.h"
 
-void graven_harness_setup(void *graven_scratch)
+void graven_harness_setup(void *graven_scratch, void *const *graven_arguments)
 {
-#ifdef GRAVEN_HARNESS_SETUP
+#if defined(GRAVEN_HARNESS_SETUP_LAST)
+    GRAVEN_HARNESS_SETUP(graven_scratch, graven_arguments[GRAVEN_HARNESS_SETUP_LAST]);
+#elif defined(GRAVEN_HARNESS_SETUP)
     GRAVEN_HARNESS_SETUP(graven_scratch);
 #endif
 }

@@ -6,7 +6,7 @@
 
 typedef void (*graven_harness_hook)(int32_t);
 
-void graven_harness_setup(void *);
+void graven_harness_setup(void *, void *const *);
 int32_t graven_harness_call(void *const *);
 
 /* The library's two hooks, or null if it was built without them. */

@@ -231,7 +231,7 @@ int main(void)
             if (job.resumed_bytes)
                 receive(arguments[i], job.resumed_bytes);
             else
-                graven_harness_setup(arguments[i]);
+                graven_harness_setup(arguments[i], arguments);
             break;
         }
     if (job.mode == MEASURE && graven_harness_before)

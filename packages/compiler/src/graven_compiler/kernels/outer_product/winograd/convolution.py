@@ -91,7 +91,7 @@ class WinogradPlan(Plan):
             job.tasks.loops([conv.shape[0], bands], inner=across) as (image, number),
         ):
             top = builder.let("top", ir.minimum(number * batches.rows, height - batches.rows))
-            copy = BandCopy(job, band, BandFormat(ir.FLOAT32, conv.fill), batches.inputs)
+            copy = BandCopy(job, band, BandFormat(ir.FLOAT32), batches.inputs)
             copy.rows(
                 self._geometry.line(job, image, top * TILE_OUTPUTS), self._band_rows, self._band_columns
             )

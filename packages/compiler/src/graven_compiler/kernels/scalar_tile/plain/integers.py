@@ -10,7 +10,11 @@ import numpy as np
 
 import graven_ir as ir
 from graven_compiler.kernels.loops import even_share, pieces, round_up, split
-from graven_compiler.kernels.scalar_tile.operands import filters_and_offsets, has_byte_weights
+from graven_compiler.kernels.scalar_tile.operands import (
+    filters_and_offsets,
+    has_byte_weights,
+    may_gain_offsets,
+)
 from graven_compiler.kernels.scalar_tile.plain.results import VECTOR_BYTES, store_results
 from graven_compiler.kernels.scalar_tile.records import Reader, Records, by_field
 from graven_compiler.kernels.scalar_tile.tile_function import TileFunction
@@ -92,7 +96,7 @@ class IntegerTileFunction(TileFunction):
     @property
     def _has_offsets(self) -> bool:
         """For the whole layer, whose functions must read the same arrays."""
-        return bool(filters_and_offsets(self.contraction)[1].any())
+        return bool(filters_and_offsets(self.contraction)[1].any()) or may_gain_offsets(self.contraction)
 
     @property
     def _blocks_in_batch(self) -> int:

@@ -29,7 +29,7 @@ from graven_compiler.kernels.scalar_tile.winograd.strip import (
     Strip,
 )
 from graven_compiler.options import Optimize
-from graven_graph import Constant, ops
+from graven_graph import Constant, is_updatable, ops
 
 _TAPS = 3
 _WIDE_STRIP, _NARROW_STRIP = 8, 4
@@ -53,6 +53,7 @@ class WinogradPlan(Plan):
         decline_unless(problem.geometry.call_rows > 1, "to save RAM, each call computes only one row")
         self._weights = contraction.weights
         contraction.decline_unless_padding_can_be_multiplied(is_padded)
+        decline_unless(not is_updatable(), "it is exact only for some weights, and --updatable allows any")
         filters.decline_unless_exact(self._weights.words)
         self._fill = conv.fill if is_padded else 0
         self._finish = choose_finish(problem, goal.scalars)
