@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 
 import graven
@@ -94,6 +95,22 @@ def test_a_wrong_blob_is_refused(model, tmp_path):
         assert "has a damaged blob" in refusal(
             "bench", model, *words, "--target", "portable", "--port", line.port
         )
+
+
+def test_an_updatable_firmware_verifies_a_retrained_model_with_its_blob(model, tmp_path):
+    words = ["--dim", "length=16", "--stream", "x:2=4", "--storage", "blob"]
+    line = board(model, *words, "--updatable")
+    retrained = write_signal_model(tmp_path / "retrained.onnx")
+    other_names = onnx.load(retrained)
+    for node in other_names.graph.node:
+        node.name = f"second_{node.name}"
+    onnx.save(other_names, retrained)
+    words = [retrained, *words, "--name", "net", "--target", "portable"]
+    graven_json("compile", *words, "--updatable", "-o", tmp_path / "new")
+    (tmp_path / "new/net_blob.bin").replace(tmp_path / "net/net_blob.bin")
+    with line:
+        assert graven_json("verify", *words, "--updatable", "--steps", 6, "--port", line.port)["agrees"]
+        assert "--updatable: given on the board" in refusal("bench", *words, "--port", line.port)
 
 
 def test_the_link_only_adds_to_a_library(model, tmp_path):

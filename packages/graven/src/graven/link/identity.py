@@ -28,6 +28,9 @@ class Identity:
         """Of the code and the parameters. A blob is flashed apart from those, and so is compared apart."""
         library, digest = self.library, hashlib.sha256()
         blob, origin = library.manifest["blob"], library.manifest["model_sha256"] or ""
+        if blob and library.is_updatable:
+            # A retrained model's code may differ in names and comments, which the layout hash leaves out.
+            return hashlib.sha256(f"{library.name} {blob['layout_hash']}".encode()).digest()[:DIGEST_BYTES]
         for name in sorted(library.files.keys() - {blob and blob["file"]}):
             contents = library.read(name)
             if name == f"{library.name}.h":

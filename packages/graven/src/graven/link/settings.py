@@ -44,6 +44,7 @@ def settings_of(request: Request) -> dict[str, str]:
         "--keep-float": _words(quantizing.keep_float),
         "--interface": _unless(link.interface, Interface.PLAIN),
         "--storage": _unless(link.storage, Storage.AUTO),
+        "--updatable": "given" if link.updatable else None,
         "--scope": _words(f"{each.name}:size={each.size},section={each.section}" for each in link.scopes),
         "--pin": _words(link.pins),
     }
