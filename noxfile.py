@@ -11,6 +11,7 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv|virtualenv"
 
 CONSTRAINTS = "third_party/constraints.txt"
+ON_ALL_CORES = ("--numprocesses=logical", "--dist=worksteal")
 ROOT_PROJECT = nox.project.load_toml("pyproject.toml")
 LAYERS = {
     path.parent.name: nox.project.load_toml(path)
@@ -86,15 +87,16 @@ def types(session: nox.Session) -> None:
 @nox.parametrize("folder", list(LAYERS), ids=list(LAYERS))
 def layer(session: nox.Session, folder: str) -> None:
     """Test one layer's wheel and README, alone with its declared dependencies."""
-    install(session, *wheels_for(folder), *nox.project.dependency_groups(LAYERS[folder], "test"))
-    session.run("pytest", f"packages/{folder}", *session.posargs)
+    testing = nox.project.dependency_groups(LAYERS[folder], "test")
+    install(session, *wheels_for(folder), *testing, "pytest-xdist")
+    session.run("pytest", f"packages/{folder}", *ON_ALL_CORES, *session.posargs)
 
 
 @nox.session(requires=["wheels"], reuse_venv=False)
 def integration(session: nox.Session) -> None:
     """Run the tests that cross layers, and the manual's examples."""
     install_everything(session, "integration")
-    session.run("pytest", "--numprocesses=logical", "--dist=worksteal", *session.posargs)
+    session.run("pytest", *ON_ALL_CORES, *session.posargs)
 
 
 @nox.session
