@@ -280,6 +280,21 @@ def test_refusals(tmp_path, options, cause):
         graven.compile(tmp_path / "net.onnx", **UPDATABLE | options)
 
 
+def test_trees_and_several_sizes_are_refused(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>
+        stump (float[n, 1] x) => (float[n, 1] y) {
+            y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0, 0, 0],
+                nodes_nodeids=[0, 1, 2],
+                nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"], nodes_featureids=[0, 0, 0],
+                nodes_values=[0.5, 0.0, 0.0], nodes_truenodeids=[1, 0, 0], nodes_falsenodeids=[2, 0, 0],
+                target_treeids=[0, 0], target_nodeids=[1, 2], target_ids=[0, 0], target_weights=[1.0, 2.0]>(x)
+        }""").SerializeToString()
+    with pytest.raises(GravenError, match="cannot serve the tree ensemble"):
+        compiled(tmp_path, model, "portable", dim=["n=1"])
+    with pytest.raises(GravenError, match="does not go with a list in --dim"):
+        compiled(tmp_path, model, "portable", dim=["n=1,2"])
+
+
 @pytest.mark.parametrize("name", ["kws", "resnet"])
 def test_it_costs_at_most_15_percent_on_the_m4(name):
     build = Build(model_path(f"{name}_int8.tflite").read_bytes(), "cortex-m4", "speed", **UPDATABLE)
