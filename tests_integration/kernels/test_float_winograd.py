@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+import graven
 import graven_ir as ir
 from graven_compiler import CompileOptions, Optimize, compile_graph
 from graven_graph import Graph, Sweep, ops
 from graven_toolchain import BuildOptions
+from testkit.command_line import write_onnx
 from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
 from testkit.graphs.tuned_layers import STRICT
@@ -104,3 +106,13 @@ def test_shared_weights_are_stored_once():
         outputs = ops.conv(large, weights, [SAME, SAME]), ops.conv(small, weights, [sweep, sweep])
         manifest = compile_graph(Graph((large, small), outputs), "m", "x86-64-v3").manifest
         assert manifest["parameter_bytes"] == places * 32 * 32 * 4
+
+
+def test_updatable_code_makes_no_choice_by_the_weights(tmp_path):
+    text = "(float[1, 32, 12, 12] x) => (float[1, 32, 10, 10] y) { y = Conv(x, w) }"
+    path = write_onnx(
+        tmp_path / "m.onnx", text, w=np.random.default_rng(0).random((32, 32, 3, 3), np.float32) - 0.5
+    )
+    for updatable in False, True:
+        layers = graven.compile(path, "x86-64-v3", storage="blob", updatable=updatable).manifest["layers"]
+        assert (WINOGRAD in [each["kernel"] for each in layers]) != updatable

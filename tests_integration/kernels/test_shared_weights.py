@@ -32,6 +32,8 @@ def pyramid(of):
 
 def assert_stored_once(graph, weight_bytes, target, optimize):
     library = compile_graph(graph, "model", target, CompileOptions(optimize=Optimize(optimize)))
+    if any(layer["kernel"] == "outer_product.winograd" for layer in library.manifest["layers"]):
+        weight_bytes = weight_bytes * 16 // 9
     assert weight_bytes <= library.manifest["parameter_bytes"] < 1.4 * weight_bytes
 
 

@@ -36,7 +36,7 @@ from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.tasks import Tasks
 from graven_compiler.options import Optimize
-from graven_graph import Constant, Conv
+from graven_graph import Constant, Conv, is_updatable
 
 _FEWEST_INPUTS = 8
 _MOST_TIME = 0.85
@@ -51,6 +51,7 @@ class WinogradPlan(Plan):
         self._contraction, self._geometry, unit = problem.contraction, problem.geometry, goal.vectors
         contraction, conv = self._contraction, self._contraction.conv
         decline_unless(problem.rows_per_call is None, "to save RAM, the layer runs row by row")
+        decline_unless(not is_updatable(), "its error depends on the weights, and --updatable allows any")
         decline_unless(contraction.has_finite_weights, "an infinite weight would turn into NaN")
         is_exact = error_ratio(contraction.weights.words) <= _MOST_ERROR
         decline_unless(is_exact, "with these weights, it would more than double the rounding error")
