@@ -74,6 +74,8 @@ def test_the_error_is_within_twice_that_of_direct_sums(depth):
 def test_infinities_and_nan_spread_as_in_direct_sums():
     random = np.random.default_rng(0)
     weights = random.normal(size=(32, 3, 3, 16)).astype(np.float32) / 64
+    # Zero times infinity is NaN, at any tap.
+    weights[16:, :, :, :4] *= random.random((16, 3, 3, 4)) < 0.6
     graph, x = one_layer(weights), random.normal(size=(1, 12, 12, 16)).astype(np.float32)
     x[0, 0, 0, 3], x[0, 5, 6, 0], x[0, 6, 7, 9], x[0, 10, 1, 2] = np.inf, -np.inf, np.inf, np.nan
     x[0, 2, 9:11, 5] = 3e38

@@ -139,7 +139,7 @@ class Products:
                     position = self._start_of(row * TILE_INPUTS + column) + k * layout.depth + at
                     return self.weights.load(position, zero.dtype)
 
-                weight = builder.let("weight", original_weight(transformed, y, x))
+                weight = builder.let("weight", original_weight(builder, transformed, y, x))
                 for number, total in enumerate(totals):
                     down, along = divmod(number, TILE_OUTPUTS)
                     value = window[(y + down) * pitch + (x + along) * depth + k]

@@ -11,7 +11,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -22,6 +24,7 @@ from graven_graph import Array
 TAPS, TILE_OUTPUTS, TILE_INPUTS, PLACES = 3, 2, 4, 16
 
 _FILTER = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
+_EPSILON = float(np.finfo(np.float32).eps)
 _LONGEST_BLOCK = 128
 _TRANSFORM_ROUNDINGS = 5
 """What the transforms add to the variance of the error, in roundings of the whole sum."""
@@ -48,14 +51,24 @@ def sums_that_give(outputs: Sequence[ir.Expr]) -> dict[int, ir.Expr]:
 
 
 def original_weight(
-    transformed: Callable[[ir.Expr | int, ir.Expr | int], ir.Expr], y: ir.Expr, x: ir.Expr
+    builder: ir.Builder,
+    transformed: Callable[[ir.Expr | int, ir.Expr | int], ir.Expr],
+    y: ir.Expr,
+    x: ir.Expr,
 ) -> ir.Expr:
-    """The weight of a tap, from those of the places. Along each axis they are `u0`, `u1 - u2` and `u3`."""
+    """The weight of a tap, from those of the places. Along each axis they are `u0`, `u1 - u2` and `u3`.
+
+    A weight of zero must come back as zero, so that it turns an infinite input into NaN. Only the centre's
+    needs help: it is made of four rounded numbers, which need not cancel.
+    """
 
     def along(tap: ir.Expr, at: Callable[[ir.Expr | int], ir.Expr]) -> ir.Expr:
         return at(tap + tap // 2) - at(2) * (tap % 2).cast(ir.FLOAT32)
 
-    return along(y, lambda row: along(x, lambda column: transformed(row, column)))
+    weight = builder.let("weight", along(y, lambda row: along(x, lambda column: transformed(row, column))))
+    inner = [ir.call("abs", transformed(row, column)) for row, column in itertools.product((1, 2), repeat=2)]
+    rounding = reduce(operator.add, inner) * ((y * x % 2).cast(ir.FLOAT32) * _EPSILON)
+    return ir.select(ir.call("abs", weight) < rounding, ir.const(0, weight.dtype), weight)
 
 
 def _both_ways(
