@@ -96,7 +96,14 @@ def layer(session: nox.Session, folder: str) -> None:
 def integration(session: nox.Session) -> None:
     """Run the tests that cross layers, and the manual's examples."""
     install_everything(session, "integration")
-    session.run("pytest", *ON_ALL_CORES, *session.posargs)
+    session.run("pytest", *ON_ALL_CORES, "-m", "not slow", *session.posargs)
+
+
+@nox.session(default=False, requires=["wheels"], reuse_venv=False)
+def slow(session: nox.Session) -> None:
+    """Run the integration tests that are marked as slow."""
+    install_everything(session, "integration")
+    session.run("pytest", *ON_ALL_CORES, "-m", "slow", *session.posargs)
 
 
 @nox.session

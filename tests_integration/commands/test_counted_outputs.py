@@ -124,8 +124,8 @@ def test_verify_compares_the_lengths_too(model, monkeypatch):
     """The place 0 looks like padding, so only the count shows that it was lost."""
     steps, run = [[X], [X * 0], [np.float32([1, 0, 0, 0, 0])]], graven.Artifact.run_padded_steps
 
-    def losing_a_lone_row(*given):
-        return [[*each[:-1], each[-1] * (each[-1] != 1)] for each in run(*given)]
+    def losing_a_lone_row(*given, **named):
+        return [[*each[:-1], each[-1] * (each[-1] != 1)] for each in run(*given, **named)]
 
     monkeypatch.setattr(graven.Artifact, "run_padded_steps", losing_a_lone_row)
     result = graven.verify(model, steps=steps, outputs=["places"], reference="onnxruntime")

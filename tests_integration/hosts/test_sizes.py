@@ -166,9 +166,9 @@ def test_run_takes_the_size_of_its_input_and_verify_and_bench_take_each(encoder,
 def test_a_size_that_differs_fails_the_verification(encoder, monkeypatch):
     run = Artifact.run_padded_steps
 
-    def off_in_the_first_size(self, *arguments):
+    def off_in_the_first_size(self, *arguments, **named):
         is_first = self.size is not None and self.size["name"] == "3"
-        return [[each + is_first for each in step] for step in run(self, *arguments)]
+        return [[each + is_first for each in step] for step in run(self, *arguments, **named)]
 
     monkeypatch.setattr(Artifact, "run_padded_steps", off_in_the_first_size)
     ended = graven_command(

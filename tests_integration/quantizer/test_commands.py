@@ -85,6 +85,7 @@ def test_the_same_samples_give_the_same_bytes_however_they_are_saved(model, samp
         assert files_in(tmp_path / "file") == files_in(tmp_path / "array")
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_samples(tmp_path):
     path = write_onnx(
         tmp_path / "net.onnx",

@@ -41,6 +41,7 @@ def with_alignment_traps(harness: Harness, folder: Path) -> Harness:
         return harness
     trapping, options = copy.copy(harness), harness.toolchain.options
     trapping.folder = Path(shutil.copytree(harness.folder, Path(mkdtemp(dir=folder), "library")))
+    trapping.sources = [trapping.folder / each.relative_to(harness.folder) for each in harness.sources]
     command = [*harness.toolchain.compiler.compile, options.optimization, *options.extra_flags]
     for source in list(trapping.folder.glob("*.c")):
         result = subprocess.run([*command, "-S", source, "-o", "-"], stdout=subprocess.PIPE, check=True)

@@ -104,7 +104,9 @@ def test_every_operator_that_takes_int8_is_checked():
     assert taking - checked == {
         *("BITWISE_XOR", "RIGHT_SHIFT", "RANK", "SHAPE"),
         *("ASSIGN_VARIABLE", "CALL_ONCE", "READ_VARIABLE", "VAR_HANDLE"),
-        *("WHILE", "STABLEHLO_COMPOSITE"),
+        *("WHILE", "STABLEHLO_COMPOSITE", "DENSIFY", "UNIQUE", "WHERE"),
+        # And test_detection.py checks these.
+        *("SQRT", "TFLite_Detection_PostProcess"),
     }
 
 
