@@ -178,8 +178,11 @@ class _Body:
         job = written(1 if is_serial else choice.tasks)
         if job.tasks.most > 1 and (job.tasks.count == 1 or job.can_fail):
             job = written(1)
+        machine = scheduler.goal.machine
+        # A host can spare the padding that keeps vectors of biases and scales within cache lines.
+        least = machine.vectors.alignment if machine.vectors and machine.has_ample_memory else 1
         for constant, alignment in job.constant_alignments.items():
-            earlier = scheduler.constant_alignments.get(constant, 1)
+            earlier = scheduler.constant_alignments.get(constant, least)
             scheduler.constant_alignments[constant] = max(alignment, earlier)
             scheduler.constant_labels.setdefault(constant, f"{prefix}_{job.buffers[constant].name}")
         arguments, function = list(job.buffers), job.finish()
