@@ -14,7 +14,8 @@ from graven_graph import ops
 from graven_graph.canonical import canonical, present_number_of
 from graven_graph.frontend.model import Model, Port
 from graven_graph.graph import Graph, evaluate
-from graven_graph.passes import Rule, graph_pass, share_equal_values
+from graven_graph.passes import share_equal_values
+from graven_graph.passes.rewriting import substituted
 from graven_graph.primitives import Input, Map, Reshape, Transpose
 from graven_graph.quantization import Quantization
 from graven_graph.quantizer.grids import Grid
@@ -32,14 +33,9 @@ def port_on(port: Port, grid: Grid | None) -> Port:
     return replace(port, dtype=grid.dtype, quantization=known)
 
 
-def substituted(graph: Graph, inputs: Sequence[Input], replacements: Mapping[Value, Value]) -> Graph:
+def with_inputs(graph: Graph, inputs: Sequence[Input], replacements: Mapping[Value, Value]) -> Graph:
     """The graph with other inputs, from which the replacements are computed."""
-
-    @graph_pass
-    def substitute(_: Graph) -> Rule:
-        return lambda _, old: replacements.get(old)
-
-    return graven_node.replace(substitute(graph), inputs=tuple(inputs))
+    return graven_node.replace(substituted(graph, replacements), inputs=tuple(inputs))
 
 
 def with_integer_inputs(model: Model, names: Collection[str] | None = None) -> Model:
@@ -62,7 +58,7 @@ def with_integer_inputs(model: Model, names: Collection[str] | None = None) -> M
         inputs.append(new)
         ports.append(port_on(port, grid))
     outline = replace(model.outline, inputs=tuple(ports))
-    return replace(model, graph=substituted(graph, inputs, replacements), outline=outline)
+    return replace(model, graph=with_inputs(graph, inputs, replacements), outline=outline)
 
 
 def _quantization_of(

@@ -15,7 +15,7 @@ from graven_graph.frontend.model import Model, Port
 from graven_graph.graph import Graph
 from graven_graph.primitives import Input, Sliding, Transpose, with_extent
 from graven_graph.quantization import Rounding, as_unsigned, signed_form
-from graven_graph.quantizer.ends import substituted, with_integer_inputs
+from graven_graph.quantizer.ends import with_inputs, with_integer_inputs
 from graven_graph.value import Array, Value, named, topological_order
 from graven_runtime import DataType, suggest
 
@@ -53,7 +53,7 @@ def with_feeds(model: Model, feeds: Mapping[str, Feed]) -> Model:
             inputs[position], replacements[old] = feed_conversion(model.graph, old, port, feed)
             ports[position] = Port(port.name, inputs[position].shape, feed.dtype)
     outline = replace(model.outline, inputs=tuple(ports))
-    return replace(model, graph=substituted(model.graph, inputs, replacements), outline=outline)
+    return replace(model, graph=with_inputs(model.graph, inputs, replacements), outline=outline)
 
 
 def feed_conversion(graph: Graph, taken: Input, port: Port, feed: Feed) -> tuple[Input, Value]:

@@ -11,7 +11,7 @@ import graven_node
 from graven_graph import ops
 from graven_graph.graph import Graph, State
 from graven_graph.primitives import Concat, Reshape, Slice, Transpose
-from graven_graph.quantizer.ends import substituted
+from graven_graph.quantizer.ends import with_inputs
 from graven_graph.value import Array, Value
 
 
@@ -42,7 +42,7 @@ def _split(graph: Graph, position: int) -> Graph | None:
             else:
                 read[value] = places
     others = graph.states[:position] + graph.states[position + 1 :]
-    split = substituted(
+    split = with_inputs(
         graven_node.replace(graph, states=(*others, *states.values())), graph.inputs, replacements
     )
     return None if state.current in split.values() else split
