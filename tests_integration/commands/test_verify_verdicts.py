@@ -4,6 +4,7 @@ A fault is planted by compiling a changed copy of the model, while the reference
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,12 +12,18 @@ import pytest
 import graven
 from graven.compilation import Request
 from graven.errors import VerificationError
+from graven.reference_runtimes.query import Query
 from graven.verification import Verifier
-from graven.verification.references import Reference
+from graven.verification.references import REAL_VALUED, Reference
+from graven_graph import ImportOptions
 from testkit.command_line import graven_command
 from testkit.onnx.models import parse
 from testkit.self_tests import run_self_test
 from testkit.tflite.builder import Builder
+from testkit.tflite.cases import control, recurrent
+from testkit.tflite.cases.registry import Case
+from testkit.tflite.meaning import with_unequal_scales
+from testkit.tflite.references import run_tflm, varied_steps
 
 
 @pytest.fixture(autouse=True)
@@ -283,6 +290,45 @@ def test_an_svdf_state_saturates(verify):
     )
     result = verify(build.finish(y), steps=14)
     assert (result.agrees, result.off, opinions(result)) == (True, "reference", [("real", "c")])
+
+
+def loop_that_is_unrolled(build, element):
+    """Its second tensor is only passed on."""
+
+    def body(inner, counter, items, x, y):
+        return [control.with_sine_at(inner, counter, items), inner.op("ADD", x, y), y]
+
+    args = [build.input((5,), "float32"), build.input((2, 3), element), build.input((3,), element)]
+    return control.count_to(build, 3, args, body)
+
+
+HANDING_ON = {
+    "branch": control.if_else,
+    "loop": control.while_loop,
+    "unrolled loop": loop_that_is_unrolled,
+    "variable": control.resource_variable,
+    "saturating LSTM": partial(recurrent.lstm, cell_exponent=-15),
+}
+
+
+@pytest.mark.parametrize("kind", HANDING_ON)
+def test_unequal_scales_that_the_runtimes_ignore_blame_only_wrong_c(kind, verify):
+    build = Builder()
+    plain = build.finish(*Case(kind, "int8", "tflm", HANDING_ON[kind]).add_to(build))
+    true = with_unequal_scales(plain, seed=1)
+    options = {"steps": varied_steps(true, 8), "rounding": "litert" if kind == "unrolled loop" else "tflm"}
+    result = verify(true, **options)
+    assert (result.agrees, result.off, set(opinions(result))) == (True, "reference", {("rescaled", "c")})
+    assert not verify(true, with_unequal_scales(plain, seed=2), **options).agrees
+
+
+def test_an_lstm_on_real_numbers_saturates_where_its_cell_does(tmp_path):
+    build = Builder()
+    content = build.finish(recurrent.lstm(build, "int8", cell_exponent=-15))
+    (tmp_path / "net").write_bytes(content)
+    steps = varied_steps(content, 4)
+    query = Query(tmp_path / "net", ImportOptions(), steps, {}, REAL_VALUED.form, has_data_files=False)
+    assert np.abs(np.subtract(REAL_VALUED.run(query), run_tflm(content, steps))).max() <= 3
 
 
 def test_c_that_copies_a_mistake_of_tflm_does_not_agree(verify):

@@ -97,12 +97,17 @@ def from_real(x: Value, output: Declared) -> Value:
     return saturate(whole + zero_points, output.dtype)
 
 
-def on_scale_of(output: Declared, x: Tensor) -> Value:
-    """The numbers that `x` stands for, stored with the scale and zero point of `output`."""
+def requantized(output: Declared, x: Tensor) -> Value:
+    """The numbers that `x` stands for, with the scale and zero point of `output`, as QUANTIZE rounds them."""
     if not x.needs_rescaling_for(output):
         return x.value
-    if x.dtype.bits != 8:
-        return to_output(scaled(x.centered, x.scale / output.scale, x.reach), output)
+    return to_output(scaled(x.centered, x.scale / output.scale, x.reach), output)
+
+
+def on_scale_of(output: Declared, x: Tensor) -> Value:
+    """The same for an operator that moves elements."""
+    if x.dtype.bits != 8 or not x.needs_rescaling_for(output):
+        return requantized(output, x)
     # In single precision, as LiteRT's CONCATENATION.
     ratio = float32(x.scale * float32(1 / output.scale))
 

@@ -32,6 +32,8 @@ class Form(Enum):
     """TFLite: the integer weights of float layers are dequantised, so that their inputs stay float."""
     STAGED_SUMS = auto()
     """TFLite: the same, and a long float SUM or MEAN becomes several short ones."""
+    CONVERTED_SCALES = auto()
+    """TFLite: a QUANTIZE joins the unequal scales that a runtime would ignore around subgraphs and states."""
     REAL_VALUED = auto()
     """TFLite: all that is quantised becomes float. Such a result is given in steps, but not rounded."""
 

@@ -83,6 +83,11 @@ def integers(vector: Array | Sequence[int] | None) -> list[int]:
     return [] if vector is None else [int(each) for each in vector]
 
 
+def builtin_code(model: Any, operator: Any) -> int:
+    entry = model.operatorCodes[operator.opcodeIndex]
+    return int(max(entry.builtinCode, entry.deprecatedBuiltinCode))
+
+
 def is_quantized(tensor: Any) -> bool:
     known = tensor.quantization
     if known is None or "int" not in TYPE_NAMES[tensor.type]:

@@ -14,7 +14,15 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from graven.reference_runtimes.query import LONGEST_SUM
-from graven.reference_runtimes.tflite_buffers import TYPE_NAMES, Buffers, integers, is_quantized, zero_points
+from graven.reference_runtimes.tflite_buffers import (
+    TYPE_NAMES,
+    Buffers,
+    builtin_code,
+    integers,
+    is_quantized,
+    zero_points,
+)
+from graven.reference_runtimes.tflite_conversions import HIDDEN_STATE, Conversions
 from graven_graph import Array
 
 _Code, _Type = schema.BuiltinOperator, schema.TensorType
@@ -85,6 +93,9 @@ class Editor:
         graph.outputs = [computed.get(index, index) for index in wanted]
         graph.operators = self._needed_operators(with_assignments=False)
         return list(graph.outputs)
+
+    def convert_between_scales(self) -> None:
+        Conversions(self._model, self._add_code(_Code.QUANTIZE)).insert()
 
     def dequantize_weights(self) -> None:
         """Of the layers that compute in floats, in every subgraph."""
@@ -174,6 +185,12 @@ class Editor:
             operands = [None if index == _ABSENT else tensors[index] for index in inputs]
             bias = self._scaled_bias(operands[x], operands[weights], operands[position], code)
             operator.inputs = [*inputs[:position], self._add_tensor(bias)]
+        elif code == _Code.UNIDIRECTIONAL_SEQUENCE_LSTM:
+            cell, options = tensors[operator.inputs[HIDDEN_STATE + 1]], operator.builtinOptions
+            if is_quantized(cell):
+                # An integer cell saturates, as a float one does at its clip.
+                largest = float(cell.quantization.scale[0]) * np.iinfo(TYPE_NAMES[cell.type]).max
+                options.cellClip = min(options.cellClip, largest) if options.cellClip > 0 else largest
         if hasattr(operator.builtinOptions, "quantizedBiasType"):
             operator.builtinOptions.quantizedBiasType = _Type.FLOAT32
 
@@ -219,8 +236,7 @@ class Editor:
         return kept[::-1]
 
     def _code(self, operator: Any) -> int:
-        entry = self._model.operatorCodes[operator.opcodeIndex]
-        return int(max(entry.builtinCode, entry.deprecatedBuiltinCode))
+        return builtin_code(self._model, operator)
 
     def _add_code(self, code: int) -> int:
         self._model.operatorCodes.append(schema.OperatorCodeT(code, None, 1, code))

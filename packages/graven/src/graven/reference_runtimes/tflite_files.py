@@ -57,6 +57,8 @@ class _Program:
             from graven.reference_runtimes.tflite_editor import Editor
 
             editor = Editor(query.path, self.subgraph)
+            if query.form is Form.CONVERTED_SCALES:
+                editor.convert_between_scales()
             for tensor, shape in undeclared.items():
                 editor.declare_shape(index[tensor], shape)
             if query.options.inputs:

@@ -14,6 +14,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from graven.errors import VerificationError
+from graven.reference_runtimes.query import Form
 from graven.running.ports import Array
 from graven.verification.conditioning import MOST_ACCURATE, NOISE_MARGIN, rounding_allowances
 from graven.verification.differences import Comparison, largest_errors
@@ -184,6 +185,8 @@ class _Dispute:
             return is_near and first_off > max(1, 2 * ours_off - 1)
         if not np.array_equal(ours, theirs):
             return False
+        if source.form is Form.CONVERTED_SCALES:
+            return True  # It rounds as the reference does.
         if source is TFLM and self._trial.request.importing.rounding == "tflm":
             return True  # LiteRT only stood in for it, and rounds in its own way.
         return _gap(first, theirs) > 1 and (real is None or _gap(ours, real) < _gap(first, real))

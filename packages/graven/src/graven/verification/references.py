@@ -25,6 +25,9 @@ _log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 600
 _ONLY_IN_XNNPACK = frozenset(("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D"))
+_IGNORE_SCALES = frozenset(
+    ("IF", "WHILE", "STABLEHLO_COMPOSITE", "READ_VARIABLE", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+)
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,9 @@ def second_opinions(first: Reference, model: Model, *, same_runtime: bool) -> li
         opinions = []
     elif _is_quantized(model):
         opinions = [*([FLOAT_WEIGHTS] if _is_hybrid(model) else []), REAL_VALUED, TFLM, LITERT]
+        if not _IGNORE_SCALES.isdisjoint(model.outline.operators.values()):
+            title = f"{first.title} with conversions between unequal scales"
+            opinions.insert(0, replace(first, name="rescaled", title=title, form=Form.CONVERTED_SCALES))
     else:
         opinions = [FLOAT_WEIGHTS, XNNPACK] if _is_hybrid(model) else [LITERT, XNNPACK, TFLM]
         if _has_long_sums(model):

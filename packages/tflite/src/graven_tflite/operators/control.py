@@ -9,7 +9,7 @@ from functools import partial
 from graven_graph import Graph, Input, ModelError, Value, count_trips, number_of, ops, require
 from graven_tflite.limits import MAX_UNROLLED_TRIPS
 from graven_tflite.registry import operator
-from graven_tflite.requantization import on_scale_of
+from graven_tflite.requantization import requantized
 from graven_tflite.structure import Declaration
 from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.translation import Call
@@ -24,7 +24,7 @@ def _rescaled(
     """Values that pass from one subgraph's tensors into another's, which may have other scales."""
     require(len(values) == len(old) == len(new), "it and its subgraph differ in their inputs or outputs")
     return [
-        on_scale_of(Declared(target), Tensor(source, value)) if source and target and target.dtype else value
+        requantized(Declared(target), Tensor(source, value)) if source and target and target.dtype else value
         for value, source, target in zip(values, old, new, strict=True)
     ]
 
@@ -36,7 +36,13 @@ def _run(call: Call, index: int, args: Sequence[Value]) -> list[Value]:
     results = call.translation.call(index, _rescaled(args, given, subgraph.inputs))
     if index == call.options.get("cond_subgraph_index"):
         return results
-    return _rescaled(results, subgraph.outputs, given if call.operator == "WHILE" else instruction.outputs)
+    if call.operator != "WHILE":
+        return _rescaled(results, subgraph.outputs, instruction.outputs)
+    # What the body only passes on is not rounded to its scale and back.
+    ends = zip(
+        subgraph.inputs, subgraph.outputs, args, _rescaled(results, subgraph.outputs, given), strict=True
+    )
+    return [arg if taken is returned else result for taken, returned, arg, result in ends]
 
 
 def _threaded(call: Call, index: int, keys: Sequence[Hashable], args: Sequence[Value]) -> list[Value]:

@@ -11,7 +11,7 @@ import graven_ir as ir
 from graven_graph import GraphError, Value, ops, require
 from graven_tflite import fixed_point as fixed
 from graven_tflite.registry import operator
-from graven_tflite.requantization import activate, float32, on_scale_of, scaled, to_output
+from graven_tflite.requantization import activate, float32, requantized, scaled, to_output
 from graven_tflite.stacking import stacked_biases, stacked_integers, stacked_reals
 from graven_tflite.tables import logistic_16, tanh_16
 from graven_tflite.tensors import Tensor
@@ -210,5 +210,5 @@ def sequence_lstm(
     last_hidden, last_memory, results = ops.loop(advance, first, steps)
     call.assign(hidden, last_hidden)
     call.assign(memory, last_memory)
-    outputs = on_scale_of(call.output, replace(hidden, value=ops.squeeze(results, (1, 2))))
+    outputs = requantized(call.output, replace(hidden, value=ops.squeeze(results, (1, 2))))
     return outputs if time_major else ops.move_axis(outputs, 0, 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import graven_ir as ir
 from graven_graph import Value, ops, require
 from graven_tflite.registry import operator
-from graven_tflite.requantization import on_scale_of
+from graven_tflite.requantization import requantized
 from graven_tflite.tensors import Declared, Tensor
 from graven_tflite.translation import Call
 
@@ -30,13 +30,13 @@ def _variable(call: Call, handle: Tensor, like: Declared) -> tuple[int, Declared
 @operator("READ_VARIABLE")
 def read_variable(call: Call, handle: Tensor) -> Value:
     number, held = _variable(call, handle, call.output)
-    return on_scale_of(call.output, Tensor(held.declaration, call.translation.variables.read(number)))
+    return requantized(call.output, Tensor(held.declaration, call.translation.variables.read(number)))
 
 
 @operator("ASSIGN_VARIABLE")
 def assign_variable(call: Call, handle: Tensor, x: Tensor) -> list[Value]:
     number, held = _variable(call, handle, x)
-    call.translation.variables.write(number, on_scale_of(held, x))
+    call.translation.variables.write(number, requantized(held, x))
     return []
 
 
