@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import graven_ir as ir
 from graven_compiler.kernels.loops import ceil_div
@@ -15,6 +15,7 @@ from graven_compiler.schedule.code_allowance import CodeAllowance
 from graven_compiler.schedule.program import Program
 from graven_compiler.schedule.steps import KernelCall
 from graven_graph import Constant, Value
+from graven_graph.knapsack import Trade, best_within
 from graven_node import children, post_order, structural_hash
 
 OwnGoals: TypeAlias = Mapping[Value, Goal]
@@ -24,16 +25,6 @@ _COST_PER_ELEMENT = 10
 """What a layer does for each element of its result, in multiply-accumulates."""
 _LOSS_WITH_ANOTHER_KERNEL = 10
 """A layer that falls back on a generic kernel loses about so many times more than one with a smaller tile."""
-_KNAPSACK_STEPS = 4096
-
-_Key = TypeVar("_Key")
-
-
-class _Trade(NamedTuple):
-    """Bytes of flash for time."""
-
-    bytes: int
-    saved_cost: float
 
 
 @dataclass(frozen=True)
@@ -62,10 +53,9 @@ class FlashBudget:
         usual_bytes, surcharge = self.bytes_of(usual), 0
         while True:
             trades = {
-                root: _Trade(offer.extra_bytes + surcharge, offer.saved_cost)
-                for root, offer in offers.items()
+                root: Trade(offer.extra_bytes + surcharge, offer.saved_cost) for root, offer in offers.items()
             }
-            taken = _best_within(trades, self.budget - usual_bytes)
+            taken = best_within(trades, self.budget - usual_bytes)
             if not taken:
                 return usual
             program = self.build({root: goals[root] for root in taken})
@@ -94,9 +84,9 @@ class FlashBudget:
             roots = tuple(call.layer.root for call in calls)
             shorts = [short_calls[root] for root in roots]
             lost_cost = sum(map(_cost_of_shortening, calls, shorts))
-            trades[roots] = _Trade(self._bytes_of_calls(calls) - self._bytes_of_calls(shorts), lost_cost)
+            trades[roots] = Trade(self._bytes_of_calls(calls) - self._bytes_of_calls(shorts), lost_cost)
         room = self.budget - self.bytes_of(shortest)
-        while kept := _best_within(trades, room):
+        while kept := best_within(trades, room):
             program = self.build(
                 {root: self.goal if roots in kept else short_goal for roots in trades for root in roots}
             )
@@ -134,17 +124,3 @@ def _sharing_code(calls: Iterable[KernelCall]) -> Iterable[list[KernelCall]]:
 def _cost_of_shortening(usual: KernelCall, short: KernelCall) -> float:
     work = usual.layer.macs + _COST_PER_ELEMENT * usual.layer.root.size
     return work if short.kernel == usual.kernel else _LOSS_WITH_ANOTHER_KERNEL * work
-
-
-def _best_within(trades: Mapping[_Key, _Trade], room: int) -> tuple[_Key, ...]:
-    """The knapsack problem. Of the sets that take about the same bytes, only the best is kept."""
-    if room < 0:
-        return ()
-    step = room // _KNAPSACK_STEPS + 1
-    best: dict[int, tuple[float, int, tuple[_Key, ...]]] = {0: (0, 0, ())}
-    for key, trade in sorted(trades.items(), key=lambda item: item[1].bytes):
-        for saved, spent, keys in list(best.values()):
-            saved, spent = saved + trade.saved_cost, spent + trade.bytes
-            if spent <= room and saved > best.get(spent // step, (0,))[0]:
-                best[spent // step] = saved, spent, (*keys, key)
-    return max(best.values(), key=lambda each: each[0])[2]

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
-import numpy as np
-
+from graven_graph.knapsack import Trade, best_within
 from graven_graph.primitives import Conv
 from graven_graph.quantizer.conversion import Converted, convert
 from graven_graph.quantizer.plan import Plan
@@ -21,7 +19,8 @@ from graven_graph.weight_sharing import shared_weights
 
 _FEWEST_WEIGHTS = 1024
 """A smaller layer saves little, and has few weights to make up for each other's errors."""
-_KNAPSACK_STEPS = 4096
+_MOST_NOISE = 1e6
+"""Added to more, the noise of the other layers would be rounded away."""
 
 
 def _weighted_steps(plan: Plan) -> list[Step]:
@@ -47,64 +46,40 @@ def within_budgets(
     If none can, the smallest, so that the compiler's refusal names the least that is possible.
     """
     for plan in plans:
-        trades: list[Trade] = []
-        chosen: list[Trade] = []
+        trades: dict[frozenset[Value], Trade] = {}
+        kept: Collection[frozenset[Value]] | None = None
         # Plain rounding shows the size quickly. Fitting may then prune other channels, so it is checked too.
         for arguments in {}, statistics.arguments:
             while 0 < (missing := excess(converted := convert(plan, arguments))) < math.inf:
-                trades = trades or _measure_trades(plan, trials)
-                if len(chosen) == len(trades):
+                if kept is None:
+                    kept = trades = _measure_trades(plan, trials)
+                if not kept:
                     break
-                chosen = _least_noise(trades, sum(trade.saved_bytes for trade in chosen) + int(missing))
-                narrow = frozenset(root for trade in chosen for root in trade.roots)
+                kept = best_within(trades, sum(trades[roots].bytes for roots in kept) - int(missing))
+                narrow = frozenset(root for roots in trades if roots not in kept for root in roots)
                 plan = Plan(plan.flow, replace(plan.choices, narrow_weights=narrow))
         if not missing:
             break
     return plan, converted
 
 
-class Trade(NamedTuple):
-    """What four bits do to some layers."""
+def _measure_trades(plan: Plan, trials: Trials) -> dict[frozenset[Value], Trade]:
+    """By the roots of some layers, the bytes that eight bits take beyond four, and the noise that they avoid.
 
-    roots: frozenset[Value]
-    saved_bytes: int
-    noise: float
-
-
-def _measure_trades(plan: Plan, trials: Trials) -> list[Trade]:
-    """Layers that share their weights are narrowed together."""
+    Layers that share their weights are narrowed together.
+    """
     leads: dict[Value, Value] = {
         each.reader: group[0].reader for group in shared_weights(plan.flow.graph) for each in group
     }
     sharing: dict[Value, list[Step]] = {}
     for step in _weighted_steps(plan):
         sharing.setdefault(leads.get(step.parts[0], step.root), []).append(step)
-    units, trades = list(sharing.values()), []
+    units, trades = list(sharing.values()), {}
     length = max(math.ceil(len(units) / MOST_TRIALS), 1)
     for start in range(0, len(units), length):
         group = units[start : start + length]
         steps = [step for unit in group for step in unit]
         noise = trials.noise([weight_site(step, 4) for step in steps])
         saved = sum(unit[0].weights.size // 2 for unit in group)
-        trades.append(Trade(frozenset(step.root for step in steps), saved, noise))
+        trades[frozenset(step.root for step in steps)] = Trade(saved, min(noise, _MOST_NOISE))
     return trades
-
-
-def _least_noise(trades: Sequence[Trade], needed_bytes: int) -> list[Trade]:
-    """Those that save so many bytes at the least noise, or all if that is not enough: a knapsack problem."""
-    unit = math.ceil(needed_bytes / _KNAPSACK_STEPS)
-    size = math.ceil(needed_bytes / unit)
-    noises, taken = np.full(size + 1, np.inf), []
-    noises[0] = 0
-    for trade in trades:
-        with_it = noises[np.maximum(np.arange(size + 1) - trade.saved_bytes // unit, 0)] + trade.noise
-        taken.append(with_it < noises)
-        noises = np.minimum(noises, with_it)
-    if noises[size] == np.inf:
-        return list(trades)
-    chosen = []
-    for trade, is_taken in zip(reversed(trades), reversed(taken), strict=True):
-        if is_taken[size]:
-            chosen.append(trade)
-            size = max(size - trade.saved_bytes // unit, 0)
-    return chosen
