@@ -1,5 +1,7 @@
 """Lists in `--dim`: an entry point for each size, over one copy of the weights, workspace and state."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -163,6 +165,20 @@ def test_run_takes_the_size_of_its_input_and_verify_and_bench_take_each(encoder,
     assert all(layer.seconds for layer in (*small.layers, *large.layers))
 
 
+def test_inspect_shows_each_size(encoder):
+    options = [encoder, "--dim", "tokens=3,5", "--dim", "batch=1", "--optimize=size"]
+    for tokens, size in zip((3, 5), graven_json("inspect", *options)["sizes"], strict=True):
+        assert size["dims"] == {"tokens": tokens}
+        assert (size["inputs"][0]["shape"], size["outputs"][0]["shape"]) == (
+            [1, tokens, 40],
+            [1, tokens, 136],
+        )
+        assert size["macs"] == tokens * 40 * (40 + 2 * tokens + 136)
+    assert re.search(
+        r"tokens=3 +\[1, 3, 40\] +\[1, 3, 136\] +21,840", graven_command("inspect", *options).out
+    )
+
+
 def test_a_size_that_differs_fails_the_verification(encoder, monkeypatch):
     run = Artifact.run_padded_steps
 
@@ -200,8 +216,8 @@ def test_a_size_that_differs_fails_the_verification(encoder, monkeypatch):
             "--dim batch=1 --dim tokens=3,4 --quantize w8a8 --calibrate x.npy",
             "--quantize does not go with a list",
         ),
-        ("--dim batch=1 --dim tokens=3,4 --flash-budget 1M", "--flash-budget is for one size"),
-        ("--dim batch=1 --dim tokens=3,4 --stream x:1=1", "--stream keeps a window of one size"),
+        ("--dim batch=1 --dim tokens=3,4 --flash-budget 1M", "--flash-budget does not go with a list"),
+        ("--dim batch=1 --dim tokens=3,4 --stream x:1=1", "--stream does not go with a list"),
         (
             "--dim batch=1 --dim tokens=3,4 --target wasm32 --package wasm",
             "--package wasm does not go with a list",

@@ -69,12 +69,9 @@ def compile_sizes(
 ) -> Library:
     """A library with entry points for each size of a model. `N_run` and what is observed are the last's."""
     target, options = Target.parse(target), options or CompileOptions()
-    if options.flash_budget is not None:
-        raise CompileError("--flash-budget is for one size, so it does not go with a list in --dim")
-    if any(Windows.of(each.graph) for each in sizes):
-        raise CompileError("--stream keeps a window of one size, so it does not go with a list in --dim")
-    if options.link.updatable:
-        raise CompileError("--updatable is for one size, so it does not go with a list in --dim")
+    streams = any(Windows.of(each.graph) for each in sizes)
+    if streams or options.flash_budget is not None or options.link.updatable:
+        raise CompileError("a library of several sizes cannot stream, have a flash budget or be updatable")
     check_sizes(sizes)
     options.observe("import", sizes[-1].graph)
     shares_state, graphs = have_common_state([each.graph for each in sizes]), list[Graph]()

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from graven.errors import OptionError
 from graven.files.arrays import read_array
+from graven.packaging import PackageFormat
 from graven.quantizing.samples import SampleSource
 from graven_compiler import CompileOptions, Optimize
 from graven_graph import ImportOptions
@@ -114,13 +115,24 @@ def sizes(options: Options) -> tuple[dict[str, int], ...]:
         raise OptionError(f"--dim has {len(found)} sizes; the limit is {MAX_SIZES}")
     for size in (each for at, each in enumerate(found) if each in found[:at]):
         raise OptionError(f"--dim has the size {dims_text(size)} twice")
-    for other in ("quantize", "calibrate"):
-        if found and other in options:
-            raise OptionError(
-                f"--{other} does not go with a list in --dim: samples have one shape, "
-                "and weights that were fitted to each size could not be shared"
-            )
+    if found:
+        _refuse_what_needs_one_size(options)
     return found
+
+
+def _refuse_what_needs_one_size(options: Options) -> None:
+    fitted = "samples have one shape, and weights that were fitted to each size could not be shared"
+    is_module = PackageFormat.parse(options.get("package")) is PackageFormat.WASM
+    for option, is_given, reason in (
+        ("--quantize", "quantize" in options, fitted),
+        ("--calibrate", "calibrate" in options, fitted),
+        ("--stream", bool(streams(options)), "it keeps a window of one size"),
+        ("--flash-budget", "flash_budget" in options, "it is for one size"),
+        ("--updatable", _updatable(options), "it is for one size"),
+        ("--package wasm", is_module, "its module has one entry point"),
+    ):
+        if is_given:
+            raise OptionError(f"{option} does not go with a list in --dim: {reason}")
 
 
 def dims_text(dims: Mapping[str, int]) -> str:

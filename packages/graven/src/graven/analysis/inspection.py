@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 from graven.artifact import Artifact
@@ -20,6 +20,7 @@ from graven_graph import (
     Conv,
     Loop,
     MatMul,
+    Model,
     ModelError,
     Outline,
     Port,
@@ -35,6 +36,14 @@ from graven_target import TargetLike
 class OperatorUse:
     operator: str
     count: int
+    macs: int
+
+
+@dataclass(frozen=True)
+class InspectedSize:
+    dims: dict[str, int]
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
     macs: int
 
 
@@ -57,6 +66,8 @@ class Inspection:
     """The `--inputs` and `--outputs` with which a part of a blocked model compiles."""
     compiled: Costs | None
     """None if anything blocks the model."""
+    sizes: list[InspectedSize] = field(default_factory=list)
+    """If `--dim` has lists and nothing blocks the model. The other shapes and MACs are the last one's."""
 
 
 def inspect(
@@ -68,6 +79,7 @@ def inspect(
 
 def examine(request: Request) -> tuple[Inspection, Artifact | None]:
     artifact, costs, advice, state_bytes = None, None, None, 0
+    sizes: list[InspectedSize] = []
     try:
         model = request.read()
     except BlockedModelError as blocked:
@@ -79,6 +91,7 @@ def examine(request: Request) -> tuple[Inspection, Artifact | None]:
         try:
             artifact = request.compile(model)
             costs = planned_costs(model, artifact)
+            sizes = list(map(_inspected_size, request.sizes, request.read_sizes(model)))
             if costs.streaming:
                 state_bytes = artifact.manifest["state_bytes"]
         except GravenError as error:
@@ -96,8 +109,14 @@ def examine(request: Request) -> tuple[Inspection, Artifact | None]:
         blockers=blockers,
         advice=advice,
         compiled=costs,
+        sizes=sizes,
     )
     return inspection, artifact
+
+
+def _inspected_size(dims: Mapping[str, int], model: Model) -> InspectedSize:
+    inputs, outputs = (list(map(_describe, ports)) for ports in (model.outline.inputs, model.outline.outputs))
+    return InspectedSize(dict(dims), inputs, outputs, _macs_by_layer(model.graph.results).total())
 
 
 def _beyond_an_open_batch(

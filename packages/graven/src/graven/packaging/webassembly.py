@@ -27,8 +27,6 @@ def wasm(library: Library, target: Target) -> dict[str, str | bytes]:
     if target.features.architecture is not Architecture.WASM32:
         raise OptionError(f"--package wasm needs --target wasm32, not {target.name!r}")
     name, manifest = library.name, library.manifest
-    if "sizes" in manifest:
-        raise OptionError("--package wasm does not go with a list in --dim: its module has one entry point")
     if "link" in manifest:
         raise OptionError("--package wasm does not go with --link: its module has no serial port")
     if library.is_updatable:

@@ -6,7 +6,7 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -17,6 +17,7 @@ from graven.cli.display import Outcome, table
 from graven.cli.option_groups import add_compilation, add_report, request_of
 from graven.cli.stream_views import likely_states_view, streaming_view
 from graven.files.outputs import check_replaceable
+from graven.options import dims_text
 from graven.report import write_report
 from graven_graph.frontend import blocker_lines
 
@@ -33,6 +34,7 @@ def run(arguments: Namespace) -> Outcome:
     view = [
         f"{arguments.model} ({found.format})\n",
         *_contents(found),
+        *_sizes(found),
         *likely_states_view(found.likely_states),
     ]
     if found.compiled and artifact:
@@ -68,6 +70,20 @@ def _contents(found: Inspection) -> list[object]:
             sizes += " for a batch of 1"
     listing = table(["operator", ">count", ">MACs"], operators)
     return [table(["", "name", "type", "quantisation"], ports), "", listing, sizes]
+
+
+def _sizes(found: Inspection) -> list[object]:
+    if not found.sizes:
+        return []
+    rows = [
+        (dims_text(each.dims), _shapes(each.inputs), _shapes(each.outputs), each.macs) for each in found.sizes
+    ]
+    heading = "\nThose shapes and MACs are the last size's. The library has these:"
+    return [heading, table(["size", "inputs", "outputs", ">MACs"], rows)]
+
+
+def _shapes(ports: Sequence[Mapping[str, Any]]) -> str:
+    return " ".join(str(port["shape"]) for port in ports)
 
 
 def _scales(port: Mapping[str, Any]) -> str:
