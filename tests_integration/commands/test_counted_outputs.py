@@ -9,6 +9,8 @@ from testkit.tflite.builder import Builder
 from testkit.tflite.detectors import masked_head, pool_and_unpool, post_process, tied_steps
 
 X = np.float32([0, 5, 0, 7, 9])
+NMS = "kept = NonMaxSuppression(boxes, scores, most, half, half) which = Gather<axis=1>(kept, last)"
+TOP_K = "top, which = TopK(flat, most)"
 
 
 @pytest.fixture
@@ -95,9 +97,9 @@ def test_a_quantised_model_keeps_its_counts(tmp_path):
 @pytest.mark.parametrize(
     "selection",
     [
-        "kept = NonMaxSuppression(boxes, scores, most, half) which = Gather<axis=1>(kept, last)",
+        NMS,
         "high = Greater(flat, half) places = NonZero(high) which = Reshape(places, vector)",
-        "top, which = TopK(flat, most)",
+        TOP_K,
     ],
     ids=["nms", "mask", "top_k"],
 )
@@ -118,6 +120,44 @@ def test_the_quantiser_measures_a_detector_before_its_selection(selection, tmp_p
     assert all(each["before_selection"] and 30 < each["snr_db"] < 45 for each in calibration["outputs"])
     assert not calibration["warnings"]
     assert [each["input_bits"] for each in calibration["layers"] if each["weight_bits"]] == [8, 8]
+
+
+def detector(path, lead=0.0, selection=NMS):
+    """On `EVEN`, its three boxes lie apart, and the first one's score is `lead` ahead of the second's."""
+    graph = f"""(float[1, 3, 5] x) => (found, best) {{
+        boxes = MatMul(x, to_boxes) logits = MatMul(x, to_scores) chances = Add(logits, leads)
+        scores = Transpose<perm=[0, 2, 1]>(chances) flat = Reshape(chances, vector)
+        {selection}
+        found = Gather<axis=1>(boxes, which) best = Gather(flat, which) }}"""
+    weights = dict(zip(("to_boxes", "to_scores"), np.split(np.eye(5, dtype="f"), [4], 1), strict=True))
+    constants = {"most": [3], "half": np.float32([0.5]), "last": 2, "vector": [-1]}
+    return write_onnx(path, graph, leads=np.float32([[lead], [0], [0]]), **weights, **constants)
+
+
+EVEN = np.float32([[[0, 0, 1, 1, 0.8], [2, 2, 3, 3, 0.8], [4, 4, 5, 5, 0.6]]])
+
+
+@pytest.mark.parametrize("selection", [NMS, TOP_K], ids=["nms", "top_k"])
+def test_compare_pairs_detections_that_come_in_another_order(selection, tmp_path):
+    first, swapped = (detector(tmp_path / f"{lead}.onnx", lead, selection) for lead in (1e-3, -1e-3))
+    _, other = graven.compare_formats(first, EVEN, "portable", other_models=[swapped])
+    assert (other.max_error, other.top1_agreement) == (pytest.approx(2e-3, rel=1e-3), 1)
+
+
+def test_compare_counts_a_detection_that_is_lost(tmp_path):
+    first, fewer = (detector(tmp_path / f"{lead}.onnx", lead) for lead in (0.1, -0.5))
+    _, other = graven.compare_formats(first, EVEN, "portable", other_models=[fewer])
+    # Of 17 numbers, the lost box has two ones and a score, and each of two counts is one less.
+    assert (other.max_error, other.mean_error) == (1, pytest.approx((2 + 0.9 + 2) / 17))
+
+
+def test_verify_pairs_detections_for_the_distance_from_the_runtime(tmp_path):
+    """The second box leads by less than a step, so among integers the first comes first."""
+    samples = np.float32(EVEN + np.linspace(0, 0.1, 64).reshape(-1, 1, 1))
+    path = detector(tmp_path / "m.onnx")
+    samples[:, 1, 4] += 1e-5
+    options = {"quantize": "w8a8", "calibrate": samples, "steps": [[samples[:1]]]}
+    assert graven.verify(path, "portable", tolerance=0.02, **options).agrees
 
 
 def test_verify_compares_the_lengths_too(model, monkeypatch):

@@ -11,6 +11,7 @@ from graven_graph.quantizer.ends import with_integer_inputs, with_integer_output
 from graven_graph.quantizer.errors import Deviation
 from graven_graph.quantizer.feeds import FED_TYPES, Feed, feed_conversion, with_feeds
 from graven_graph.quantizer.samples import Samples, initial_states
+from graven_graph.quantizer.selections import selected_values
 from graven_graph.quantizer.stacks import Evaluator, Stack
 from graven_graph.quantizer.weights_alone import calibrate_weights
 
@@ -28,6 +29,7 @@ __all__ = [
     "feed_conversion",
     "initial_states",
     "quantize",
+    "selected_values",
     "with_feeds",
     "with_integer_inputs",
     "with_integer_outputs",

@@ -17,6 +17,7 @@ from graven.compilation import Request, compile
 from graven.errors import InputError, OptionError
 from graven.options import Options
 from graven.quantizing.settings import sequence_length
+from graven.running.detections import Detections
 from graven.running.loaded import run_failure
 from graven.running.ports import Array, LibraryPort, in_order
 from graven_compiler import CompileError
@@ -101,7 +102,9 @@ def compare_formats(
     if "calibrate" in options and not (named["quantize"] or named["weights"]):
         raise OptionError("--calibrate needs --quantize or --weights")
     reference = request.compile(model)
-    trial = _Trial(reference, samples, labels, sequence_length(options.get("reset_every")))
+    trial = _Trial(
+        reference, Detections(model.graph), samples, labels, sequence_length(options.get("reset_every"))
+    )
     # Everything is compiled before anything is run, so that a bad option is refused quickly.
     builds = [
         (use, name, _compiled(path, target, _variant(options, use, name)))
@@ -149,12 +152,13 @@ class _Trial:
     def __init__(
         self,
         reference: Artifact,
+        detections: Detections,
         samples: ArrayLike | Mapping[str, ArrayLike],
         labels: ArrayLike | None,
         reset_every: int | None,
     ) -> None:
         self._steps = _steps(reference.inputs, samples)
-        self._reference, self._reset_every = reference, reset_every
+        self._reference, self._detections, self._reset_every = reference, detections, reset_every
         self._expected: list[Array] = []
         self._labels = None if labels is None else np.ravel(labels)
         shape = reference.manifest["outputs"][0]["shape"]
@@ -171,10 +175,9 @@ class _Trial:
     def result(self, use: Use, name: str, build: Artifact) -> FormatResult:
         outputs, cost = self._run(build)
         self._expected = self._expected or outputs
-        errors = np.concatenate(
-            [_errors(*pair).ravel() for pair in zip(outputs, self._expected, strict=True)]
-        )
-        chosen = _top1(outputs[0]) if self._classifies else None
+        paired = self._detections.in_order_of(self._expected, outputs)
+        errors = np.concatenate([_errors(*pair).ravel() for pair in zip(paired, self._expected, strict=True)])
+        chosen = _top1(paired[0]) if self._classifies else None
         return FormatResult(
             dtype=name,
             use=use,
@@ -187,7 +190,7 @@ class _Trial:
             max_error=float(errors.max(initial=0)),
             mean_error=float(errors.sum() / max(errors.size, 1)),
             top1_agreement=None if chosen is None else float(np.mean(chosen == _top1(self._expected[0]))),
-            accuracy=None if self._labels is None else float(np.mean(chosen == self._labels)),
+            accuracy=None if self._labels is None else float(np.mean(_top1(outputs[0]) == self._labels)),
         )
 
     def _run(self, build: Artifact) -> tuple[list[Array], Measurement]:

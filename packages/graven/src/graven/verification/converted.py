@@ -8,13 +8,12 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from graven.artifact import Artifact
-from graven.compilation import Request
-from graven.link.serial_port import SerialPort
 from graven.quantizing.settings import Quantizing
+from graven.running.detections import Detections
 from graven.running.ports import Array
 from graven.running.sample_inputs import Range
 from graven.verification.differences import Comparison, Tolerance, as_rows
@@ -25,30 +24,25 @@ from graven_compiler import CompileOptions
 from graven_graph import evaluate
 from graven_graph.quantizer import Deviation, feed_conversion
 from graven_target import Target
-from graven_toolchain import BuildOptions, RunError
+from graven_toolchain import RunError
 
 
 class ConvertedVerifier(Verifier):
-    def __init__(
-        self,
-        request: Request,
-        build: BuildOptions | None,
-        reference: str | None,
-        tolerance: float | None,
-        artifact: Artifact | None = None,
-        port: SerialPort | None = None,
-    ) -> None:
-        super().__init__(request, build, reference, tolerance, artifact, port)
-        self._quantizing, self._tolerance = request.quantizing, tolerance
+    @property
+    def _quantizing(self) -> Quantizing:
+        return self._request.quantizing
+
+    @cached_property
+    def _original(self) -> Verifier:
+        """Of the model as its file has it."""
         plain = replace(
-            request,
+            self._request,
             # This one is never on the board, whose target this machine may be unable to run.
-            target=Target.parse("portable") if port else request.target,
+            target=Target.parse("portable") if self._port else self._request.target,
             quantizing=Quantizing(),
-            streams=(),
-            compiling=CompileOptions(datatypes=request.compiling.datatypes),
+            compiling=CompileOptions(datatypes=self._request.compiling.datatypes),
         )
-        self._original = Verifier(plain, build, reference, tolerance)
+        return Verifier(plain, self._build, self._named_reference, self._tolerance)
 
     def verify(
         self,
@@ -159,18 +153,22 @@ class ConvertedVerifier(Verifier):
         self, result: Verification, inputs: list[list[Array]], expected: Sequence[Array]
     ) -> None:
         result.runtime, outputs = self._original.runtime_outputs(inputs, result.notes)
-        calibration = self._model.calibration
-        if calibration and any(each.before_selection for each in calibration.outputs):
-            result.notes.append(
-                "The distance from the runtime is row by row, so rows that are selected in another order "
-                "look far apart. `graven inspect` gives the error before the selection."
+        graph, ports = self._original.model.graph, self.artifact.outputs
+
+        def reals(columns: Sequence[Array]) -> list[Array]:
+            """An output that the file quantises keeps its scale."""
+            stacks = (
+                rows[: len(inputs)].reshape(len(inputs), *value.shape)
+                for rows, value in zip(columns, graph.outputs, strict=True)
             )
-        ports = zip(self.artifact.outputs, self._original.artifact.outputs, strict=True)
-        for (port, original), ours, theirs in zip(ports, expected, outputs, strict=False):
-            ours, theirs = (
-                each.reals(rows[: len(inputs)].reshape(len(inputs), *original.shape))
-                for each, rows in ((port, ours), (original, theirs))
-            )
+            return [
+                port.reals(stack) if stack.dtype == port.dtype else stack
+                for port, stack in zip(ports, stacks, strict=True)
+            ]
+
+        wanted = reals(outputs)
+        paired = Detections(graph).in_order_of(wanted, reals(expected))
+        for port, ours, theirs in zip(ports, paired, wanted, strict=True):
             deviation = Deviation()
             deviation.add(ours, theirs)
             result.distances.append(deviation.of_output(port.name))

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import TypeAlias
 
 from numpy.typing import ArrayLike
@@ -101,7 +102,7 @@ class Verifier:
             raise VerificationError(f"{request.path} is a dump, which no other runtime reads; give the model")
         request, self._start_types = with_every_input_named(request)
         self._request, self._build, self._model = request, build, request.read_whole()
-        self._port, self._chooses_reference = port, reference is None
+        self._port, self._named_reference, self._tolerance = port, reference, tolerance
         if reference is None:
             self._references = candidates(file_format, self._model, request.importing.rounding)
         else:
@@ -110,7 +111,8 @@ class Verifier:
             if self._references == [LITERT] and needs_xnnpack(self._model):
                 self._references = [XNNPACK]
         streamed = stream_inputs(self._model, request.streams)
-        self.artifact, self._hopping = artifact or request.compile(streamed), Hopping(self._model, streamed)
+        self._hopping = Hopping(self._model, streamed)
+        self._library, self._compile = artifact, partial(request.compile, streamed)
         if request.streams:
             # Builds that look inside take whole windows, for which the limits on memory were not meant.
             self._request = replace(
@@ -120,6 +122,11 @@ class Verifier:
         outputs, self._feedback = split_outputs(request, wiring.outputs)
         wiring = replace(wiring, outputs=outputs, fed_back=tuple(each.output for each in self._feedback))
         self._roles = Roles(wiring, self._model, file_format, tolerance)
+
+    @cached_property
+    def artifact(self) -> Artifact:
+        """Compiled at first use, which `runtime_outputs` is not."""
+        return self._library or self._compile()
 
     def verify(
         self,
@@ -235,7 +242,7 @@ class Verifier:
         """The first that can run the model, and its outputs. The notes say why those before it could not."""
         failures: list[GravenError] = []
         for reference in self._references:
-            others = second_opinions(reference, self._model, same_runtime=not self._chooses_reference)
+            others = second_opinions(reference, self._model, same_runtime=self._named_reference is not None)
             trial = Trial(
                 self._request,
                 self._model,
