@@ -63,7 +63,7 @@ def test_roundings_and_conversions_are_exact(target):
 def test_operations_on_every_narrow_type_are_exact(target):
     layers = RandomLayers(3)
     types = ir.INT8, ir.UINT8, ir.INT16, ir.UINT16, ir.INT32, ir.UINT32
-    for of, count in zip(types, (77, 21, 37, 11, 5, 19), strict=True):
+    for of, count in zip(types, (77, 20, 37, 11, 5, 19), strict=True):
         x, y = layers.image([count], of), layers.image([count], of)
         results = [ops.apply(op, x, y) for op in ("min", "max", "sub", "mul", "div", "shl", "shr", "xor")]
         results += [ops.apply("abs", x), ops.where(x < y, x, ops.apply("not", y))]
@@ -106,6 +106,14 @@ def test_rescales_are_exact_at_ties_and_extremes(target):
     for low, high in ranges:
         shifts = ops.constant(random.integers(low, high, count, np.int32, endpoint=True))
         outputs += [ops.apply(rounding.value, x, multiplier, shifts) for rounding in Rounding]
+    # Known factors and shifts allow shorter forms, up to where a sum might overflow.
+    factors = ops.constant(random.integers(0, most - 2**20, count, np.int32))
+    outputs.append(
+        ops.apply("rescale_twice", x, factors, ops.constant(random.integers(1, 21, count, np.int32)))
+    )
+    for terms in x, x >> 1:
+        for factor, amount in (2**30, 1), (2**30, 31), (most - 65, 7), (most, 7), (3 << 29, 2):
+            outputs.append(ops.apply("rescale_twice", terms, factor, amount))
     step = [words(least), words(least), words(0), random.integers(0, 32, count, np.int32)]
     assert_runs_as_evaluated(Graph((x, y, multiplier, shift), tuple(outputs)), [step], target, build=BUILD)
 

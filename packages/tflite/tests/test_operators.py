@@ -1,5 +1,6 @@
 """Every operator, in every type, against the runtime whose rounding is asked for."""
 
+import numpy as np
 import pytest
 
 from graven_tflite import supported_operators
@@ -32,6 +33,16 @@ def test_agrees_with_its_runtime(case, builder, evaluate):
     steps = varied_steps(content, 5)
     expected = RUNTIMES[case.runtime](content, steps)
     assert_agree(evaluate(content, steps, rounding=case.runtime), expected, 1e-5)
+
+
+@pytest.mark.parametrize("scale", [2**-12, 2**-9, 1e-4])
+def test_16_bit_curves_have_the_runtimes_bits_for_every_input(scale, builder, evaluate):
+    x = builder.input((2**16,), "int16", scale, 0)
+    curves = [
+        builder.op(name, x, out=builder.tensor(x.shape, "int16", 2**-15, 0)) for name in ("LOGISTIC", "TANH")
+    ]
+    content, steps = builder.finish(*curves), [[np.arange(-(2**15), 2**15, dtype=np.int16)]]
+    np.testing.assert_array_equal(evaluate(content, steps), RUNTIMES["tflm"](content, steps))
 
 
 def operators_in(cases):

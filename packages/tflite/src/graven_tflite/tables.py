@@ -93,32 +93,39 @@ def logistic_16(x: Value) -> Value:
     """Of an int32 in units of `1 / (3 * 4096)`, as int16 in units of `2**-15`."""
     reach = (255 << 9) - 1
     bounded = ops.clip(x, -reach, reach)
-    return ops.cast(_fine_logistic(bounded, bounded >> 9) >> 10, ir.INT16)
+    fine = _centered_logistic(bounded, _mirrored(bounded) >> 9) + (1 << 30)
+    # The mask changes no result. It tells later steps that none is negative.
+    return ops.cast((fine + (1 << 15)) >> 16 & 0x7FFF, ir.INT16)
 
 
 def tanh_16(x: Value) -> Value:
     """In the units of `logistic_16`. It is `2 * logistic(2 * x) - 1`."""
-    # The outermost segments are level, so only the number of the segment needs a bound.
-    fine = _fine_logistic(x << 1, ops.clip(x >> 1, -32768, 32767) >> 7)
-    return ops.cast((fine - ((1 << 24) + (1 << 8))) >> 9, ir.INT16)
+    # The last segment is level, so only the number of the segment needs a bound.
+    fine = _centered_logistic(x << 1, ops.clip(_mirrored(x) >> 1, 0, 32767) >> 7) * 2
+    return ops.cast((fine + (1 << 15)) >> 16, ir.INT16)
 
 
-def _fine_logistic(x: Value, segment: Value) -> Value:
-    """The logistic function of an `x` in that segment, in units of `2**-25`, plus `2**9` for rounding.
+def _mirrored(x: Value) -> Value:
+    """The magnitude, less one if `x` is negative. That picks another segment only where the two meet."""
+    return x ^ x >> 31
+
+
+def _centered_logistic(x: Value, segment: Value) -> Value:
+    """The logistic function less 1/2, in units of `2**-31`, of an `x` whose magnitude is in that segment.
 
     The runtimes interpolate between samples 1/24 apart, and reflect the result for a negative number.
-    Each segment of that is a straight line, so its slope and intercept give the same bits in one product.
+    Each segment is a straight line, so its slope and intercept give the same bits in one product, and
+    flipping the intercept's bits reflects it. One word holds both, so that the table fits in vectors:
+
+        bits 21 to 30: slope     bits 15 to 20: zero     bits 0 to 14: intercept
     """
     samples = 65536 / (1 + np.exp(-np.arange(513) / 48))
     knots, sag = samples[:-1:2], (samples[:-1:2] + samples[2::2]) / 2 - samples[1::2]
     knots = np.append(np.round(knots - sag / 2)[:-1], [65535, 65535])
     slopes = np.diff(knots)
-    intercepts = (knots[:-1] - slopes * np.arange(256)) * 512
-    both_intercepts = np.append((1 << 25) - 1 - intercepts[::-1], intercepts) + (1 << 9)
-    index = segment + 256
-    intercept = ops.take(ops.table("intercepts", both_intercepts, ir.INT32), index, checked=False)
-    slope = ops.take(ops.table("slopes", np.append(slopes[::-1], slopes), ir.INT16), index, checked=False)
-    return intercept + widen(slope) * x
+    intercepts = knots[:-1] - slopes * np.arange(256) - 32768
+    line = ops.take(ops.table("lines", slopes * 2**21 + intercepts, ir.INT32), segment, checked=False)
+    return (line << 15 ^ x >> 31) + (line >> 15) * x
 
 
 def _neighbours(table: Value, index: Value) -> tuple[Value, Value]:

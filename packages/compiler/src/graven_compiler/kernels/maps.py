@@ -14,6 +14,7 @@ from graven_compiler.kernels.lanes import (
     open_lanes,
     widths_for,
     write_run,
+    write_side_by_side,
 )
 from graven_compiler.kernels.lanes.tables import byte_index
 from graven_compiler.kernels.machine import Goal
@@ -38,6 +39,7 @@ _LONGEST_UNROLLED = 32
 _FEWEST_GATED_PIXELS = 12
 _STEPS_PER_GATHER = 3
 """How many vector operations make up for a vector that is loaded lane by lane."""
+_MOST_SIDE_BY_SIDE = 4
 _SHARED_RUN = 256
 """The elements of one turn, where tasks share a long run. It holds whole vectors of any width."""
 
@@ -97,7 +99,18 @@ def fill_box(box: Box, widths: Sequence[int] = SCALAR, tasks: Tasks | None = Non
 
     for counters, first, length in _runs(box.extents, tasks):
         lanes, (start, _) = open_lanes(job, width), box.assignment([*counters, first])
-        write_run(lanes, job.output.buffer, start, length, partial(element, counters, first), lanes.unroll)
+        run = job.output.buffer, start, length, partial(element, counters, first)
+        if _waits_for_chains(box, width):
+            write_side_by_side(job, usable[usable.index(width) :], *run)
+        else:
+            write_run(lanes, *run, lanes.unroll)
+
+
+def _waits_for_chains(box: Box, width: int) -> bool:
+    """Whether the box is a few vectors, as a recurrent cell is, on an out-of-order core."""
+    goal = box.job.goal
+    is_out_of_order = not (goal.vectors.is_in_order or goal.machine.tunes_scalar_loops)
+    return is_out_of_order and width < math.prod(box.extents) <= _MOST_SIDE_BY_SIDE * width
 
 
 def _runs(extents: Sequence[int], tasks: Tasks) -> Iterator[tuple[list[ir.Expr], ir.Expr, int]]:

@@ -22,7 +22,8 @@ from graven_tflite.tensors import Tensor, require_symmetric
 from graven_tflite.translation import Call
 
 _HEADROOM = 20
-_FEWEST_FOR_A_SEARCH = 256
+_FEWEST_FOR_A_SEARCH = 32
+"""A search takes milliseconds. It pays even for a recurrent cell, whose additions wait for each other."""
 
 
 def _on_one_scale(headroom: int, *terms: Tensor) -> tuple[list[Value], float]:

@@ -54,6 +54,13 @@ def _shortcut(call: ir.Call, limits_of: LimitsOf) -> ir.Expr | None:
             whole, fraction = divmod(factor, 1 << (31 - up))
             high = x * whole + ((x * fraction + (1 << (30 - up))) >> (31 - up))
             return (high + (1 << (down - 1)) + (high >> 31)) >> down if down else high
+        case "rescale_twice", ir.Expr() as x, ir.Expr() as multiplier, ir.Expr() as shift:
+            # A tie has the sign of `x`, so all that the shift adds is ready before the product is.
+            (least, most), reach = limits_of(shift), max(map(abs, x.limits))
+            if least > 0 and (reach * limits_of(multiplier)[1] >> 31) + (1 << most - 1) < _MOST:
+                is_halved = ir.constant_of(multiplier) == _HALF and reach < _MOST
+                high = (x + 1) >> 1 if is_halved else fraction_product(x, multiplier, _HALF)
+                return (high + ((1 << (shift - 1)) + (x >> 31))) >> shift
     return None
 
 

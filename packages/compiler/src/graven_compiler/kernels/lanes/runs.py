@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain, zip_longest
 from typing import TypeAlias
 
 import graven_ir as ir
-from graven_compiler.kernels.lanes.base import Lanes
+from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.lanes.base import Lanes, open_lanes
 
 Element: TypeAlias = Callable[[ir.Expr], ir.Expr]
 """Gives the expression at a position."""
@@ -34,3 +36,25 @@ def write_run(
             lanes.store(buffer, start + at, lanes.vector(element(at + lanes.lane)))
     if last is not None:
         lanes.store(buffer, start + (extent - width), last)
+
+
+def write_side_by_side(
+    job: Job, widths: Sequence[int], buffer: ir.Buffer, start: ir.Expr, extent: int, element: Element
+) -> None:
+    """Stores a run of a few vectors, whose steps take turns. The `widths` descend from that of the first.
+
+    A core looks only so far ahead, and would otherwise run two long chains one after the other. A shorter
+    last vector spares an overlap, because a later load across two stores waits for both to reach the cache.
+    """
+    width, chains, stores = widths[0], [], []
+    for at in range(0, extent, width):
+        lanes = open_lanes(job, extent - at if extent - at in widths else width)
+        first = min(at, extent - lanes.width)
+        with job.builder.collect() as steps:
+            stores.append(
+                (start + first, job.builder.let("result", lanes.vector(element(first + lanes.lane))))
+            )
+        chains.append(ir.name_shared_expressions(steps))
+    job.builder.emit(*filter(None, chain(*zip_longest(*chains))))
+    for position, result in stores:
+        job.builder.store(buffer, position, result)

@@ -50,7 +50,8 @@ class VectorLanes(Lanes):
         for part in post_order([rescaled], ir.operands):
             if isinstance(part, ir.Load) and (shuffled := self._shuffled(part)) is not None:
                 self._vectors[part] = shuffled
-        return ir.rewrite(ir.vectorize(rescaled, self.position, self._vectors), _without_library_calls)
+        vector = ir.rewrite(ir.vectorize(rescaled, self.position, self._vectors), _without_library_calls)
+        return ir.rewrite(vector, _extended_in_place)
 
     def _shuffled(self, load: ir.Load) -> ir.Expr | None:
         """A look-up in a table that the unit can hold in registers."""
@@ -101,6 +102,16 @@ def _without_library_calls(part: Node) -> ir.Expr | None:
     if part.op == "cast" and part.dtype.is_integer and part.dtype.bits < 32:
         return ir.clamp(part.args[0].cast(ir.INT32), *ir.type_limits(part.dtype)).cast(part.dtype)
     return IN_ARITHMETIC[part.op](*part.args) if part.op in IN_ARITHMETIC else None
+
+
+def _extended_in_place(part: Node) -> ir.Expr | None:
+    """Words that are narrowed and then widened again, as a table's entries are, need not change lanes."""
+    match part:
+        case ir.Call(op="cast", args=(ir.Call(op="cast", args=(words,)) as narrow,)):
+            spare, is_signed = 32 - narrow.dtype.bits, narrow.dtype.is_int
+            if part.dtype.scalar == words.dtype.scalar == ir.INT32 and narrow.dtype.is_integer and spare > 0:
+                return (words << spare) >> spare if is_signed else words & ir.type_limits(narrow.dtype)[1]
+    return None
 
 
 def combine_lanes(combine: Callable[[ir.Expr, ir.Expr], ir.Expr], vector: ir.Expr) -> ir.Expr:
