@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -13,13 +15,14 @@
 
 static jmp_buf reset;
 static uint32_t counter = 0xFFFFFF00u;
-static long runs, buffer_bytes, cycles_per_ns;
+static long runs, buffer_bytes, cycles_per_ns, runs_until_reboot;
 
 static long setting(const char *name) { return getenv(name) ? atol(getenv(name)) : 0; }
 
 uint8_t net_link_read(void)
 {
-    uint8_t byte;
+    static uint8_t byte;
+    const int starts_frame = byte == 0x7E;
     int waiting;
     if (buffer_bytes) {
         usleep(200);
@@ -31,6 +34,8 @@ uint8_t net_link_read(void)
     }
     if (fread(&byte, 1, 1, stdin) != 1)
         exit(0);
+    if (starts_frame && byte == 'X' && --runs_until_reboot == 0)
+        _exit(0);
     return byte;
 }
 
@@ -48,7 +53,7 @@ uint32_t net_link_cycles(void)
 {
     struct timespec now;
     if (!cycles_per_ns)
-        return counter;
+        return setting("COUNT_DOWN") ? -counter : counter;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint32_t)((uint64_t)cycles_per_ns * (now.tv_sec * 1000000000ull + now.tv_nsec));
 }
@@ -72,6 +77,21 @@ int32_t __wrap_net_run(void *workspace, const float *x, float *y)
     return status;
 }
 
+/* The first boot is a child, which ends when it is asked for that run. The second finds the same RAM, as
+   after a warm reset, but a bootloader's stack has been over the inputs. */
+static void *memory_across_a_reboot(long run)
+{
+    enum { KEPT = NET_WORKSPACE_BYTES + 200 };
+    char *memory = mmap(NULL, NET_LINK_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (fork() == 0) {
+        runs_until_reboot = run;
+    } else {
+        wait(NULL);
+        memset(memory + KEPT, 0x42, NET_LINK_BYTES - KEPT);
+    }
+    return memory;
+}
+
 int main(void)
 {
     /* Of the exact size, for AddressSanitizer. It is never cleared, and so outlives a reset. */
@@ -79,10 +99,14 @@ int main(void)
     if (posix_memalign(&memory, 64, NET_LINK_BYTES + setting("MISALIGN")) != 0)
         return 1;
     memset(memory, 0xA5, NET_LINK_BYTES);
+    void *const used = setting("REBOOT_BEFORE_RUN") ? memory_across_a_reboot(setting("REBOOT_BEFORE_RUN")) : memory;
     buffer_bytes = setting("BUFFER_BYTES");
     cycles_per_ns = setting("CYCLES_PER_NS");
     setjmp(reset);
     puts("Booting ~ {host}");
-    for (;;)
-        net_link_serve((char *)memory + setting("MISALIGN"));
+    for (;;) {
+        net_link_serve((char *)used + setting("MISALIGN"));
+        if (setting("CLEAR_MEMORY"))
+            memset(used, 0, NET_LINK_BYTES);
+    }
 }

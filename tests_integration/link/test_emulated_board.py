@@ -44,8 +44,7 @@ def test_run_on_a_damaged_line_with_a_loss_of_power(model, firmware, tmp_path):
     damage, runs = damaging(0.003, 1), []
 
     def cutting_the_power_in_a_run(data):
-        if runs[-1:] == [True] and sum(runs) == 2:
-            runs.append(True)
+        if sum(runs) >= 2 and line.board is first_board:
             line.power_cycle()
             return b""
         return damage(data)

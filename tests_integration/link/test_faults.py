@@ -1,14 +1,19 @@
 """Each fault of a line or a board ends in the right results or a clear refusal, and soon."""
 
+import itertools
 import os
+import struct
 import sys
 import time
+from contextlib import closing
 
 import pytest
 
 import graven
 from graven.errors import BoardError
-from graven.link.wraps import PERIOD, Reading, whole_cycles
+from graven.link.channel import Channel
+from graven.link.frames import Kind, Request
+from graven.link.wraps import PERIOD, Reading, least_cycles
 from testkit.boards import Relay, damaging
 from testkit.command_line import graven_json, refusal
 
@@ -26,21 +31,25 @@ def test_lost_changed_and_doubled_bytes(accumulator, buffer_bytes):
 
 
 def test_a_run_whose_answer_is_lost_is_not_repeated(accumulator):
-    runs = []
+    result, answers = struct.pack("<iI", 0, 1000), []
 
-    def noting_runs(data):
-        runs.append(data.startswith(b"X"))
-        return data
+    def losing_every_other_result(data):
+        answers.append(result in data)
+        return b"" if answers[-1] and sum(answers) % 2 else data
 
     with Relay([accumulator.program]) as line:
-        line.to_board = noting_runs
-        line.to_host = lambda data: b"" if runs[-1:] == [True] and sum(runs) % 2 else data
+        line.to_host = losing_every_other_result
         assert outputs_on(line.port, accumulator) == accumulator.sums
-    assert sum(runs) > len(accumulator.steps)
+    assert sum(answers) >= 2 * len(accumulator.steps)
 
 
 def test_a_reset_in_mid_run_that_leaves_the_memory(accumulator):
     with Relay([accumulator.program], RESET_IN_RUN=4) as line:
+        assert outputs_on(line.port, accumulator) == accumulator.sums
+
+
+def test_a_reset_that_leaves_the_state_but_not_the_inputs(accumulator):
+    with Relay([accumulator.program], REBOOT_BEFORE_RUN=3) as line:
         assert outputs_on(line.port, accumulator) == accumulator.sums
 
 
@@ -68,9 +77,11 @@ def test_a_small_buffer_is_not_overrun_even_while_the_board_is_busy(accumulator)
         ({}, lambda data: data[1:] or data, bytes, ["too bad", "--baud"]),
         ({"CRASH_IN_RUN": 2}, bytes, bytes, ["did not finish within 1 s", "HardFault at 0x1234"]),
         ({"ALWAYS_RESET": 1}, bytes, bytes, ["restarted 3 times", "watchdog"]),
+        ({"CLEAR_MEMORY": 1}, bytes, bytes, ["restarted 3 times", "changes the link's memory"]),
         ({"MISALIGN": 1}, bytes, bytes, ["misaligned memory"]),
+        ({"COUNT_DOWN": 1}, bytes, bytes, ["4,294,966,296 cycles", "must count up"]),
     ],
-    ids=["silent", "garbled", "lossy", "crashed", "resetting", "misaligned"],
+    ids=["silent", "garbled", "lossy", "crashed", "resetting", "clearing", "misaligned", "counting down"],
 )
 def test_a_board_that_fails_gets_no_verdict(accumulator, faults, to_board, to_host, causes):
     command = "verify" if "CRASH_IN_RUN" in faults else "bench"
@@ -106,19 +117,47 @@ def test_a_run_that_is_longer_than_the_counter(accumulator):
     assert 4.8e9 <= cycles < 4.8e9 + PERIOD / 2
 
 
+def test_probes_that_a_busy_board_drops_do_not_lengthen_a_run(accumulator):
+    """A UART without a FIFO drops them. At this speed the host waits 0.65 s for the answer to one."""
+    with (
+        Relay([accumulator.program], RUN_MS=700) as line,
+        closing(Channel(graven.SerialPort(line.port, baud=4800), 5)) as channel,
+    ):
+        channel.start()
+        busy_from = time.monotonic() + 0.5
+        line.to_board = lambda data: b"" if time.monotonic() > busy_from else data
+        reply = channel.ask(Request(Kind.RUN, 1))
+    assert 0.7 <= reply.seconds < 1.3 and not reply.was_retried
+
+
+def reading(cycles, rate, *, delay=0.0, was_retried=False):
+    return Reading(cycles % PERIOD, cycles / rate + 0.016 + delay, was_retried)
+
+
 @pytest.mark.parametrize("rate", [16e6, 120e6, 600e6])
 def test_periods_are_added_or_the_run_is_refused(rate):
-    def reading(cycles, was_retried=False):
-        return Reading(cycles % PERIOD, cycles / rate + 0.016, was_retried)
-
     def spin(turns):
-        return reading(12 * turns)
+        return reading(12 * turns, rate)
 
     for cycles in (5, PERIOD // 2, PERIOD - 1, PERIOD, PERIOD + 1, 9 * PERIOD // 2):
-        assert whole_cycles(reading(cycles), spin) == cycles
-    for doubtful in (reading(20 * PERIOD), reading(PERIOD + 1, was_retried=True)):
+        assert least_cycles([reading(cycles, rate)], spin) == cycles
+    for doubtful in (
+        reading(20 * PERIOD, rate),
+        reading(PERIOD + 1, rate, was_retried=True),
+        reading(4 * PERIOD, rate, delay=0.6 * PERIOD / rate),
+    ):
         with pytest.raises(BoardError, match="too long for the board's 32-bit cycle counter"):
-            whole_cycles(doubtful, spin)
+            least_cycles([doubtful], spin)
+
+
+def test_a_stall_of_the_host_in_any_spin_loses_no_period():
+    rate, cycles = 120e6, 5 * PERIOD // 2
+
+    def stalling_in(stalled):
+        numbers = itertools.count()
+        return lambda turns: reading(12 * turns, rate, delay=0.5 if next(numbers) == stalled else 0)
+
+    assert {least_cycles([reading(cycles, rate)], stalling_in(number)) for number in range(20)} == {cycles}
 
 
 @pytest.mark.parametrize(
@@ -127,6 +166,7 @@ def test_periods_are_added_or_the_run_is_refused(rate):
         (["--port", "absent"], "cannot open the port absent"),
         (["--port", os.devnull], "cannot open the port"),
         (["--port", "pigeon://loft"], "cannot open the port pigeon://loft"),
+        (["--port", "hwgrep://["], "cannot open the port hwgrep://["),
         (["--port", " "], "--port is empty"),
         (["--port", "loop://", "--port-timeout", "0.1"], "did not answer"),
         (["--port", "loop://", "--port-timeout", "nan"], "--port-timeout takes seconds"),

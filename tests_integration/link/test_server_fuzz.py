@@ -4,6 +4,8 @@ import os
 import random
 import subprocess
 
+import pytest
+
 from graven.link.frames import FLAG, Kind, Outcome, Receiver, Request
 from graven.link.layout import Layout
 from testkit.boards import damaging
@@ -56,8 +58,9 @@ def test_nothing_but_a_write_in_range_changes_the_inputs(accumulator):
     assert ([each.outcome for each in answers], answers[-1].data) == (list(requests.values()), kept)
 
 
-def test_memory_that_was_never_set_is_no_session(accumulator):
-    data = FLAG + Request(Kind.RUN, 1).frame(0, 0xA5A5A5A5)
+@pytest.mark.parametrize("session", [0, 0xA5A5A5A5])
+def test_memory_that_was_never_set_is_no_session(accumulator, session):
+    data = FLAG + Request(Kind.RUN, 1).frame(0, session)
     assert [each.outcome for each in answers_to(accumulator.program, data)] == [
         Outcome.IDLE,
         Outcome.NO_SESSION,

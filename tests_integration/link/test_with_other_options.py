@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,6 +15,7 @@ from testkit.command_line import files_in, graven_json, refusal, write_onnx
 from testkit.prerequisites import require_program
 
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror", "-Wcast-align"]
+DWT = Path(__file__).with_name("dwt.c")
 RANDOM = np.random.default_rng(0)
 SIGNAL = """(float[1,2,length] x) => (float[1,4,length] y) {
     a = Conv<pads=[2,0]>(x, w0)  b = Relu(a)  c = Conv<pads=[2,0]>(b, w1)  y = Add(a, c)
@@ -69,6 +71,36 @@ def test_counted_outputs_and_an_error_code(tmp_path):
             artifact.run_steps([[np.ones(5), nothing]], port=line.port)
 
 
+def test_bench_times_the_first_step_of_a_stateful_model(tmp_path):
+    """As under an emulator. This model's third step is past its table."""
+    graph = """(float[1] x, int64[1] past) => (float[1] y, int64[1] now) {
+        now = Add(past, one)  gain = Gather(gains, past)  y = Mul(x, gain)
+    }"""
+    model = write_onnx(tmp_path / "net.onnx", graph, one=np.ones(1, np.int64), gains=np.float32([2, 3]))
+    words = ["--state", "now=past"]
+    with board(model, *words) as line:
+        assert graven_json("bench", model, *words, "--target", "portable", "--port", line.port)["layers"]
+
+
+def test_the_firmware_keeps_the_counter_of_a_cortex_m7_running(model):
+    folder = graven.compile(model, dim={"length": 4}, link=True, package="cmake").save(model.parent / "net")
+    cortex_m = ["-D__ARM_ARCH_PROFILE=77", "-D__ARM_ARCH_ISA_THUMB=2"]
+    toolchain = Toolchain("portable", BuildOptions(link_flags=["-Wl,--wrap=net_run,--wrap=net_link_serve"]))
+    objects = toolchain.objects(folder, folder / "example/link.c", DWT, flags=cortex_m)
+    with Relay([toolchain.link(objects).path]) as line:
+        assert graven.bench(model, "portable", dim={"length": 4}, port=line.port).cycles == 1000
+
+
+def test_scopes_and_pins_that_differ_are_named(model):
+    words = ["--dim", "length=16", "--scope", "ram", "--pin", "w0=rom", "--scope"]
+    with board(model, *words, "rom:ro,align=32") as line:
+        message = refusal(
+            "bench", model, *words, "rom:ro,align=64", "--target", "portable", "--port", line.port
+        )
+        assert "--scope: ram rom:align=32,ro on the board, ram rom:align=64,ro here" in message
+        assert "--pin: w0=rom on the board" in refusal("bench", model, *words[:2], "--port", line.port)
+
+
 def test_a_big_endian_board(accumulator):
     toolchain = Toolchain("ppc32")
     folder = graven.compile(accumulator.path, state={"now": "past"}, link=True, package="cmake").save(
@@ -110,6 +142,8 @@ def test_an_updatable_firmware_verifies_a_retrained_model_with_its_blob(model, t
     (tmp_path / "new/net_blob.bin").replace(tmp_path / "net/net_blob.bin")
     with line:
         assert graven_json("verify", *words, "--updatable", "--steps", 6, "--port", line.port)["agrees"]
+        old = [model, *words[1:], "--updatable", "--port", line.port]
+        assert "a blob of other weights" in refusal("bench", *old)
         assert "--updatable: given on the board" in refusal("bench", *words, "--port", line.port)
 
 

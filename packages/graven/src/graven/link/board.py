@@ -6,7 +6,6 @@ import logging
 import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from time import monotonic
 from typing import Literal, Self, TypeVar
 
 from graven.errors import BoardError
@@ -15,10 +14,10 @@ from graven.link.frames import PROTOCOL, Kind, Request
 from graven.link.identity import DIGEST_BYTES, Identity
 from graven.link.layout import LAYER_BYTES, Entry, Layout
 from graven.link.serial_port import SerialPort
-from graven.link.wraps import PERIOD, SAFE_SECONDS, Reading, whole_cycles
+from graven.link.wraps import PERIOD, Reading, least_cycles
 from graven.running.loaded import run_failure
 from graven.running.ports import Array, LibraryPort
-from graven_codegen import Status
+from graven_codegen import BLOB_ERRORS, Status
 from graven_linker import PortEntry, SizeEntry
 from graven_toolchain import Argument
 
@@ -104,7 +103,7 @@ class Board:
         )
 
     def _start(self) -> None:
-        greeting, name = self._channel.start(), self._manifest["name"]
+        greeting = self._channel.start()
         if len(greeting) != _GREETING.size or greeting[0] != PROTOCOL:
             raise BoardError(
                 f"the firmware on {self._url} is from another version of Graven; compile it again"
@@ -116,20 +115,24 @@ class Board:
                 "ascii", "replace"
             )
             raise BoardError(f"the board on {self._url} runs {self._identity.contrast(description)}")
-        self._check_alignment(status)
-        if blob := self._manifest["blob"]:
-            remedy = f"flash this library's {blob['file']}, and pass its address to {name}_link_serve"
-            if status:
-                raise BoardError(f"the board on {self._url} has a {Status(status).message}; {remedy}")
-            if blob_header != self._identity.library.read(blob["file"])[:_BLOB_HEADER_BYTES]:
-                raise BoardError(f"the board on {self._url} has a blob of other weights; {remedy}")
+        self._check_memory(status)
+        blob = self._manifest["blob"]
+        if blob and blob_header != self._identity.library.read(blob["file"])[:_BLOB_HEADER_BYTES]:
+            raise BoardError(
+                f"the board on {self._url} has a blob of other weights; flash this library's {blob['file']}"
+            )
 
-    def _check_alignment(self, status: int) -> None:
-        """That is the firmware's mistake, and says nothing of the model's C."""
+    def _check_memory(self, status: int) -> None:
+        """Refuses memory or a blob that the firmware got wrong. Neither says anything of the model's C."""
         if status == Status.MISALIGNED_WORKSPACE:
             raise BoardError(
                 f"the firmware on {self._url} passes misaligned memory to the link's server; "
                 "give it the workspace's alignment, and each pool its own"
+            )
+        if status in BLOB_ERRORS and (blob := self._manifest["blob"]):
+            raise BoardError(
+                f"the board on {self._url} has a {Status(status).message}; flash this library's "
+                f"{blob['file']}, and pass its address to the server (BLOBADDRESS in a package's firmware)"
             )
 
     def _write_inputs(self, size: int, inputs: Sequence[Array]) -> None:
@@ -146,40 +149,37 @@ class Board:
 
     def _call(self, size: int, kind: Kind = Kind.RUN) -> Reading:
         self._runs += 1
-        data, seconds, was_retried = self._timed(Request(kind, self._runs, size))
+        data, seconds, was_retried = self._channel.ask(Request(kind, self._runs, size))
         status, cycles = _RESULT.unpack(data)
-        self._check_alignment(status)
+        self._check_memory(status)
         if status:
             raise run_failure(self._manifest["name"], status)
         return Reading(cycles, seconds, was_retried)
 
+    def _first_call(self, size: int, inputs: Sequence[Array], kind: Kind = Kind.RUN) -> Reading:
+        """From the initial state, as under an emulator, since a later call may do other work or fail."""
+        if self._runs and self._manifest["state_bytes"]:
+            self._start()
+        if not self._runs:
+            self._write_inputs(size, inputs)
+        return self._call(size, kind)
+
     def _spin(self, turns: int) -> Reading:
-        data, seconds, was_retried = self._timed(Request(Kind.SPIN, turns))
+        data, seconds, was_retried = self._channel.ask(Request(Kind.SPIN, turns))
         return Reading(int.from_bytes(data, "little"), seconds, was_retried)
 
-    def _timed(self, request: Request) -> tuple[bytes, float, bool]:
-        start, retries = monotonic(), self._channel.retries
-        data = self._channel.ask(request)
-        return data, monotonic() - start, self._channel.retries > retries
-
     def _measure(self, size: int, inputs: Sequence[Array]) -> Timing:
-        self._write_inputs(size, inputs)
-        readings = [self._call(size) for _ in range(_TIMED_RUNS)]
-        if not any(each.cycles for each in readings):
+        runs = [self._first_call(size, inputs) for _ in range(_TIMED_RUNS)]
+        if not any(each.cycles for each in runs):
             return Timing(None, {})
-        if short := [each.cycles for each in readings if each.seconds < SAFE_SECONDS]:
-            cycles = min(short)
-        else:
-            cycles = whole_cycles(
-                min(readings, key=lambda each: (each.was_retried, each.seconds)), self._spin
-            )
-        layers = self._measure_layers(size) if self._times_layers else {}
+        cycles = least_cycles(runs, self._spin)
+        layers = self._measure_layers(size, inputs) if self._times_layers else {}
         # A layer that outlasts the counter has lost whole periods.
         return Timing(cycles, layers if sum(layers.values()) > cycles - PERIOD // 2 else {})
 
-    def _measure_layers(self, size: int) -> dict[int, int]:
+    def _measure_layers(self, size: int, inputs: Sequence[Array]) -> dict[int, int]:
         entry = self._layout.entries[size]
-        self._call(size, Kind.RUN_TIMING_LAYERS)
+        self._first_call(size, inputs, Kind.RUN_TIMING_LAYERS)
         start = self._layout.outputs_end + LAYER_BYTES * entry.first_layer
         table = self._channel.read(start, LAYER_BYTES * len(entry.layers))
         return {number: cycles for number, (cycles,) in enumerate(struct.iter_unpack("<Q", table))}

@@ -9,7 +9,8 @@ from __future__ import annotations
 import secrets
 from collections import deque
 from collections.abc import Callable
-from time import monotonic
+from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,13 @@ class Restarted(Exception):
     """The board has forgotten the session, and with it the inputs and the state."""
 
 
+class Reply(NamedTuple):
+    data: bytes
+    seconds: float
+    """On this machine's clock, from the first request to the answer."""
+    was_retried: bool
+
+
 class Channel:
     def __init__(self, port: SerialPort, work_seconds: float) -> None:
         """`work_seconds` is how long the board may take for a run."""
@@ -40,7 +48,7 @@ class Channel:
         """Of one frame. Fewer get through a bad line more often."""
         self._latency = 0.0
         self._failing_since: float | None = None
-        self.retries = 0
+        self._answered_at = 0.0
 
     def close(self) -> None:
         self._serial.close()
@@ -48,13 +56,14 @@ class Channel:
     def start(self) -> bytes:
         """Waits for the board to listen, and opens a new session."""
         self._await_answer(None, self._answer_limit, probes_at_once=True)
-        self._session = secrets.randbits(32)
-        return self.ask(Request(Kind.START))
+        self._session = secrets.randbits(32) or 1
+        return self.ask(Request(Kind.START)).data
 
-    def ask(self, request: Request) -> bytes:
+    def ask(self, request: Request) -> Reply:
+        start, was_retried = perf_counter(), False
         while (data := self._attempt(request)) is None:
-            pass
-        return data
+            was_retried = True
+        return Reply(data, self._answered_at - start, was_retried)
 
     def write(self, offset: int, data: bytes) -> None:
         done = 0
@@ -98,10 +107,9 @@ class Channel:
         return answer.data
 
     def _note_failure(self) -> None:
-        self.retries += 1
         self._data_bytes = max(self._data_bytes // 2, _LEAST_DATA)
-        self._failing_since = self._failing_since or monotonic()
-        if monotonic() - self._failing_since > self._answer_limit:
+        self._failing_since = self._failing_since or perf_counter()
+        if perf_counter() - self._failing_since > self._answer_limit:
             raise BoardError(
                 f"the line to the board on {self._port.url} is too bad: nothing got through intact "
                 f"for {self._answer_limit:g} s. Check the wiring, that nothing else uses the port, "
@@ -124,13 +132,13 @@ class Channel:
         return True
 
     def _await_credits(self, count: int) -> bool:
-        return self._listen_until(lambda: self._receiver.credits >= count, monotonic() + self._pause)
+        return self._listen_until(lambda: self._receiver.credits >= count, perf_counter() + self._pause)
 
     def _await_answer(
         self, number: int | None, limit: float, *, probes_at_once: bool, is_working: bool = False
     ) -> Answer | None:
         """None once a probe shows that the board is idle, so that no answer will come."""
-        start, answers = monotonic(), self._receiver.answers
+        start, answers = perf_counter(), self._receiver.answers
         delays = np.geomspace(min(self._pause, limit / 2), 0.9 * limit, _PROBES)
         if probes_at_once:
             delays[0] = 0
@@ -141,16 +149,17 @@ class Channel:
                 moments.popleft()
                 if moments:
                     self._write(FLAG)
-                    probed_at.append(monotonic())
+                    probed_at.append(perf_counter())
                 continue
             answer = answers.popleft()
             is_idle = answer.outcome is Outcome.IDLE
             if (is_idle and probed_at) or (not is_idle and answer.number == number):
+                self._answered_at = perf_counter()
                 if probed_at and not is_working:
-                    self._latency = max(self._latency, min(monotonic() - probed_at[0], _MOST_LATENCY))
+                    self._latency = max(self._latency, min(self._answered_at - probed_at[0], _MOST_LATENCY))
                 self._await_idle(len(probed_at) - is_idle)
                 return None if is_idle else answer
-            if monotonic() > moments[-1]:
+            if perf_counter() > moments[-1]:
                 break
         raise self._silence(limit, is_working=is_working)
 
@@ -158,7 +167,7 @@ class Channel:
         """Lets the board answer the probes that wait in its buffer, before it is sent more."""
         answers = self._receiver.answers
         for _ in range(probes):
-            if not self._listen_until(lambda: bool(answers), monotonic() + self._pause):
+            if not self._listen_until(lambda: bool(answers), perf_counter() + self._pause):
                 return
             answers.popleft()
 
@@ -181,7 +190,7 @@ class Channel:
     def _listen_until(self, condition: Callable[[], bool], deadline: float) -> bool:
         while not condition():
             # One more read follows the deadline, in case it was this process that stalled.
-            is_late = monotonic() > deadline
+            is_late = perf_counter() > deadline
             try:
                 self._receiver.feed(self._serial.read(self._serial.in_waiting or 1))
             except OSError as error:

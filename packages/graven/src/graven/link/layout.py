@@ -8,7 +8,7 @@ from typing import NamedTuple
 from graven_linker import LayerEntry, Manifest, PortEntry, align_up
 
 ALIGNMENT = 16
-RECORD_BYTES = 176
+RECORD_BYTES = 160
 """The server's own record, with room for a request."""
 LAYER_BYTES = 8
 

@@ -59,7 +59,7 @@ class SerialPort:
             return serial.serial_for_url(
                 self.url, self.baud, timeout=_POLL_SECONDS, write_timeout=write_timeout, exclusive=True
             )
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except Exception as error:  # Each of pyserial's handlers and systems fails in a way of its own.
             raise BoardError(
                 f"cannot open the port {self.url}: {error}\n"
                 "`python -m serial.tools.list_ports` lists the ports. Close any monitor of this one."

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from graven_compiler import Optimize
-from graven_linker import Interface, Storage
+from graven_linker import Interface, Pin, Storage
 from graven_runtime import DataTypeLike
+from graven_target import MemoryScope
 
 if TYPE_CHECKING:
     from graven.compilation import Request
@@ -45,10 +46,18 @@ def settings_of(request: Request) -> dict[str, str]:
         "--interface": _unless(link.interface, Interface.PLAIN),
         "--storage": _unless(link.storage, Storage.AUTO),
         "--updatable": "given" if link.updatable else None,
-        "--scope": _words(f"{each.name}:size={each.size},section={each.section}" for each in link.scopes),
-        "--pin": _words(link.pins),
+        "--scope": _words(map(_scope, link.scopes)),
+        "--pin": _words(f"{pin.pattern}={pin.scope}" for pin in map(Pin.parse, link.pins)),
     }
     return {option: str(value) for option, value in values.items() if value}
+
+
+def _scope(scope: MemoryScope) -> str:
+    values = {"size": scope.size, "align": scope.alignment, "section": scope.section}
+    settings = [f"{name}={value}" for name, value in values.items() if value is not None]
+    if not scope.writable:
+        settings.append("ro")
+    return f"{scope.name}:{','.join(settings)}".removesuffix(":")
 
 
 def _unless(value: str, default: str) -> str | None:

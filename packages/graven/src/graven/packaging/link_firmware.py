@@ -13,12 +13,13 @@ from graven_codegen import function_text, join_sections
 from graven_linker import Library
 
 _DWT = """\
-/* Every Cortex-M but the M0, M0+, M1 and M23 has DWT's cycle counter. */
+/* Any Cortex-M but the M0, M0+, M1 and M23 may have DWT's cycle counter, and nearly all do. */
 #if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M' && __ARM_ARCH_ISA_THUMB == 2
 #define COREREGISTER(address) (*(volatile uint32_t *)(address))
 #endif"""
 _START_DWT = (
     "#ifdef COREREGISTER",
+    "/* For each request, since a debugger that has flashed this stops the counter as it detaches. */",
     "COREREGISTER(0xE000EDFC) |= 1u << 24; /* DEMCR.TRCENA */",
     "if (COREREGISTER(0xE0001FB4) & 2) COREREGISTER(0xE0001FB0) = 0xC5ACCE55; /* the M7's lock */",
     "COREREGISTER(0xE0001000) |= 1; /* DWT_CTRL.CYCCNTENA */",
@@ -100,17 +101,17 @@ def link_firmware(library: Library, platform: Platform, *, has_files: bool = Fal
     memory = [
         f"alignas({align}) static unsigned char {each}[{size}];" for each, (align, size) in blocks.items()
     ]
-    arguments, setup = list(blocks), [*platform.setup, *_START_DWT]
+    arguments, setup = list(blocks), list(platform.setup)
     if manifest["blob"]:
         blob = blob_source(library, has_files=has_files)
         memory += blob.declarations
         setup += [*blob.loading, f"(void){blob.size}; /* The server checks the blob. */"] if has_files else []
         arguments.append("blob")
-    serve = f"{name}_link_serve({', '.join(arguments)});"
+    serve = [*_START_DWT, f"{name}_link_serve({', '.join(arguments)});"]
     if platform is ARDUINO:
-        start = [function_text(platform.entry, setup), function_text("void loop()", [serve])]
+        start = [function_text(platform.entry, setup), function_text("void loop()", serve)]
     else:
-        start = [function_text(platform.entry, [*setup, f"for (;;) {serve}"])]
+        start = [function_text(platform.entry, [*setup, "for (;;) {", *(f"  {each}" for each in serve), "}"])]
     includes = "".join(f"#include <{header}>\n" for header in (*platform.headers, "stdalign.h"))
     return join_sections(
         [
