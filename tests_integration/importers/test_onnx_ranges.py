@@ -59,7 +59,7 @@ def integer_cases():
 
 
 def norm_cases():
-    for size in (1e30, 1e15, 1, 1e-15, 1e-30):
+    for size in (1e37, 1e30, 1e18, 4e17, 1, 3e-11, 2e-11, 1e-30):
         x = np.float32(ROWS * size)
         exact = x.astype(np.float64)
         norms = np.sqrt(np.sum(exact**2, 1, keepdims=True))

@@ -8,11 +8,15 @@ import graven_ir as ir
 from graven_compiler import compile_graph
 from graven_graph import Graph, ops
 from graven_toolchain import BuildOptions
+from testkit.agreement import assert_agree
 from testkit.graphs import layer_types
 from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
 from testkit.graphs.random_layers import RandomLayers
 from testkit.graphs.tuned_layers import STRICT, assert_runs_exactly
 from testkit.onnx.models import parse, save, session_of
+from testkit.tflite.builder import Builder
+from testkit.tflite.compiled import run_compiled
+from testkit.tflite.references import run_tflm
 from testkit.vector_builds import ARMV7_GCC, VECTOR_BUILDS
 
 M55 = "cortex-m55"
@@ -98,3 +102,23 @@ def test_a_product_of_computed_matrices_beyond_32_bits(target):
     layers.outputs.append(ops.matmul(left, right, result=ir.INT64))
     (layer,) = assert_runs_exactly(layers, target)["layers"]
     assert layer["kernel"] == "scalar_tile.matrix_product"
+
+
+@pytest.mark.parametrize(("target", "depth"), [(M55, 37), ("native", 511), ("native", 512), ("wasm32", 6)])
+def test_16_bit_matrix_products_keep_their_bits_in_vectors(target, depth, tmp_path):
+    builder = Builder(0)
+    a, b = builder.input((2, 5, depth), "int16", 1e-4, 0), builder.input((2, depth, 19), "int16", 1e-4, 0)
+    # The first ratio of scales is too large for 32 bits, and the last saturates no sum.
+    scales = (3e-6, 1e-5, 7e-4, 0.17)
+    content = builder.finish(
+        *(
+            builder.op("BATCH_MATMUL", a, b, out=builder.tensor((2, 5, 19), "int16", each, 0))
+            for each in scales
+        )
+    )
+    random = np.random.default_rng(0)
+    steps = [[random.integers(-most, most, x.shape, np.int16) for x in (a, b)] for most in (32767, 900)]
+    steps += [
+        [np.full(a.shape, -32768, np.int16), np.full(b.shape, end, np.int16)] for end in (-32768, 32767)
+    ]
+    assert_agree(run_compiled(content, steps, tmp_path, target), run_tflm(content, steps))

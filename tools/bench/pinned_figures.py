@@ -22,7 +22,10 @@ CORES = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m33", "
 SEEDED = seeded_networks.PLAIN | seeded_networks.DEPTHWISE
 SINGLE_LAYERS = {
     f"{layer}, {of}": layer_types.MODELS[layer][of]
-    for layer, of in (("1x1 convolution", "int4"), ("3x3 depthwise", "16x8"), ("matrix product", "int8"))
+    for layer, of in (
+        *(("1x1 convolution", "int4"), ("3x3 depthwise", "16x8")),
+        *(("matrix product", "int8"), ("matrix product", "16x8")),
+    )
 }
 
 

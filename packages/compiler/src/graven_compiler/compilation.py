@@ -31,6 +31,7 @@ from graven_graph.passes import (
     run_step_by_step,
     skip_dead_positions,
     splice_padded_signals,
+    split_wide_products,
     tie_weights,
     update_states_in_place,
 )
@@ -139,8 +140,10 @@ def _first_passes(graph: Graph, target: Target, options: CompileOptions) -> Pass
 
 def _last_passes(target: Target, options: CompileOptions) -> Passes:
     passes: Passes = {}
-    room = Goal(target, options.optimize).machine.decoded_weight_bytes
-    if options.spends_ram_on_speed and room:
+    machine = Goal(target, options.optimize).machine
+    if options.spends_ram_on_speed and machine.vectors and machine.vectors.words > 1:
+        passes["split_wide_products"] = split_wide_products
+    if options.spends_ram_on_speed and (room := machine.decoded_weight_bytes):
         passes["decode_weights_once"] = partial(decode_weights_once, most_bytes=room)
     return passes | {"tie_weights": tie_weights}
 

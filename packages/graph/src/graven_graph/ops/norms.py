@@ -17,7 +17,7 @@ from graven_graph.value import Value
 from graven_runtime import DataType
 
 _HEADROOM_BITS = 34
-"""For a sum of 2**31 squares, and a few bits to spare."""
+"""For a sum of 2**31 terms, and a few bits to spare."""
 _EXACT_ROOTS = 2**40
 """Below this, a root that is worked out in doubles is less than one off."""
 
@@ -25,25 +25,29 @@ _EXACT_ROOTS = 2**40
 def range_scale(x: Value, axes: Iterable[int], *, lifts: bool = True) -> Value:
     """A power of two for each slice along the axes, that brings floats to where they can be squared.
 
-    It is 1 for magnitudes from about 1e-14 to 1e14, which so keep the bits of the plain formula. Smaller
-    ones are scaled only if it `lifts`.
+    It is 1 where the magnitudes add up to between about 5e-10 and 9e18, which so keep the bits of the plain
+    formula. Smaller ones are scaled only if it `lifts`. A sum is cheaper than a maximum, which minds NaN.
     """
-    top, safe = int(np.finfo(x.dtype.numpy).maxexp), _safe_exponent(x.dtype)
-    largest, one = reduce("max", apply("abs", x), axes), constant(1, x.dtype)
-    small = where(largest < 2.0**-safe, 2.0 ** (2 * safe), one) if lifts else one
-    return where(largest > 2.0**safe, 2.0 ** (safe - top), small)
+    top, (least, most) = int(np.finfo(x.dtype.numpy).maxexp), _plain_sums(x.dtype)
+    total, one = reduce("add", apply("abs", x), axes), constant(1, x.dtype)
+    small = where(total < least, most / least, one) if lifts else one
+    return where(total > most, 2.0 ** (-(top + _HEADROOM_BITS) // 2), small)
 
 
 def tests_for_extremes(condition: Value) -> bool:
     """Whether it is one of the comparisons of `range_scale`, on float32."""
     if not (isinstance(condition, Map) and condition.op in ("lt", "gt")):
         return False
-    safe = _safe_exponent(ir.FLOAT32)
-    return number_of(condition.args[1]) == 2.0 ** (safe if condition.op == "gt" else -safe)
+    return number_of(condition.args[1]) == _plain_sums(ir.FLOAT32)[condition.op == "gt"]
 
 
-def _safe_exponent(of: DataType) -> int:
-    return (int(np.finfo(of.numpy).maxexp) - _HEADROOM_BITS) // 2
+def _plain_sums(of: DataType) -> tuple[float, float]:
+    """Between these sums of magnitudes, the sum of the squares is finite and their mean is normal.
+
+    The first is at most the square of the sum, and the second at least the square of the mean.
+    """
+    root = int(np.finfo(of.numpy).maxexp) // 2 - 1
+    return 2.0 ** (_HEADROOM_BITS - 2 - root), 2.0**root
 
 
 def l2_norm(x: Value, axes: int | Iterable[int] | None = None) -> Value:

@@ -19,6 +19,7 @@ from graven_graph.passes.sequences import turn_sequences
 from graven_graph.passes.sharing import share_equal_values
 from graven_graph.passes.spectra import fuse_spectra
 from graven_graph.passes.splices import splice_padded_signals
+from graven_graph.passes.split_products import split_wide_products
 from graven_graph.passes.stepwise import run_step_by_step
 from graven_graph.passes.tables import tabulate_functions
 from graven_graph.passes.tying import tie_weights
@@ -72,6 +73,7 @@ __all__ = [
     "share_equal_values",
     "skip_dead_positions",
     "splice_padded_signals",
+    "split_wide_products",
     "store_weights_in",
     "tabulate_functions",
     "tie_weights",

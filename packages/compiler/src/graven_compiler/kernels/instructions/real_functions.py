@@ -33,6 +33,8 @@ _LOG_ERFC = (
     *(-0.00020584914, -0.0012516534, 0.00038096856, -4.070366e-05),
 )
 """`log(erfc(x)) / x`, from 0 to 4."""
+_ERF_REST = (0.12837912, -0.37612325, 0.112801805, -0.026711322, 0.004917563, -0.0005631463)
+"""`erf(x) / x - 1` in powers of `x**2`, from -1 to 1."""
 
 
 def _bits(x: ir.Expr) -> ir.Expr:
@@ -157,11 +159,20 @@ ROUNDINGS_IN_ARITHMETIC: dict[str, Callable[[ir.Expr], ir.Expr]] = {
 }
 """For the vector units that have no instructions for them."""
 
-_FASTER_THAN_LIBRARY = ("expm1", "log", "log1p", "tanh", "erf")
+
+@ir.intrinsic("branching_erf")
+def _scalar_erf(x: ir.Expr) -> ir.Expr:
+    """Scalars can branch, and most inputs of a GELU are small enough for a third of the work."""
+    return ir.select(x * x < 1, ir.multiply_add(x, _polynomial(x * x, _ERF_REST), x), _erf(x))
+
+
+_FASTER_THAN_LIBRARY = {op: IN_ARITHMETIC[op] for op in ("expm1", "log", "log1p", "tanh")} | {
+    "erf": _scalar_erf
+}
 
 
 def in_scalar_arithmetic(part: Node) -> ir.Expr | None:
     """Replaces what a microcontroller's C library computes in two or three times the instructions."""
     if isinstance(part, ir.Call) and part.dtype == ir.FLOAT32 and part.op in _FASTER_THAN_LIBRARY:
-        return IN_ARITHMETIC[part.op](*part.args)
+        return _FASTER_THAN_LIBRARY[part.op](*part.args)
     return None
