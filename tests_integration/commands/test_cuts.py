@@ -93,3 +93,10 @@ def test_the_halves_of_a_quantised_model_give_the_bits_of_the_whole():
         3,
         16,
     )
+
+
+def test_a_cut_that_still_reads_an_input_with_a_symbolic_dimension(tmp_path):
+    graph = "(float[n, 3] x) => (float[n, 3] y) { h = Relu(x) y = Add(h, x) }"
+    path = write_onnx(tmp_path / "net.onnx", graph)
+    assert graven.verify(path, inputs=["h"], dim={"n": 2}, steps=2).agrees
+    assert "--dim names 'm'" in refusal("inspect", path, "--inputs", "x", "--dim", "n=2", "--dim", "m=2")
