@@ -107,10 +107,10 @@ def fill_box(box: Box, widths: Sequence[int] = SCALAR, tasks: Tasks | None = Non
 
 
 def _waits_for_chains(box: Box, width: int) -> bool:
-    """Whether the box is a few vectors, as a recurrent cell is, on an out-of-order core."""
+    """Whether a run is a few vectors, as a recurrent cell is, on an out-of-order core."""
     goal = box.job.goal
     is_out_of_order = not (goal.vectors.is_in_order or goal.machine.tunes_scalar_loops)
-    return is_out_of_order and width < math.prod(box.extents) <= _MOST_SIDE_BY_SIDE * width
+    return is_out_of_order and width < box.extents[-1] <= _MOST_SIDE_BY_SIDE * width
 
 
 def _runs(extents: Sequence[int], tasks: Tasks) -> Iterator[tuple[list[ir.Expr], ir.Expr, int]]:

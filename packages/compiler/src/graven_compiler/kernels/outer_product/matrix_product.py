@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import graven_ir as ir
@@ -15,19 +16,20 @@ from graven_compiler.kernels.outer_product.products import (
     best_shape,
     plain_product,
 )
-from graven_compiler.kernels.outer_product.tiles import Block, Plane, VectorTile, each_block, lanes_of, tiles
+from graven_compiler.kernels.outer_product.tiles import Block, Plane, each_block, lanes_of, tiles
 from graven_compiler.kernels.outer_product.weights import decline_unless_lanes_hold
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch, decline_unless
 from graven_compiler.kernels.problem import Problem
 from graven_compiler.kernels.problem.epilogue import parts_of
-from graven_graph import MatMul
+from graven_graph import Layer, MatMul, Transpose, Value
 
 
 class MatrixProductPlan(Plan):
     """The right operand may be any view, so each block of its columns is first copied into scratch.
 
     Where the unit can, integers of up to 16 bits are multiplied in pairs. A word of that copy then holds two
-    terms of a column, and each tile's rows are copied too, as int16.
+    terms of a column, and each tile's rows are copied too, as int16. Transposed columns, as keys are, are
+    first copied like rows, so that whole words are gathered.
     """
 
     def __init__(self, problem: Problem, goal: Goal) -> None:
@@ -50,6 +52,9 @@ class MatrixProductPlan(Plan):
         self._rows = Scratch("rows", ir.INT16, self._shape.rows * 2 * self._steps, unit.alignment)
         self._has_pairs = self._product.depth == 2
         self.scratch = [self._columns, self._rows] if self._has_pairs else [self._columns]
+        self._pairs = Scratch("pairs", ir.INT16, pitch * self._depth, unit.alignment)
+        if self._has_pairs and self._depth % 2 == 0 and _is_transposed(problem.layer, anchor.right):
+            self.scratch = [*self.scratch, self._pairs]
 
     def write(self, job: Job) -> None:
         columns = job.reserve(self._columns)
@@ -64,10 +69,19 @@ class MatrixProductPlan(Plan):
                     self._multiply(job, batch, block, columns)
 
     def _copy_columns(self, job: Job, batch: ir.Expr, block: Block, columns: ir.Buffer) -> None:
+        pairs = job.reserve(self._pairs) if self._pairs in self.scratch else None
+        if pairs is not None:
+            right = partial(job.element, self._anchor.right)
+            self._copy_terms(
+                job, pairs, block.width, self._column_widths, lambda x, k: right([batch, k, block.first + x])
+            )
+
         def word(step: ir.Expr, terms: int, offset: int, at: ir.Expr) -> ir.Expr:
-            column, k = block.first + ir.minimum(offset + at, block.width - 1), step * self._product.depth
+            x, k = ir.minimum(offset + at, block.width - 1), step * self._product.depth
+            if pairs is not None:
+                return pairs.load(x * self._depth + k, ir.INT32)
             low, *high = (
-                job.element(self._anchor.right, [batch, k + term, column]).cast(self._anchor.dtype)
+                job.element(self._anchor.right, [batch, k + term, block.first + x]).cast(self._anchor.dtype)
                 for term in range(terms)
             )
             if not self._has_pairs:
@@ -82,22 +96,33 @@ class MatrixProductPlan(Plan):
                     position = (step * len(block.offsets) + vector) * block.lanes
                     write_run(lanes, columns, position, block.lanes, partial(word, step, terms, offset))
 
-    def _copy_rows(self, job: Job, batch: ir.Expr, tile: VectorTile) -> None:
-        """The term that completes an odd row is never written: its partner in each column is zero."""
-        lanes = open_lanes(job, widest_within(self._row_widths, self._depth))
-        with job.builder.loop(tile.shape.rows, "y") as y:
+    def _copy_terms(
+        self,
+        job: Job,
+        to: ir.Buffer,
+        count: int,
+        widths: Sequence[int],
+        element: Callable[[ir.Expr, ir.Expr], ir.Expr],
+    ) -> None:
+        """Copies the terms of some rows or columns side by side, as int16.
 
-            def term(k: ir.Expr) -> ir.Expr:
-                return job.element(self._anchor.left, [batch, tile.top + y, k]).cast(ir.INT16)
-
-            write_run(lanes, job.reserve(self._rows), y * 2 * self._steps, self._depth, term)
+        The term that completes an odd row is never written: its partner in each column is zero.
+        """
+        lanes = open_lanes(job, widest_within(widths, self._depth))
+        with job.builder.loop(count, "line") as line:
+            write_run(
+                lanes, to, line * 2 * self._steps, self._depth, lambda k: element(line, k).cast(ir.INT16)
+            )
 
     def _multiply(self, job: Job, batch: ir.Expr, block: Block, columns: ir.Buffer) -> None:
         anchor, count, product = self._anchor, len(block.offsets), self._product
         words = anchor.dtype.with_lanes(block.lanes)
         with tiles(job, Plane(anchor.shape[1], 1, lambda y, _: [batch, y]), self._shape, block) as tile:
             if self._has_pairs:
-                self._copy_rows(job, batch, tile)
+                left, rows = partial(job.element, anchor.left), job.reserve(self._rows)
+                self._copy_terms(
+                    job, rows, tile.shape.rows, self._row_widths, lambda y, k: left([batch, tile.top + y, k])
+                )
             sums = tile.start([ir.const(0, words)] * count, self._depth)
             with sums.loop(self._steps, "k") as k:
 
@@ -110,6 +135,13 @@ class MatrixProductPlan(Plan):
                 loads = (columns.load((k * count + vector) * block.lanes, words) for vector in range(count))
                 add_products(job.builder, product, tile, inputs, [ir.bitcast(each, of) for each in loads])
             tile.finish()
+
+
+def _is_transposed(layer: Layer, matrix: Value) -> bool:
+    return any(
+        isinstance(each, Transpose) and each.axes[-2:-1] == (each.rank - 1,)
+        for each in parts_of(layer, matrix)
+    )
 
 
 def _is_matrix_product(problem: Problem, _: Goal) -> bool:
