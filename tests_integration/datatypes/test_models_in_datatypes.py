@@ -70,7 +70,7 @@ def every_kind_of_weights():
         ("posit16", "ppc32", "speed"),
         ("float16", "portable", "size"),
         ("float8_e4m3fnuz", "native", "speed"),
-        ("float4_e2m1fn", "portable", "speed"),
+        *[("float4_e2m1fn", each, "speed") for each in ("portable", "native", "aarch64", "riscv64-vector")],
     ],
 )
 def test_kernels_decode_narrow_weights_as_numpy_does(name, target, optimize):

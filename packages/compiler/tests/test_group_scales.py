@@ -1,4 +1,4 @@
-"""Float convolutions whose int4 weights have a scale for each group, in the interpreter."""
+"""Float convolutions whose narrow weights have a scale for each group, in the interpreter."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import pytest
 import graven_ir as ir
 from graven_compiler import CompileOptions, Optimize
 from graven_graph import Conv, Sweep, ops
+from graven_runtime import dtype
 from testkit.graphs.helium_assembly import helium_routine
 from testkit.graphs.interpreted import assert_interprets_as_evaluated
 from testkit.graphs.random_layers import RandomLayers
@@ -31,13 +32,21 @@ LAYERS = {
 }
 
 
-def scaled_layer(shape, outputs, sweeps, groups, counts, length, words="int4", scales="bfloat16"):
+def scaled_layer(shape, outputs, sweeps, groups, counts, length, words="int4", scales="bfloat16", zeros=None):
     """The scales are small whole numbers, so sums are exact in any order."""
     layers, inputs = RandomLayers(0), shape[3] // groups
-    steps = layers.random.integers(-8, 8, (outputs, sweeps[0].taps, sweeps[1].taps, inputs))
+    low, high = ir.type_limits(dtype(words)) if "int" in words and zeros else (-8, 7)
+    steps = layers.random.integers(low, high + 1, (outputs, sweeps[0].taps, sweeps[1].taps, inputs))
+    narrow = (
+        ops.constant(steps, words) if "int" in words else ops.cast(ops.constant(steps / 2, ir.FLOAT32), words)
+    )
     factors = ops.cast(ops.constant(layers.numbers((outputs, *counts), ir.FLOAT32)), scales)
     spread = ops.repeat(ops.cast(factors, ir.FLOAT32), 3, length, inputs)
-    weights = ops.cast(ops.constant(steps, words), ir.FLOAT32) * spread
+    unscaled = ops.cast(narrow, ir.FLOAT32)
+    if zeros:
+        points = ops.constant(layers.random.integers(low, high + 1, (outputs, *counts)), zeros)
+        unscaled -= ops.repeat(ops.cast(points, ir.FLOAT32), 3, length, inputs)
+    weights = unscaled * spread
     sums = ops.conv(layers.image(shape, ir.FLOAT32), weights, sweeps, groups=groups)
     layers.outputs.append(ops.maximum(sums + np.arange(outputs), -200))
     return layers
@@ -60,6 +69,21 @@ def test_each_kind_of_group(name, target):
 def test_bytes_in_blocks_as_files_have_them(scales, target):
     layers = scaled_layer((1, 1, 1, 20), 11, (ONE, ONE), 1, (1, 1, 2), 16, "int8", scales)
     assert kernels_of(layers, target) == [KERNELS[target][0]]
+
+
+@pytest.mark.parametrize("target", [*KERNELS, "c -mcpu=cascadelake"])
+@pytest.mark.parametrize(
+    ("words", "zeros"),
+    [("int4", "int4"), ("uint4", "uint4"), ("uint8", "uint8"), ("int8", "float32"), ("float4_e2m1fn", None)],
+)
+def test_zero_points_and_four_bit_floats(words, zeros, target):
+    is_host = target not in ("portable", "cortex-m4", "cortex-m55")
+    for name, otherwise in (
+        ("blocks, the last one short", "generic.convolution"),
+        ("blocks of each tap", "decoded_tiles.memory"),
+    ):
+        layers = scaled_layer(*LAYERS[name], words, zeros=zeros)
+        assert kernels_of(layers, target) == ["outer_product.convolution" if is_host else otherwise]
 
 
 @pytest.mark.parametrize("target", KERNELS)

@@ -80,15 +80,16 @@ class _Layout:
         return np.where(words & self.sign, -values, values)
 
     def widen_finite(self, word: ir.Expr) -> ir.Expr:
-        """The float32 for a word of a format in which every magnitude is a number. It has no branches."""
+        """The float32 for a word of a format in which every magnitude is a number. It has no branches.
+
+        A subnormal word that is read as a normal one gains a leading bit, and has half its steps. Doubling
+        it and taking that bit off corrects it, and makes any normal number no smaller.
+        """
         whole, fraction_bits = word.cast(ir.INT32), self.fraction_bits
-        magnitude = whole & (self.sign - 1)
-        is_tiny = (magnitude - (1 << fraction_bits)) >> 31
-        rebiased = (magnitude << (23 - fraction_bits)) + ((126 + self.least_exponent) << 23)
-        tiny = ir.bitcast(magnitude.cast(ir.FLOAT32) * 2.0 ** (self.least_exponent - fraction_bits), ir.INT32)
-        bits = (
-            (tiny & is_tiny) | (rebiased & ~is_tiny) | (whole >> (self.exponent_bits + fraction_bits) << 31)
-        )
+        normal = ((whole & (self.sign - 1)) << (23 - fraction_bits)) + ((126 + self.least_exponent) << 23)
+        tiny = ir.bitcast(normal + (1 << 23), ir.FLOAT32) - 2.0**self.least_exponent
+        sign = whole >> (self.exponent_bits + fraction_bits) << 31
+        bits = ir.minimum(normal, ir.bitcast(tiny, ir.INT32)) | sign
         if not self.has_signed_zero:
             bits |= ((whole ^ self.sign) - 1) >> 31
         return ir.bitcast(bits, ir.FLOAT32)

@@ -17,7 +17,7 @@ from graven_compiler.kernels.loops import pieces
 from graven_compiler.kernels.machine import Goal
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch
 from graven_compiler.kernels.problem import Problem
-from graven_compiler.kernels.problem.contraction import is_costly_to_decode
+from graven_compiler.kernels.problem.contraction import FLOAT4, is_costly_to_decode
 from graven_compiler.options import Optimize
 from graven_graph import Map, ops
 
@@ -174,13 +174,14 @@ def _beats_decoding_in_the_inner_loop(problem: Problem, goal: Goal) -> bool:
     if not _reuses_decoded_weights(problem, goal):
         return False
     conv, scales = problem.contraction.conv, problem.contraction.group_scales
-    decoding = conv.weights if scales is None else scales.unscaled
+    stored = (conv.weights if scales is None else scales.steps).operands[0].dtype
     return (
         goal.vectors.has_floats
         and conv.groups == 1
         and conv.shape[3] % FEWEST_LANES == 0
         and problem.contraction.pixels >= _FEWEST_PIXELS_FOR_VECTORS
-        and is_costly_to_decode(decoding.operands[0].dtype)
+        and is_costly_to_decode(stored)
+        and not (stored == FLOAT4 and goal.vectors.table_pairs)
     )
 
 

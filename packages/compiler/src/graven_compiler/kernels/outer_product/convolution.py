@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -22,7 +23,7 @@ from graven_compiler.kernels.outer_product.products import (
     plain_product,
     tile_cycles,
 )
-from graven_compiler.kernels.outer_product.scale_vectors import ScaleVectors
+from graven_compiler.kernels.outer_product.scale_vectors import Decoder, ScaleVectors
 from graven_compiler.kernels.outer_product.tiles import (
     Block,
     VectorTile,
@@ -34,6 +35,7 @@ from graven_compiler.kernels.outer_product.tiles import (
 )
 from graven_compiler.kernels.outer_product.weights import (
     decline_other_operands,
+    decoded,
     load_nibbles,
     nibble_order,
     split_nibbles,
@@ -42,9 +44,10 @@ from graven_compiler.kernels.outer_product.weights import (
 )
 from graven_compiler.kernels.plan import Kernel, Plan, decline_unless
 from graven_compiler.kernels.problem import Problem
-from graven_compiler.kernels.problem.contraction import INT4
+from graven_compiler.kernels.problem.contraction import FLOAT4, INT4
 from graven_compiler.kernels.tasks import Tasks, longest_share
 from graven_graph import Array, Constant, Conv, ops
+from graven_runtime import dtype
 
 _LONGEST_SCALED = 2**31 // (128 * 128)
 """The most products of bytes that fit int32."""
@@ -68,9 +71,9 @@ class ConvolutionPlan(Plan):
         """Whether a byte holds the int4 weights of two steps. Those of floats lie in neighbouring lanes."""
         self._offsets = offsets if self._pairs_steps and offsets is not None and offsets.any() else None
         self._scale = 16 if self._pairs_steps and self._offsets is None and product.weights.bits == 8 else 1
-        self._has_nibbles = stored.dtype == INT4
+        self._has_nibbles = stored.dtype in (INT4, FLOAT4)
         wastes_nibbles = self._has_nibbles and _wastes_lanes(contraction.outputs)
-        decline_unless(not wastes_nibbles, "whole vectors of its int4 weights would be largely padding")
+        decline_unless(not wastes_nibbles, "whole vectors of its four-bit weights would be largely padding")
         # Narrow weights are there to be small, so their vectors overlap in memory instead of being padded.
         self._is_compact = conv.dtype.is_float and stored.dtype != conv.dtype and not self._has_nibbles
         self._runs = window_runs(problem)
@@ -155,7 +158,10 @@ class ConvolutionPlan(Plan):
         last = self._parts[-1]
         overrun = max(lanes_of(last, self._unit.words) - last.length, 0) if self._is_compact else 0
         words = [each.ravel() for each in self._stored]
-        return self._contraction.weights.packed(np.concatenate([*words, np.zeros(overrun, words[0].dtype)]))
+        stored = self._contraction.weights
+        # The linker packs only integers two to a byte.
+        stored = replace(stored, dtype=dtype("uint4")) if stored.dtype == FLOAT4 else stored
+        return stored.packed(np.concatenate([*words, np.zeros(overrun, words[0].dtype)]))
 
     @cached_property
     def _corrections(self) -> list[Constant]:
@@ -187,7 +193,7 @@ class ConvolutionPlan(Plan):
                         start + in_part * filters[0, 0].size,
                         self._offset_vectors(job, part, in_part, block),
                     )
-                    scales = self._scales.of_block(job, which, in_part) if self._scales else None
+                    scales = self._scales.of_block(job, which, in_part) if self._scales else []
                     self._write_block(job, band, group, block, first, initial, offsets, scales)
                 start += filters.size
 
@@ -207,7 +213,7 @@ class ConvolutionPlan(Plan):
         start: ir.Expr,
         initial: list[ir.Expr],
         offsets: list[ir.Expr | None],
-        scales: ir.Buffer | None,
+        scales: list[ir.Buffer],
     ) -> None:
         builder, bands, product = job.builder, self._bands, self._product
         stored = vector_buffer(
@@ -224,23 +230,22 @@ class ConvolutionPlan(Plan):
                 run = builder.pointer("run", window, bands.tap_offset(*tap))
                 turns = (
                     self._scales.turns(builder, scales, tile, sums, tap)
-                    if self._scales and scales is not None
-                    else self._turns(sums)
+                    if self._scales
+                    else self._turns(sums, offsets)
                 )
-                for steps in turns:
-                    vectors = [self._load(weights, place, block.lanes) for place in places]
-                    for step in self._split_steps(vectors, offsets) if steps > 1 else [vectors]:
+                for decode in turns:
+                    for step in decode([self._load(weights, place, block.lanes) for place in places]):
                         self._add_step(builder, tile, run, step)
                     builder.advance(weights, block.width if self._is_compact else count * size)
             tile.finish(lambda total: total >> 4 if self._scale > 1 else total)
 
-    def _turns(self, sums: Blocking) -> Iterator[int]:
-        """Opens each loop along a run, and gives the steps that one turn of it takes."""
+    def _turns(self, sums: Blocking, offsets: list[ir.Expr | None]) -> Iterator[Decoder]:
+        """Opens each loop along a run."""
         for _, turns, steps in split(self._steps, 2 if self._pairs_steps else 1):
             with sums.loop(turns, "k", terms=steps * self._product.depth if self._word_terms else 1):
-                yield steps
+                yield partial(self._split_steps, offsets) if steps > 1 else lambda vectors: [vectors]
 
-    def _split_steps(self, vectors: list[ir.Expr], offsets: list[ir.Expr | None]) -> list[list[ir.Expr]]:
+    def _split_steps(self, offsets: list[ir.Expr | None], vectors: list[ir.Expr]) -> list[list[ir.Expr]]:
         pairs, of = list(zip(vectors, offsets, strict=True)), self._product.weights
         return [
             [split_nibbles(each, of, offset, high=high) for each, offset in pairs] for high in (False, True)
@@ -258,7 +263,7 @@ class ConvolutionPlan(Plan):
 
     def _load(self, weights: ir.Buffer, place: int, lanes: int) -> ir.Expr:
         if self._has_nibbles:
-            return load_nibbles(weights, place, lanes)
+            return decoded(self._unit, load_nibbles(weights, place, lanes), self._contraction.weights.dtype)
         return weights.load(place, weights.dtype.with_lanes(lanes * self._product.depth))
 
 

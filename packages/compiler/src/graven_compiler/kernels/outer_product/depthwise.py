@@ -25,9 +25,10 @@ from graven_compiler.kernels.outer_product.tiles import (
     each_block,
     tiles,
 )
-from graven_compiler.kernels.outer_product.weights import decline_other_operands, vector_buffer
+from graven_compiler.kernels.outer_product.weights import decline_other_operands, decoded, vector_buffer
 from graven_compiler.kernels.plan import Kernel, Plan, Scratch
 from graven_compiler.kernels.problem import Problem
+from graven_compiler.kernels.problem.contraction import FLOAT4
 from graven_graph import Constant
 
 _MOST_UNROLLED_TAPS = 7
@@ -60,9 +61,8 @@ class DepthwisePlan(Plan):
         self._bands = self._bands.for_tiles(self._shape, unit.caches[0], problem.tasks)
         self._band = self._bands.scratch
         count = round_up(contraction.weights.words.size, 2)
-        self._unfolded = (
-            Scratch("filters", ir.INT8, count, unit.alignment) if has_nibbles(contraction) else None
-        )
+        is_folded = has_nibbles(contraction) or contraction.weights.dtype == FLOAT4
+        self._unfolded = Scratch("filters", ir.INT8, count, unit.alignment) if is_folded else None
         self.scratch = list(filter(None, (self._band, self._unfolded)))
 
     def _most_pixels(self, taps: int) -> int:
@@ -104,7 +104,7 @@ class DepthwisePlan(Plan):
         )
 
     def _readable_weights(self, job: Job) -> ir.Buffer:
-        """Each is used for every pixel, so int4 weights are decoded once, into scratch."""
+        """Each is used for every pixel, so four-bit weights are unpacked once, into scratch."""
         of = self._weights.dtype if self._contraction.conv.dtype.is_float else ir.INT32
         stored, count = vector_buffer(job, self._weights, of), self._weights.size
         if self._unfolded is None:
@@ -146,7 +146,10 @@ class DepthwisePlan(Plan):
                 buffer.load(first + tap * channels, stored.with_lanes(self._lanes))
                 for tap in range(self._unrolled)
             )
-            weights = [builder.let("weight", each.cast(self._type)) for each in loads]
+            of = self._contraction.weights.dtype
+            weights = [
+                builder.let("weight", decoded(self._unit, each, of).cast(self._type)) for each in loads
+            ]
             run = builder.pointer("run", window, self._bands.tap_offset(y, x) + offset)
             for place, readers in self._readers(tile.shape).items():
                 value = builder.let("value", run.load(place, self._type.with_lanes(self._lanes)))

@@ -9,7 +9,8 @@ from graven_compiler.kernels.job import Job
 from graven_compiler.kernels.machine import VectorUnit
 from graven_compiler.kernels.plan import decline_unless
 from graven_compiler.kernels.problem import Problem
-from graven_compiler.kernels.problem.contraction import INT4
+from graven_compiler.kernels.problem.contraction import FLOAT4, INT4
+from graven_datatype import decode
 from graven_graph import Array, Constant
 from graven_runtime import DataType
 
@@ -27,7 +28,7 @@ def decline_other_operands(problem: Problem, unit: VectorUnit) -> None:
     if conv.dtype in (ir.INT32, ir.INT64):
         has_form = all(of.is_integer and 8 <= of.bits <= 32 for of in (source, stored))
     else:
-        is_readable = stored.bits in (8, 16, 32) or stored == INT4
+        is_readable = stored.bits in (8, 16, 32) or stored in (INT4, FLOAT4)
         has_form = conv.dtype == source == conv.weights.dtype == ir.FLOAT32 and is_readable
     decline_unless(has_form, f"it has no form for {source} by {stored}, summed as {conv.dtype}")
     contraction.decline_unless_padding_can_be_multiplied(problem.geometry.is_padded)
@@ -58,6 +59,18 @@ def load_nibbles(buffer: ir.Buffer, byte: int, lanes: int) -> ir.Expr:
     repeated = ir.splat(buffer.load(byte, f"uint{4 * lanes}").cast(f"uint{32 * words}"), lanes // words)
     shifts = ir.vector([ir.const(28 - 4 * (lane // words), ir.INT32) for lane in range(lanes)])
     return (ir.bitcast(repeated, ir.INT32.with_lanes(lanes)) << shifts) >> 28
+
+
+def decoded(unit: VectorUnit, nibbles: ir.Expr, of: DataType) -> ir.Expr:
+    """Vectors read all four-bit weights as int4. Those of float4 then get their type, or are looked up."""
+    if of != FLOAT4:
+        return nibbles
+    words, lanes = nibbles.cast(ir.INT32) & 15, nibbles.dtype.lanes
+    if not (unit.table_pairs and lanes == unit.words):
+        return ir.call("bitcast", words.cast(ir.UINT8), result=of.with_lanes(lanes))
+    numbers = decode(of, np.arange(lanes, dtype=np.uint8) % 16).astype(np.float32)
+    table = ir.vector([ir.as_index(int(each)) for each in numbers.view(np.int32)])
+    return ir.bitcast(ir.call("look_up_words", words, table, table), ir.FLOAT32.with_lanes(lanes))
 
 
 def split_nibbles(packed: ir.Expr, to: DataType, offsets: ir.Expr | None, *, high: bool) -> ir.Expr:

@@ -18,7 +18,7 @@ from graven_graph import Array, Constant, Conv, Layer, Map, as_learned, is_updat
 from graven_node import post_order
 from graven_runtime import DataType, dtype
 
-INT4, _INT2 = dtype("int4"), dtype("int2")
+INT4, _INT2, FLOAT4 = dtype("int4"), dtype("int2"), dtype("float4_e2m1fn")
 _SCALE_TYPES = ir.FLOAT32, ir.FLOAT16, dtype("bfloat16")
 _CHEAP_DECODING_STEPS = 4
 
@@ -84,7 +84,7 @@ class Contraction:
 
     @cached_property
     def unscaled(self) -> Contraction:
-        """For a kernel that applies any `group_scales` itself: the same, with `weights` that lack them."""
+        """For a kernel that applies any `group_scales` itself: the same, with their `steps` as `weights`."""
         return Contraction(self._layer, self.peers, leaves_scales=True) if self.group_scales else self
 
     @cached_property
@@ -93,7 +93,7 @@ class Contraction:
         weights = self.conv.weights
         if self.group_scales:
             decline_unless(self._leaves_scales, "it has no form for weights with a scale for each group")
-            weights = self.group_scales.unscaled
+            weights = self.group_scales.steps
         decline_unless(self.has_known_weights, "its weights are computed at run time")
         match weights:
             case Constant() if weights.dtype.bits >= 8 or not weights.dtype.is_integer:
@@ -159,11 +159,15 @@ class Contraction:
     def has_finite_weights(self) -> bool:
         return bool(np.isfinite(ops.constant_value(self.conv.weights)).all())
 
-    def decline_unless_scales_are_plain(self) -> None:
-        """Any `group_scales` must be floats of 16 or 32 bits, for integers of at most a byte."""
+    def decline_unless_scales_are_plain(
+        self, *other_weights: DataType, has_zero_points: bool = False
+    ) -> None:
+        """Any `group_scales` must be floats of 16 or 32 bits, for int4, int8 or those other weights."""
         if self.group_scales:
+            takes_them = has_zero_points or self.group_scales.zero_points is None
+            decline_unless(takes_them, "it has no form for weights with a zero point for each group")
             scales, weights = self.group_scales.stored.dtype, self.weights.dtype
-            is_plain = scales in _SCALE_TYPES and weights in (INT4, ir.INT8)
+            is_plain = scales in _SCALE_TYPES and weights in (INT4, ir.INT8, *other_weights)
             decline_unless(is_plain, f"it has no form for weights of {weights} with scales of {scales}")
 
     def decline_unless_words_hold_sums(self) -> None:
