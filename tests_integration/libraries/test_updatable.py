@@ -14,6 +14,7 @@ from bench.cortex_m import Build
 from bench.pinned_figures import Case, read_pins
 from graven_runtime import GravenError
 from testkit.agreement import assert_agree
+from testkit.onnx.models import parse, session_of
 from testkit.prerequisites import require_program
 from testkit.public_models import model_path
 from testkit.tflite.builder import Builder
@@ -182,6 +183,22 @@ def test_float_models_run_on_each_others_firmware(tmp_path, options, tolerance):
         for model, samples in zip(models, inputs, strict=True)
     ]
     assert_onnx_blobs_fit(artifacts, models, inputs, tolerance)
+
+
+def test_blocks_of_weights_may_gain_zero_points(tmp_path):
+    random = np.random.default_rng(0)
+    text = """(float[2,64] x) => (float[2,16] y) {
+        y = com.microsoft.MatMulNBits<K=64, N=16, block_size=32, bits=4>(x, steps, scales, zeros) }"""
+    steps, scales = random.integers(0, 256, (16, 2, 16), np.uint8), random.random(32, np.float32)
+    centered, moved = (
+        parse(text, steps=steps, scales=scales, zeros=zeros)
+        for zeros in (np.full(16, 0x88, np.uint8), random.integers(0, 256, 16, np.uint8))
+    )
+    firmware, update = (compiled(tmp_path, each.SerializeToString(), "native") for each in (centered, moved))
+    x = random.normal(size=(2, 64)).astype(np.float32)
+    assert_agree(
+        with_blob_of(firmware, update).run_steps([[x]]), [session_of(moved).run(None, {"x": x})], 1e-5
+    )
 
 
 def test_the_helpers_and_the_other_interfaces_take_the_blob(tmp_path):

@@ -113,6 +113,6 @@ def _centered_fields(packed: Value, bits: int, rows: int) -> Value:
     require_supported(packed.is_constant and packed.dtype == ir.UINT8, "its weights must be constant bytes")
     data = ops.constant_value(packed).reshape(rows, -1)
     fields = np.stack([(data >> shift) & (2**bits - 1) for shift in range(0, 8, bits)], -1)
-    return ops.constant(
+    return ops.learned(
         (fields - 2 ** (bits - 1)).view(np.int8).reshape(rows, -1), f"int{bits}", name=packed.name
     )
