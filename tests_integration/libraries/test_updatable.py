@@ -1,7 +1,6 @@
 """`--updatable`: the firmware of one model runs the blob of another of the same architecture."""
 
 import subprocess
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -19,9 +18,10 @@ from testkit.prerequisites import require_program
 from testkit.public_models import model_path
 from testkit.tflite.builder import Builder
 from testkit.tflite.cases import CASES
+from testkit.tflite.cases.recurrent import svdf_layer
 from testkit.tflite.references import run_tflm, varied_steps
+from testkit.updates import UPDATABLE, blob_of, compiled, with_blob, with_blob_of
 
-UPDATABLE = {"storage": "blob", "updatable": True}
 IMAGE = (1, 3, 10, 10)
 
 
@@ -69,19 +69,6 @@ def network(b):
     features = b.depthwise(b.conv(x, 16, 3, 2, "VALID", activation="RELU_N1_TO_1"))
     pooled = b.op("MEAN", b.pool("MAX_POOL_2D", features), [1, 2], out=b.tensor((1, 16), "int8"))
     return b.finish(features, b.softmax(b.dense(pooled, 5)))
-
-
-def compiled(folder, content, target, **options):
-    path = folder / f"model{len(list(folder.iterdir()))}.{'tflite' if content[4:8] == b'TFL3' else 'onnx'}"
-    path.write_bytes(content)
-    return graven.compile(path, target, **UPDATABLE, **options)
-
-
-def with_blob_of(firmware, other):
-    own, new = firmware.manifest["blob"], other.manifest["blob"]
-    assert own["layout_hash"] == new["layout_hash"]
-    files = {**firmware.library.files, own["file"]: other.library.read(new["file"])}
-    return replace(firmware, library=replace(firmware.library, files=files))
 
 
 def assert_same_bits(found, expected):
@@ -206,7 +193,7 @@ def test_the_helpers_and_the_other_interfaces_take_the_blob(tmp_path):
     first = compiled(
         tmp_path, network(Builder(1)), "portable", name="net", interface="packed", package="cmake"
     )
-    second = compiled(tmp_path, network(Extreme(3)), "portable", name="net", interface="tvmgen", link=True)
+    second = compiled(tmp_path, network(Extreme(3)), "portable", name="net", link=True)
     folder = with_blob_of(first, second).save(tmp_path / "net")
     old, new = (each.manifest["inputs"][0] for each in (first, second))
     (scale,), (zero_point,) = new["quantization"]["scales"], new["quantization"]["zero_points"]
@@ -226,7 +213,7 @@ int main(void) {{
     )
     assert result.stdout.split() == [b"0", b"%d" % (zero_point + 7)]
     other = second.save(tmp_path / "other")
-    subprocess.run([*strict, "-fsyntax-only", other / "tvmgen_net.c", other / "net_link.c"], check=True)
+    subprocess.run([*strict, "-fsyntax-only", other / "net_link.c"], check=True)
     subprocess.run(["cc", "-fsyntax-only", "-Werror", "-I", folder, folder / "example/main.c"], check=True)
 
 
@@ -275,11 +262,66 @@ def test_the_blob_of_another_architecture_is_refused(tmp_path):
         return compiled(tmp_path, b.finish(b.dense(b.input((1, 16)), 8, activation)), "portable", name="net")
 
     firmware, other = dense("RELU"), dense("NONE")
-    files = {**firmware.library.files, "net_blob.bin": other.library.read("net_blob.bin")}
     with pytest.raises(GravenError, match="wrong blob layout"):
-        replace(firmware, library=replace(firmware.library, files=files)).run_steps(
-            [[np.zeros((1, 16), np.int8)]]
-        )
+        with_blob(firmware, blob_of(other)).run_steps([[np.zeros((1, 16), np.int8)]])
+
+
+def test_names_of_classes_that_look_like_comments_count(tmp_path):
+    def layout_hash(name):
+        text = f"""(float[1, 2] x) => (string[1] label, float[1, 2] scores) {{
+            label, scores = ai.onnx.ml.LinearClassifier<coefficients=[1.0, 2.0, 3.0, 4.0],
+                intercepts=[0.0, 1.0], classlabels_strings=["{name}", "other"]>(x)
+        }}"""
+        return compiled(tmp_path, parse(text).SerializeToString(), "portable").manifest["blob"]["layout_hash"]
+
+    assert layout_hash("/*cat*/") == layout_hash("/*cat*/") != layout_hash("/*dog*/")
+
+
+_TVMGEN_MAIN = """#include <stdio.h>
+#include "net.h"
+#include "tvmgen_net.h"
+static union { double align; unsigned char bytes[NET_BLOB_BYTES]; } blob, erased;
+int main(void) {
+  int8_t x[14], y[6];
+  struct tvmgen_net_inputs inputs = {x};
+  struct tvmgen_net_outputs outputs = {y};
+  struct tvmgen_net_workspace_pools pools = {&erased};
+  if (tvmgen_net_run(&inputs, &outputs, &pools) != NET_ERROR_DAMAGED_BLOB) return 1;
+  if (fread(&blob, 1, NET_BLOB_BYTES, stdin) != NET_BLOB_BYTES) return 2;
+  if (net_check_blob(&blob, NET_BLOB_BYTES - 1) != NET_ERROR_DAMAGED_BLOB) return 3;
+  if (net_check_blob(&blob, NET_BLOB_BYTES) != 0) return 4;
+  pools.blob = &blob;
+  for (int step = 0; fread(x, 1, sizeof x, stdin) == sizeof x; ++step) {
+    if (step == 3) tvmgen_net_reset();
+    if (tvmgen_net_run(&inputs, &outputs, &pools) != 0) return 5;
+    fwrite(y, 1, sizeof y, stdout);
+  }
+  return 0;
+}
+"""
+
+
+def test_tvmgen_takes_its_state_from_the_first_blob_that_fits(tmp_path):
+    require_program("cc")
+
+    def with_state_at(zero_point):
+        output = svdf_layer(b := Builder(zero_point), "int8", "int8")
+        (state,) = (tensor for tensor in b.graph.tensors if tensor.isVariable)
+        state.quantization.zeroPoint = [zero_point]
+        return b.finish(output)
+
+    first, model = with_state_at(0), with_state_at(20)
+    firmware, other = (
+        compiled(tmp_path, each, "portable", name="net", interface="tvmgen") for each in (first, model)
+    )
+    folder = firmware.save(tmp_path / "net")
+    (folder / "main.c").write_text(_TVMGEN_MAIN)
+    subprocess.run(["cc", "-std=c99", *folder.glob("*.c"), "-o", tmp_path / "app"], check=True)
+    steps = varied_steps(model, 6)
+    given = blob_of(other) + b"".join(x.tobytes() for (x,) in steps)
+    result = subprocess.run([tmp_path / "app"], input=given, capture_output=True, check=True)
+    expected = [*run_tflm(model, steps[:3]), *run_tflm(model, steps[3:])]
+    assert result.stdout == b"".join(y.tobytes() for (y,) in expected)
 
 
 @pytest.mark.parametrize(

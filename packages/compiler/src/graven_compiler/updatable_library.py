@@ -17,7 +17,8 @@ from graven_linker import Linked, Parameter, append_to_blob
 from graven_node import post_order
 from graven_target import Target
 
-_COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
+_STRING_OR_GAP = re.compile(r'("(?:\\.|[^"\\\n])*")|(?:/\*.*?\*/|\s)+', re.DOTALL)
+"""A gap is comments and white space. In a string, such as the name of a class, both are text."""
 
 
 def require_fixed_architecture(graph: Graph) -> None:
@@ -64,7 +65,8 @@ def nameless_code(
         layers=("",) * len(entry.layers),
     )
     code = print_header(nameless) + print_c(functions_of(nameless), target)
-    return " ".join(_COMMENT.sub(" ", code.replace(f"{entry.name}_param_", "model_param_")).split())
+    code = code.replace(f"{entry.name}_param_", "model_param_")
+    return _STRING_OR_GAP.sub(lambda found: found[1] or " ", code).strip()
 
 
 def _numbered(arguments: Sequence[Argument], kind: str) -> tuple[Argument, ...]:

@@ -57,8 +57,8 @@ def number_of(value: Value) -> float | None:
 
 
 def present_number_of(value: Value) -> float | None:
-    """`number_of`, also of a learned constant. That number is for other learned ones, not for code."""
-    return number_of(as_fixed(value))
+    """`number_of`, also of a learned constant of one element. It is for other learned ones, not for code."""
+    return number_of(as_fixed(value) if value.size == 1 else value)
 
 
 def regrouped(operand: Shape, old: Shape, new: Shape) -> Shape | None:

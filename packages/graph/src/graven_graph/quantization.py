@@ -119,8 +119,16 @@ def centered(x: Value, zero_point: Operand) -> Value:
     return ops.cast(x, ir.INT32) - offset
 
 
-def saturate(x: Value, to: DataType, low: int | None = None, high: int | None = None) -> Value:
-    """Narrows integers to a type, clipping them to its range or to the part of it from `low` to `high`."""
+def saturate(
+    x: Value, to: DataType, low: int | None = None, high: int | None = None, *, is_relu: bool = False
+) -> Value:
+    """Narrows integers to a type, clipping them to its range or to the part of it from `low` to `high`.
+
+    `is_relu` says that `low` is the zero point after any calibration. Updatable code applies any other `low`
+    after narrowing, so that one which is the zero point by chance does not get a ReLU's shorter code.
+    """
+    if is_updatable() and low is not None and not is_relu:
+        return ops.clip(saturate(x, to, None, high), ops.learned(low, to), None)
     limits = ir.type_limits(to)
     ends = (
         limit if given is None else ops.learned(given, x.dtype, limits=limits)

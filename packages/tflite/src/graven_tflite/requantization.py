@@ -82,7 +82,8 @@ def to_output(centered: Value, output: Declared, activation: str = "NONE") -> Va
     # The next layer undoes `as_unsigned`, which leaves a chain of int8 layers for the tuned kernels.
     to, offset = (ir.INT8, 128) if output.dtype == ir.UINT8 else (output.dtype, 0)
     bounds = (None if bound is None else bound - offset for bound in activation_bounds(output, activation))
-    stored = saturate(centered + zero_point_of(to, output.zero_point - offset), to, *bounds)
+    steps = centered + zero_point_of(to, output.zero_point - offset)
+    stored = saturate(steps, to, *bounds, is_relu=_bounds(activation)[0] == 0)
     return as_unsigned(stored) if offset else stored
 
 

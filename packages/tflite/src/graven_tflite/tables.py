@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TypeAlias
 
 import numpy as np
 
 import graven_ir as ir
-from graven_graph import Array, Value, ops
+from graven_graph import Array, Value, is_updatable, ops
 from graven_tflite.fixed_point import widen
 from graven_tflite.tensors import Declared, Tensor
 
@@ -19,6 +20,8 @@ Mapping16: TypeAlias = tuple[float, int]
 _SEGMENTS = 512
 _MOST_INTERPOLATION_ERROR = 512
 """In steps of an int16 result: 1/128 of its range."""
+_EXACT_ENTRIES = 1024
+"""In updatable code, an exact table has a multiple of so many."""
 
 
 def tabulated(x: Value, function: Callable[[Value], Value]) -> Value:
@@ -55,10 +58,17 @@ def _on_int16(x: Tensor, output: Declared, function: RealFunction) -> Value:
     estimates = ops.constant_value(interpolated(ops.constant(inputs, ir.INT16), function, *mappings))
     (wrong,) = np.nonzero(np.abs(estimates - exact) > _MOST_INTERPOLATION_ERROR)
     result = interpolated(x.value, function, *mappings)
-    if not wrong.size:
+    first, stop = (int(wrong[0]), int(wrong[-1]) + 1) if wrong.size else (0, 0)
+    entries = np.concatenate([estimates[:first], exact[first:stop], estimates[stop:]])
+    if is_updatable():
+        # Other scales move the stretch and change its length, so the table has entries to spare.
+        length = max(math.ceil((stop - first) / _EXACT_ENTRIES), 1) * _EXACT_ENTRIES
+        first = min(first, inputs.size - length)
+        stop = first + length
+    if first == stop:
         return result
-    table = ops.constant(exact[wrong[0] : wrong[-1] + 1], ir.INT16)
-    index = widen(x.value) - int(inputs[wrong[0]])
+    table = ops.learned(entries[first:stop], ir.INT16)
+    index = widen(x.value) - ops.learned(inputs[first], ir.INT32)
     within = ops.clip(index, 0, table.size - 1)
     return ops.where(index.eq(within), ops.take(table, within, checked=False), result)
 

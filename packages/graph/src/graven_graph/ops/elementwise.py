@@ -14,6 +14,7 @@ from graven_graph.emulation import stored_as
 from graven_graph.errors import GraphError, require
 from graven_graph.graph import evaluate
 from graven_graph.primitives import Constant, Input, Map, Reshape, array_type, as_learned
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Operand, TensorType, Value, name_in_layer
 from graven_runtime import DataType, DataTypeLike, dtype
 
@@ -71,10 +72,13 @@ def leaves_range(product: Value, *factors: Value) -> bool:
     """Whether a constant float product or quotient is not finite, or has vanished though no factor had.
 
     A rewrite that would make such a constant must not be made. Subnormal numbers count as vanished, since
-    they have lost bits and some processors read them as zero.
+    they have lost bits and some processors read them as zero. Updatable code overlooks those beside far
+    larger ones: any training may leave dead channels.
     """
     numbers, least = constant_value(product), np.finfo(product.dtype.numpy).tiny
     vanished = abs(numbers) < least
+    if is_updatable() and abs(numbers).max(initial=0) > least * 2.0**64:
+        vanished = np.zeros_like(vanished)
     for factor in factors:
         vanished = vanished & (abs(constant_value(factor)) >= least)
     return bool(vanished.any() or not np.isfinite(numbers).all())

@@ -66,7 +66,7 @@ def _fused(cast: Value, uses: Mapping[Value, int]) -> Value | None:
         left_shift = ops.cast(x.args[1], ir.INT32)
         x = x.args[0]
     rounding = RESCALINGS[step.op]
-    # An activation keeps its bound above the zero point after any update, and a type's own limit does not.
+    # A ReLU keeps its bound at the zero point after any update, and a type's own limit does not.
     if not is_updatable() or (rounding is Rounding.TWICE and "max" in learned):
         rounding = _cheapest_rounding(rounding, multiplier, low - zero_point, high - zero_point)
     numbers = (

@@ -14,6 +14,7 @@ from graven_graph.quantized.products import (
     conv_transpose,
     matmul,
     with_bias,
+    with_room_for,
 )
 from graven_graph.quantized.softmax import softmax
 from graven_graph.quantized.tensor import Quantized, collapsed, compact, dequantize, nearest_integers
@@ -41,4 +42,5 @@ __all__ = [
     "subtract",
     "transpose",
     "with_bias",
+    "with_room_for",
 ]

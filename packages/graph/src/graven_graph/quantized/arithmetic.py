@@ -66,7 +66,7 @@ def _sum(a: Quantized | Value, b: Quantized | Value, sign: int) -> Quantized | N
 def _sum_of_bytes(a: Quantized, b: Quantized, sign: int) -> Quantized | None:
     """Both are multiplied onto one fine scale, of which the larger of theirs is an exact multiple."""
     finer, coarser = sorted((a.scale, b.scale), key=float)
-    unit = coarser / (1 if finer == coarser and not is_updatable() else 2**_SUM_BITS)
+    unit = coarser / (1 if finer == coarser else 2**_SUM_BITS)
     if unit < np.finfo(np.float32).tiny or finer < coarser / _WIDEST_RATIO:
         return None
     left, right = (round(float(each.scale) / float(unit)) for each in (a, b))

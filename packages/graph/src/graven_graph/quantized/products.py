@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +12,7 @@ import graven_ir as ir
 from graven_graph import ops
 from graven_graph.canonical import present_number_of
 from graven_graph.errors import require
-from graven_graph.quantization import as_signed, integer_conv
+from graven_graph.quantization import as_signed, as_unsigned, integer_conv
 from graven_graph.quantized.arithmetic import add_constant
 from graven_graph.quantized.tensor import Quantized
 from graven_graph.sweep import Sweep
@@ -21,15 +22,15 @@ from graven_runtime import DataType
 
 _LARGEST_SUM = 2**30
 """It leaves half of int32 to the bias."""
+_LARGEST_BIAS, _LEAST_SCALE = 2**29, 2.0**-100
+"""In steps of a sum, and the least size of such a step."""
 
 
 def conv(x: Quantized, weights: Quantized, sweeps: Sequence[Sweep], *, groups: int = 1) -> Quantized | None:
     """As `ops.conv`. The weights may have a scale for each output."""
     if (of := _sum_type(x, weights, 0, math.prod(weights.stored.shape[1:]))) is None:
         return None
-    total = centered_conv(
-        x.stored, _zero_points(x), weights.stored, _zero_points(weights), sweeps, groups, of
-    )
+    total = centered_conv(x.stored, _zero_points(x), *_as_weights(weights), sweeps, groups, of)
     return _product(total, x, weights)
 
 
@@ -40,7 +41,7 @@ def conv_transpose(
     if (of := _sum_type(x, weights, 0, math.prod(weights.stored.shape[1:]))) is None:
         return None
     centered = weights.stored
-    if centered.dtype != ir.INT8 or weights.zero_point.any():
+    if centered.dtype != ir.INT8 or weights.zero_point.any() or (is_updatable() and weights.was_unsigned):
         centered = ops.cast(centered, ir.INT16) - weights.zero_point
     zero_point = int(x.zero_point)
     total = ops.conv_transpose(
@@ -55,7 +56,32 @@ def matmul(a: Quantized, b: Quantized) -> Quantized | None:
         return None
     if (of := _sum_type(a, b, b.stored.rank - 1, a.stored.shape[-1])) is None:
         return None
-    return _product(centered_matmul(a.stored, _zero_points(a), b.stored, _zero_points(b), of), a, b)
+    return _product(centered_matmul(a.stored, _zero_points(a), *_as_weights(b), of), a, b)
+
+
+@np.errstate(all="ignore")
+def with_room_for(bias: Quantized | Value | None, x: Quantized, weights: Quantized, axis: int) -> Quantized:
+    """The weights, whose outputs lie along `axis`, with those of dead channels on a coarser scale.
+
+    Such a channel's scale is so fine that its bias all but fills int32, or that its product with the input's
+    is no float32. The layer would then take floats, but updatable code must have one form for all weights.
+    Rounding moves a result by at most 2**-29 of its bias for each step of each input.
+    """
+    real = bias.real if isinstance(bias, Quantized) else bias
+    channels, has_channel_scales = weights.stored.shape[axis], weights.scale.ndim > 0
+    if not (is_updatable() and x.is_uniform and has_channel_scales and weights.varies_only_along(axis)):
+        return weights
+    if not (weights.stored.is_constant and weights.is_narrow):
+        return weights
+    is_known = real is not None and real.is_constant and real.size == channels
+    sizes = np.abs(ops.constant_value(real), dtype=np.float64) if real is not None and is_known else 0
+    least = np.maximum(np.resize(sizes, weights.scale.shape) / _LARGEST_BIAS, _LEAST_SCALE) / x.scale
+    growth = 2 ** np.ceil(np.log2(np.maximum(least / weights.scale, 1)))
+    if not np.isfinite(growth).all():
+        return weights
+    steps = np.rint((ops.constant_value(weights.stored) - weights.zero_point) / growth) + weights.zero_point
+    stored = ops.learned(steps, weights.stored.dtype, name=weights.stored.name)
+    return replace(weights, stored=stored, scale=np.asarray(weights.scale * growth, np.float32))
 
 
 def with_bias(product: Quantized, bias: Quantized | Value | None) -> Quantized | Value:
@@ -89,6 +115,13 @@ def _largest_sum(x: Quantized, weights: Quantized, output_axis: int) -> float:
     return float(
         np.maximum(rising * above + falling * below, rising * below + falling * above).max(initial=0)
     )
+
+
+def _as_weights(x: Quantized) -> tuple[Value, Value]:
+    """The integers and their zero points. Updatable code must not mistake one of 128 in uint8 for none."""
+    if is_updatable() and x.was_unsigned and x.stored.is_constant:
+        return as_unsigned(x.stored), _zero_points(x) + 128
+    return x.stored, _zero_points(x)
 
 
 def _zero_points(x: Quantized) -> Value:

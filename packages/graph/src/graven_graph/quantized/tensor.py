@@ -50,6 +50,8 @@ class Quantized:
     dtype: DataType
     low: float = -np.inf
     high: float = np.inf
+    was_unsigned: bool = False
+    """Whether the file has it unsigned. As weights, it then has a zero point that training moves."""
 
     @property
     def is_uniform(self) -> bool:
@@ -132,16 +134,20 @@ class Quantized:
             ]
             found = [part for part in parts if part is not None]
             return ops.concat(found, self.stored.axis) if len(found) == len(parts) else None
-        ratio = self.scale / scale
         is_long = self.stored.dtype == ir.INT64
+        # At these ratios any sum rounds to 0 already, and a dead channel's may be far lower.
+        ratio = np.asarray(np.maximum(self.scale / scale, 2.0**-60 if is_long else 2.0**-32))
         is_offset_held = np.all(np.abs(self.zero_point) < (2**52 if is_long else 2**30))
-        if not (np.all((ratio > 2.0**-32) & (ratio < 2.0**10)) and is_offset_held):
+        if not (np.all(ratio < 2.0**10) and is_offset_held):
             return None
         fraction = np.abs(self.zero_point - np.rint(self.zero_point))
-        is_affine = rounding is Rounding.ONCE and self.stored.dtype.bits <= 8 and not self.is_clipped
-        if is_affine and (fraction.any() or ratio.ndim) and np.all(np.abs(self.zero_point * ratio) < 2**14):
+        is_byte = self.stored.dtype.bits <= 8
+        # Offsets for each channel, such as a bias of 0, are whole steps only until the next update.
+        has_fraction = fraction.any() or (is_updatable() and is_byte and fraction.ndim > 0)
+        is_affine = rounding is Rounding.ONCE and is_byte and not self.is_clipped
+        if is_affine and (has_fraction or ratio.ndim) and np.all(np.abs(self.zero_point * ratio) < 2**14):
             return self._remapped(ratio, zero_point, to)
-        if fraction.any() and self.stored.dtype.bits <= 16:
+        if has_fraction and self.stored.dtype.bits <= 16:
             finer = self._finer().if_in_range()
             return None if finer is None else finer.requantized(scale, zero_point, to, rounding)
         if np.any(fraction * ratio > _NEGLIGIBLE_STEPS) or (self.is_clipped and scale.ndim + zero_point.ndim):
@@ -160,13 +166,18 @@ class Quantized:
         ):
             ends = (ops.learned(end, to) for end in (low, high))
             return ops.clip(self.stored, *ends) if self.is_clipped else self.stored
-        total, ratio = self._narrowed(ratio) if is_long else (self.centered, ratio)
+        if is_long:
+            total, ratio = self._narrowed(ratio)
+        else:
+            # Unlike `centered`, it may have an offset beyond the stored type's limits.
+            total = ops.cast(self.stored, ir.INT32) - ops.learned(np.rint(self.zero_point), ir.INT32)
         if self.stored.dtype.bits > 16 and self._may_overflow(ratio):
             # The product saturates long before it could overflow.
-            reach = np.minimum(2.0**29 / ratio, 2**30)
+            reach = np.minimum(2.0**29 / ratio.astype(np.float64), 2**31 - 1)
             total = ops.clip(total, -reach, reach)
         steps = rescale(total, ratio, rounding) + zero_point_of(to, zero_point)
-        return saturate(steps, to, low if self.low > -np.inf else None, high if self.high < np.inf else None)
+        bounds = low if self.low > -np.inf else None, high if self.high < np.inf else None
+        return saturate(steps, to, *bounds, is_relu=self.low == 0)
 
     def _may_overflow(self, ratio: Array) -> bool:
         """Whether wide sums need a bound before they are rescaled.
@@ -206,13 +217,13 @@ class Quantized:
     def _parts(self, joined: Concat) -> Iterator[Quantized]:
         ends = np.cumsum([part.shape[joined.axis] for part in joined.parts])[:-1]
         scales, zero_points = (
-            np.split(each, ends, joined.axis)
+            list(map(collapsed, np.split(each, ends, joined.axis)))
             if each.shape[joined.axis :][:1] > (1,)
-            else [each] * len(joined.parts)
+            else [compact(each)] * len(joined.parts)
             for each in (self.scale, self.zero_point)
         )
         for part, scale, zero_point in zip(joined.parts, scales, zero_points, strict=True):
-            yield replace(self, stored=part, scale=collapsed(scale), zero_point=collapsed(zero_point))
+            yield replace(self, stored=part, scale=scale, zero_point=zero_point)
 
     def _finer(self) -> Quantized:
         steps = 2**_FRACTION_BITS
@@ -225,8 +236,10 @@ def dequantize(
 ) -> Quantized:
     """The real tensor that integers stand for. Unsigned ones become signed, as the kernels take them."""
     scales, zero_points = np.asarray(scale, np.float32), np.asarray(zero_point, np.float64)
-    stored, zero_points = signed_form(stored, zero_points)
-    return Quantized(stored, compact(scales), compact(np.asarray(zero_points)), to)
+    signed, zero_points = signed_form(stored, zero_points)
+    return Quantized(
+        signed, compact(scales), compact(np.asarray(zero_points)), to, was_unsigned=signed is not stored
+    )
 
 
 def nearest_integers(steps: Value, zero_point: Value, to: DataType | None = None) -> Value:

@@ -11,7 +11,7 @@ import numpy as np
 import graven_ir as ir
 import graven_node
 from graven_graph import ops, quantized
-from graven_graph.canonical import canonical, number_of
+from graven_graph.canonical import canonical, present_number_of
 from graven_graph.primitives import Map, Reduce, Window
 from graven_graph.quantization import Rounding, centered, rescale, saturate
 from graven_graph.quantized import Quantized, collapsed, compact
@@ -23,6 +23,8 @@ WIDEST_TERMS = 2**12
 """The ratio of two scales up to which a sum keeps all of the finer term."""
 _LARGEST_OFFSET = 2**29
 """In steps. Beside a sum of up to 2**30, it fits int32."""
+_LEAST_GAIN = 2.0**-16
+"""Of the largest factor among the channels. A dead channel's is raised to this, as no scale can be 0."""
 _RATIOS = 2.0**-31, 2.0**17
 """Of two scales. Below the first any int32 rounds to 0, and above the second one step saturates 16 bits."""
 _LIFT = 9
@@ -65,6 +67,12 @@ def affine(x: Quantized, step: Step) -> Quantized | None:
     return _plus(x, numbers if root.op == "add" else -numbers)
 
 
+def offsets_may_overflow(x: Quantized, step: Step) -> bool:
+    """Whether it takes the numbers to tell if an affine step's offsets fit into this tensor's zero point."""
+    is_offset = isinstance(step.root, Map) and step.root.op in ("add", "sub")
+    return is_offset and (x.stored.dtype.bits > 16 or (x.stored.dtype.bits > 8 and x.scale.ndim > 0))
+
+
 def least_scale(step: Step) -> float:
     """Of an affine step's tensor, for its offsets to fit into the zero point. 0 if that would lose one."""
     if not (isinstance(step.root, Map) and step.root.op in ("add", "sub")):
@@ -104,7 +112,8 @@ def _times(x: Quantized, factors: Array) -> Quantized | None:
         x = replace(
             x, stored=flipped, zero_point=compact(np.where(factors < 0, -1 - x.zero_point, x.zero_point))
         )
-    return replace(x, scale=compact(np.asarray(x.scale * np.abs(factors), np.float32))).if_in_range()
+    sizes = np.maximum(np.abs(factors), np.abs(factors).max() * _LEAST_GAIN)
+    return replace(x, scale=compact(np.asarray(x.scale * sizes, np.float32))).if_in_range()
 
 
 def _plus(x: Quantized, amounts: Array) -> Quantized | None:
@@ -112,7 +121,11 @@ def _plus(x: Quantized, amounts: Array) -> Quantized | None:
     if x.is_clipped or np.abs(zero_point).max() > _LARGEST_OFFSET:
         return None
     # Half a step matters only among bytes.
-    return replace(x, zero_point=compact(zero_point if x.stored.dtype.bits <= 8 else np.rint(zero_point)))
+    if x.stored.dtype.bits <= 8:
+        return replace(x, zero_point=compact(zero_point))
+    # With the tensor's rank, an offset that rounds to 0 until the next update does not pass for none.
+    whole = np.array(np.rint(zero_point), ndmin=x.stored.rank)
+    return replace(x, zero_point=whole if is_updatable() else collapsed(whole))
 
 
 def sum_of_products(a: Quantized, b: Quantized) -> Quantized | None:
@@ -172,7 +185,7 @@ def below_largest(x: Quantized, step: Step) -> Quantized:
 def compared(x: Quantized, comparison: Map) -> Value:
     if comparison.op == "isnan":
         return ops.broadcast_to(ops.constant(np.zeros((1,) * comparison.rank, bool)), comparison.shape)
-    number = number_of(comparison.args[1])
+    number = present_number_of(comparison.args[1])
     assert number is not None
     threshold = np.clip(number / float(x.scale) + float(x.zero_point), -(2**20), 2**20)
     whole = math.floor(threshold) if comparison.op in ("gt", "le") else math.ceil(threshold)

@@ -25,6 +25,7 @@ from graven_graph.quantizer.plan import Plan
 from graven_graph.quantizer.stacks import Frontier
 from graven_graph.quantizer.statistics import Spread
 from graven_graph.quantizer.steps import Kind, Step, behind_views
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Value, named
 from graven_graph.weight_sharing import readers_of_shared_weights
 
@@ -201,9 +202,12 @@ class _Converter:
 
     def _affine(self, step: Step) -> Quantized | None:
         (source,) = step.tensors
-        if (held := self.forms.integers(source)) and (result := arithmetic.affine(held, step)):
+        held, bits = self.forms.integers(source), None
+        if held and is_updatable() and arithmetic.offsets_may_overflow(held, step):
+            bits = 16
+        elif held and (result := arithmetic.affine(held, step)):
             return result
-        return arithmetic.affine(self.forms.stored(source, least_scale=arithmetic.least_scale(step)), step)
+        return arithmetic.affine(self.forms.stored(source, bits, arithmetic.least_scale(step)), step)
 
     def _function(self, step: Step) -> Quantized:
         plan, (source,) = self._plan, step.operands
@@ -227,6 +231,8 @@ class _Converter:
         terms = [(each, self._plan.bits_for_term(step, each)) for each in step.operands]
         # A far finer term, such as a dead branch, is rounded first. Trials have shown that it can be.
         least = max(float(self.forms.stored(*term).scale) for term in terms) / arithmetic.WIDEST_TERMS
+        if is_updatable() and any(bits > 8 for _, bits in terms):
+            least = 0  # Sums of halfwords take any ratio.
         a, b = (self.forms.stored(*term, least_scale=least) for term in terms)
         is_addition = isinstance(step.root, Map) and step.root.op == "add"
         return quantized.add(a, b) if is_addition else quantized.subtract(a, b)

@@ -67,7 +67,8 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
         float_steps=_float_steps(flow, kept, ranges),
     )
     trials = Trials(flow, samples, statistics, learnt)
-    plan = Plan(flow, asked if is_updatable() else trials.without_ruin(asked))
+    spared = trials.without_ruin(asked)
+    plan = Plan(flow, asked if is_updatable() else spared)
     if recipe.scheme is Scheme.W4A8:
         plan = Plan(flow, replace(plan.choices, narrow_weights=large_layers(plan)))
     plans = [plan]
@@ -81,9 +82,23 @@ def quantize(model: Model, samples: Samples, recipe: Recipe) -> Model:
     else:
         plan, converted = plans[0], convert(plans[0], statistics.arguments)
     deviations, layers = measure_errors(plan, converted, samples, aside)
-    advice = {Scheme.W4A8: "--quantize w8a8", Scheme.W8A8: "--quantize auto or w8a16"}.get(recipe.scheme)
-    findings = Findings(str(recipe.scheme), samples.count, aside.size, ranges, deviations, layers, advice)
+    beyond_bytes = "--quantize w8a16" if is_updatable() else "--quantize auto or w8a16"
+    advice = {Scheme.W4A8: "--quantize w8a8", Scheme.W8A8: beyond_bytes}.get(recipe.scheme)
+    delicate = _delicate_layers(plan, spared) if is_updatable() else ()
+    findings = Findings(
+        str(recipe.scheme), samples.count, aside.size, ranges, deviations, layers, advice, delicate
+    )
     return findings.attached_to(_model_of(model, converted))
+
+
+def _delicate_layers(plan: Plan, spared: Choices) -> tuple[str, ...]:
+    """The names of those that the trials would give floats or wider inputs, and the plan does not."""
+    steps = (
+        step
+        for step in plan.integer_steps
+        if step.root in spared.float_steps or not spared.wide.isdisjoint(step.tensors)
+    )
+    return tuple(dict.fromkeys(step.name for step in steps))
 
 
 def _float_steps(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -27,6 +28,8 @@ class Findings:
     layers: Sequence[LayerPrecision]
     wider: str | None
     """The option that would lose less."""
+    delicate: Sequence[str] = ()
+    """Layers that lose much, and that updatable code may not treat apart on its own."""
 
     def attached_to(self, model: Model) -> Model:
         outline = model.outline
@@ -50,6 +53,11 @@ class Findings:
         warnings = []
         if self.samples < ENOUGH_SAMPLES:
             warnings.append(f"{self.samples} calibration samples are few; give {ENOUGH_SAMPLES} or more")
+        if self.delicate:
+            warnings.append(
+                "integers lose much in some layers, and --updatable makes no choice by their numbers; add "
+                + " ".join(f"--keep-float {shlex.quote(name)}" for name in self.delicate)
+            )
         advice = f"try {self.wider}, or" if self.wider else "try"
         warnings += [
             f"the output {each.name!r} is far from the float model's, {distance}; "

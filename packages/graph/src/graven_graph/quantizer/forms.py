@@ -24,7 +24,7 @@ class Forms:
         self._plan, self._floats = plan, floats
         self.held: dict[Value, Quantized | Value] = {}
         """What the step that computes a tensor has made of it."""
-        self._copies: dict[Value, dict[tuple[Grid, bool], Value]] = {}
+        self._copies: dict[Value, dict[tuple[Grid, int], Value]] = {}
 
     def integers(self, value: Value) -> Quantized | None:
         """As it is held, unless that is in floats."""
@@ -45,11 +45,16 @@ class Forms:
             return ops.learned(grid.nearest(ops.constant_value(value)), name=value.name)
         copies = self._copies.setdefault(value, {})
         # Two grids that are equal by chance may differ after the next calibration.
-        may_keep = not is_updatable() or self._plan.is_own_grid(value, grid)
-        if (grid, may_keep) not in copies:
+        key = grid, id(grid) if is_updatable() else 0
+        if key not in copies:
             with named(value.name):
-                copies[grid, may_keep] = self._requantized(value, grid, may_keep)
-        return copies[grid, may_keep]
+                copies[key] = self._requantized(value, grid, not is_updatable() or self._lies_on(value, grid))
+        return copies[key]
+
+    def _lies_on(self, value: Value, grid: Grid) -> bool:
+        """Whether it may be held on that grid by design."""
+        held = self.integers(value)
+        return held is not None and held.is_activation and self._plan.is_own_grid(value, grid)
 
     def _requantized(self, value: Value, grid: Grid, may_keep: bool) -> Value:
         if held := self.integers(value):
@@ -71,7 +76,8 @@ class Forms:
         grid = grid_of(kept) if kept else self._plan.grid(value, bits)
         if kept and grid.scale >= least_scale:
             return kept
-        grid = grid._replace(scale=max(grid.scale, least_scale))
+        if grid.scale < least_scale:
+            grid = grid._replace(scale=least_scale)
         return grid.holding(self.on_grid(value, grid))
 
     def _as_activation(self, value: Value, bits: int) -> Quantized | None:

@@ -21,8 +21,6 @@ _EVEN_BITS = 8
 """An even segment spans so many bits, so there are 256."""
 _OCTAVE_BITS = 4
 """Graded segments number 16 to each doubling of the argument, which suits a root or a reciprocal."""
-_STEEP_NEAR_ZERO = ("div", "sqrt", "log", "pow")
-"""Updatable code takes graded segments for these operations, and not where they measure better."""
 
 
 def results_of(step: Step, arguments: Array) -> Array:
@@ -57,6 +55,11 @@ def changing_interval(step: Step, spread: Spread, needed: Interval, bits: int) -
     )
 
 
+def _is_steep_near_zero(part: Value) -> bool:
+    assert isinstance(part, Map)
+    return part.op in ("sqrt", "log", "pow") or (part.op == "div" and not part.args[1].is_constant)
+
+
 class Table:
     def __init__(self, step: Step, spread: Spread, source: Grid, result: Grid) -> None:
         self._step, self._source, self._result = step, source, result
@@ -66,8 +69,8 @@ class Table:
         if source.dtype == ir.INT16 and spread.low >= 0:
             forms.append(self._graded)
         if is_updatable():
-            is_steep = any(isinstance(part, Map) and part.op in _STEEP_NEAR_ZERO for part in step.parts)
-            forms = [forms[-1 if is_steep else 0]]
+            # Which form measures better may change with the samples.
+            forms = [forms[-1 if any(map(_is_steep_near_zero, step.parts)) else 0]]
         errors = list(map(self._relative_error, forms))
         self.error = min(errors)
         """The power of the interpolation's error over that of the results, on the numbers that were seen."""

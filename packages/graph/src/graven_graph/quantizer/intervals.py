@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from graven_graph.canonical import number_of
+from graven_graph.canonical import present_number_of
 from graven_graph.primitives import Map, Reduce
 from graven_graph.quantizer.dataflow import Dataflow
 from graven_graph.quantizer.functions import changing_interval
@@ -42,7 +42,7 @@ class NeededIntervals:
         op = root.op if isinstance(root, Map) else None
         other = next((each for each in step.operands if each is not operand), operand)
         match step.kind:
-            case Kind.AFFINE if op in ("min", "max") and (bound := number_of(other)) is not None:
+            case Kind.AFFINE if op in ("min", "max") and (bound := present_number_of(other)) is not None:
                 return needed.clipped(*((bound, np.inf) if op == "max" else (-np.inf, bound)))
             case Kind.AFFINE | Kind.ADD if op == "add":
                 # So a mask need only be as low as it takes to silence the largest score.

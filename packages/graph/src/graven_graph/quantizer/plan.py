@@ -28,6 +28,8 @@ class Plan:
         self.flow, self.choices = flow, choices
         self.ends = set() if choices.integer_ends else flow.float_ends()
         uneven = {step.root: "its factors lie too far apart" for step in flow.steps if _is_uneven(flow, step)}
+        if is_updatable() and not choices.integer_ends:
+            uneven |= {step.root: "" for step in flow.steps if _may_become_uneven(flow, step)}
         self.floats = dict.fromkeys(self.ends, "") | uneven | dict(choices.float_steps)
         """By its root, why a step stays as it is. A reason is empty if it only follows its neighbours."""
         self.floats |= {step.root: "" for step in flow.steps if step.kind is Kind.OTHER}
@@ -41,6 +43,7 @@ class Plan:
             self.floats |= {step.root: "its numbers had no finite range" for step in unbounded}
         self._groups = self._grid_groups()
         self._grids: dict[Value, Grid] = {}
+        self._other_grids: dict[tuple[Value, int], Grid] = {}
 
     @property
     def integer_steps(self) -> list[Step]:
@@ -65,8 +68,10 @@ class Plan:
         return self._groups.get(value, [value])
 
     def grid(self, value: Value, bits: int | None = None) -> Grid:
+        """The same question gets the same object."""
         if value.is_constant or bits not in (None, self.bits(value)):
-            return choose_grid(self.flow.spread(value), self.needed(value), bits or 16)
+            grid = choose_grid(self.flow.spread(value), self.needed(value), bits or 16)
+            return self._other_grids.setdefault((value, bits or 16), grid)
         group = self.group(value)
         if group[0] not in self._grids:
             # The numbers of one that only picks are among those of its operand.
@@ -164,3 +169,9 @@ def _is_uneven(flow: Dataflow, step: Step) -> bool:
         return False
     constants = (np.abs(ops.constant_value(each)) for each in step.operands if each.is_constant)
     return any(((sizes > 0) & (sizes < sizes.max() / _WIDEST_FACTORS)).any() for sizes in constants)
+
+
+def _may_become_uneven(flow: Dataflow, step: Step) -> bool:
+    is_product = step.kind is Kind.AFFINE and isinstance(step.root, Map) and step.root.op == "mul"
+    has_channel_factors = is_product and any(each.is_constant and each.size > 1 for each in step.operands)
+    return has_channel_factors and step.root not in flow.before_products

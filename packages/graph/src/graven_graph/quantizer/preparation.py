@@ -20,7 +20,7 @@ from graven_graph.passes import (
     share_equal_values,
     turn_sequences,
 )
-from graven_graph.primitives import Broadcast, Constant, Map, Reshape, as_fixed
+from graven_graph.primitives import Broadcast, Constant, Map, Reshape
 from graven_graph.quantizer.packed_states import split_packed_states
 from graven_graph.updatability import is_updatable
 from graven_graph.value import Value
@@ -28,7 +28,6 @@ from graven_node import replace
 
 
 def prepare(graph: Graph) -> Graph:
-    graph = _fix_single_numbers(graph) if is_updatable() else graph
     return with_final_weights(_multiply_by_reciprocals(_assume_moderate_norms(split_packed_states(graph))))
 
 
@@ -45,12 +44,6 @@ def with_final_weights(graph: Graph) -> Graph:
     ):
         graph = graph if is_updatable() and each in BY_VALUE else each(graph)
     return graph
-
-
-@graph_pass
-def _fix_single_numbers(_: Graph) -> Rule:
-    """Bounds and thresholds decide the kind of a step. Its integer form has learned constants again."""
-    return lambda value, _: as_fixed(value) if value.size == 1 else None
 
 
 @graph_pass

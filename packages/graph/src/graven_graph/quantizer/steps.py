@@ -13,7 +13,7 @@ import numpy as np
 
 import graven_ir as ir
 from graven_graph import ops
-from graven_graph.canonical import number_of
+from graven_graph.canonical import present_number_of
 from graven_graph.compounds import Loop, Result
 from graven_graph.fusion import storage_of
 from graven_graph.graph import Graph, count_uses
@@ -32,12 +32,16 @@ from graven_graph.primitives import (
     View,
     Window,
 )
+from graven_graph.updatability import is_updatable
 from graven_graph.value import Array, Value
 from graven_node import post_order
 
 _LONGEST_FUNCTION = 64
 _WIDEST_GAINS = 2**8
-"""The ratio between the factors of a tensor's channels, up to which they can join its scale."""
+"""The ratio between the factors of a tensor's channels, up to which they can join its scale.
+
+In updatable code they always do, since training may spread them as far as it likes.
+"""
 _WIDEST_OFFSETS = 2**24
 
 
@@ -238,13 +242,13 @@ def _is_affine(value: Value) -> bool:
     if not _is_finite_constant(constant) or tensor.shape != value.shape:
         return False
     if value.op in ("min", "max"):
-        return number_of(constant) is not None
+        return present_number_of(constant) is not None
     if constant.size > max(value.shape, default=1) or (value.op == "div" and constant is value.args[0]):
         return False
     if value.op in ("add", "sub"):
         return not _is_mask(constant)
     sizes = np.abs(ops.constant_value(constant))
-    return bool(0 < sizes.max() / _WIDEST_GAINS <= sizes.min())
+    return bool(sizes.max() > 0 and (is_updatable() or sizes.max() / _WIDEST_GAINS <= sizes.min()))
 
 
 def _is_mask(offsets: Value) -> bool:
@@ -277,7 +281,7 @@ def _kind(value: Value, floats: Sequence[Value]) -> Kind:
 def _kind_of_map(value: Map, floats: Sequence[Value]) -> Kind:
     first = value.args[0]
     if value.dtype == ir.BOOL and floats:
-        number = number_of(value.args[-1])
+        number = present_number_of(value.args[-1])
         has_threshold = value.op in ("lt", "le", "gt", "ge") and number is not None and not np.isnan(number)
         # Zero is the one number that every grid holds.
         is_exact = value.op == "isnan" or (value.op in ("eq", "ne") and number == 0)

@@ -17,8 +17,8 @@ from graven_graph.value import Array, Value
 
 _NEGLIGIBLE = 2.0**-22
 """Of a layer's largest result. A weight that cannot add so much is 0, so dead channels get pruned."""
-_LARGEST_BIAS = 2**28
-"""In steps of the sum."""
+_LARGEST_BIAS = {8: 2**28, 4: 2**26}
+"""In steps of the sum, by the bits of the weights. Kernels for 4 bits take their sums times 16."""
 _LEAST_SCALE = 2.0**-60
 
 
@@ -37,7 +37,7 @@ def weighted_sum(
         .reshape(conv.groups, conv.shape[3] // conv.groups, -1)
     )
     bias, grid = step.bias.reshape(weights.shape[:2]), grid_of(x)
-    least = np.maximum(np.abs(bias) / _LARGEST_BIAS, peak * _NEGLIGIBLE / x.reach) / grid.scale
+    least = np.maximum(np.abs(bias) / _LARGEST_BIAS[bits], peak * _NEGLIGIBLE / x.reach) / grid.scale
     moments = seen and Moments(conv, weights, grid, seen[0], seen[1] - step.bias)
     fit = fit_integers(weights, bits, np.maximum(least, _LEAST_SCALE), moments, is_shared=is_shared)
     stored = ops.learned(

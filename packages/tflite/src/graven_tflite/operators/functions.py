@@ -32,10 +32,11 @@ def square_root(call: Call, x: Tensor) -> Value:
     """LiteRT rounds a quantised root down. Each step is exact in IEEE arithmetic, so machines agree."""
     if x.is_float:
         return ops.apply("sqrt", x.value)
+    scale, output_scale = (ops.learned(each.scale, ir.FLOAT32) for each in (x, call.output))
 
     def stored(q: Value) -> Value:
-        root = ops.apply("sqrt", ops.cast(centered(q, x.zero_point), ir.FLOAT32) * x.scale)
-        return to_output(ops.cast(ops.minimum(root / call.output.scale, 2**17), ir.INT32), call.output)
+        root = ops.apply("sqrt", ops.cast(centered(q, x.zero_point), ir.FLOAT32) * scale)
+        return to_output(ops.cast(ops.minimum(root / output_scale, 2**17), ir.INT32), call.output)
 
     return tabulated(x.value, stored)
 
@@ -80,7 +81,7 @@ def rsqrt(call: Call, x: Tensor) -> Value:
     if x.dtype == ir.INT16 and call.follows_litert:
         most = float32(output.scale * (32767 - output.zero_point))
         return through_reals(x, output, lambda r: ops.where(r > 0, 1 / ops.apply("sqrt", r), most))
-    multiplier, exponent = map(int, fixed_point(1 / (x.scale**0.5 * output.scale)))
+    multiplier, exponent = map(ops.learned, fixed_point(1 / (x.scale**0.5 * output.scale)))
 
     def stored(q: Value) -> Value:
         n, extra_bits = centered(q, x.zero_point), 20

@@ -130,8 +130,10 @@ class _IntegerCell(_Cell):
         old = self._product(forget, fixed.widen(memory.value), 2**-15)
         new = self._product(admit, candidate, 2**-30 / (2.0**exponent if self._is_litert else memory.scale))
         limit = min(max(self.options.cell_clip / memory.scale, 0), 32767)
-        kept = _clipped(fixed.to_int16(old + new), int(limit) if limit > 0 else 0)
-        shown = self._logistic(sums[self.output]) * self._tanh(kept, exponent)
+        kept = fixed.to_int16(old + new)
+        if limit > 0:
+            kept = ops.clip(kept, *(ops.learned(sign * int(limit), ir.INT16) for sign in (-1, 1)))
+        shown = self._logistic(sums[self.output]) * self._tanh(kept, exponent, is_calibrated=True)
         ratio = 2**-30 / hidden.scale
         return to_output(scaled(shown, float32(ratio) if self._is_litert else ratio), hidden), kept
 
@@ -148,11 +150,13 @@ class _IntegerCell(_Cell):
     def _logistic(self, x: Value) -> Value:
         return fixed.widen(fixed.logistic(x, 3) if self._is_litert else logistic_16(fixed.widen(x) * 3))
 
-    def _tanh(self, x: Value, exponent: int) -> Value:
+    def _tanh(self, x: Value, exponent: int, *, is_calibrated: bool = False) -> Value:
         if self._is_litert:
             return fixed.widen(fixed.tanh(x, 15 + exponent))
         left, right = max(exponent - _GATE_EXPONENT, 0), max(_GATE_EXPONENT - exponent, 0)
-        return fixed.widen(tanh_16((fixed.widen(x) * (3 << left) + (1 << right >> 1)) >> right))
+        make = ops.learned if is_calibrated else ops.constant
+        factor, half, shift = (make(each, ir.INT32) for each in (3 << left, 1 << right >> 1, right))
+        return fixed.widen(tanh_16((fixed.widen(x) * factor + half) >> shift))
 
     def _product(self, a: Value, b: Value, ratio: float) -> Value:
         if self._is_litert:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import graven_ir as ir
-from graven_graph import Rounding, Value, fixed_point, ops, require, rescale_by
+from graven_graph import Rounding, Value, fixed_point, is_updatable, ops, require, rescale_by
 from graven_tflite.registry import NUMBERS, operator
 from graven_tflite.requantization import fits_int32, scaled, scaled_in_int64, to_output
 from graven_tflite.tensors import Tensor
@@ -69,11 +69,12 @@ def cumsum(call: Call, x: Tensor, axis: Tensor, *, exclusive: bool = False, reve
         return sums
     # With spare bits below the sum, as in TFLM, the first of the two roundings hardly ever shows.
     ratio, largest = x.scale / call.output.scale, x.shape[along] * x.reach
-    if largest * ratio > _BEYOND_INT8:
-        largest = math.ceil(_BEYOND_INT8 / ratio)
-        sums = ops.clip(sums, -largest, largest)
+    if largest * ratio > _BEYOND_INT8 or is_updatable():
+        largest = min(math.ceil(_BEYOND_INT8 / ratio), largest)
+        sums = ops.clip(sums, *(ops.learned(end, ir.INT32) for end in (-largest, largest)))
     headroom = min(max(31 - largest.bit_length(), 0), 19)
-    return to_output(scaled(sums << headroom, ratio / 2**headroom, largest << headroom), call.output)
+    shifted = sums << ops.learned(headroom, ir.INT32)
+    return to_output(scaled(shifted, ratio / 2**headroom, largest << headroom), call.output)
 
 
 @operator("TOPK_V2", types=NUMBERS, keeps_scale=True)

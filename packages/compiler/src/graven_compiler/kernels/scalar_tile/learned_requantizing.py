@@ -41,27 +41,18 @@ class LearnedRequantizing(Finish):
             self._factors["doubling"] = np.where(right == 0, 2, 1).astype(np.uint8)
         self._clamp = unit.clamp_to_byte if found.value.dtype.bits == 8 else unit.clamp_to_halfword
         self._reach = 1 << (found.value.dtype.bits - 1)
-        self._has_low, self._has_high = (isinstance(bound, Learned) for bound in found.value.operands[-2:])
-        self._is_rectified = self._has_low and found.low == found.zero_point
-        """After a ReLU, the low bound is applied before the zero point, where it is zero."""
-        self._numbers = self._choose_numbers()
+        self._is_rectified, self._has_high = (isinstance(end, Learned) for end in found.value.operands[-2:])
+        # A saturating instruction has fixed bounds. So a ReLU's low bound is applied before the zero point,
+        # where it is 0, and the number is moved until its high bound meets the instruction's.
+        headroom = self._reach - 1 - found.high if self._is_rectified else 0
+        self._numbers = {"offset": 1 + 2 * (found.zero_point + headroom)}
+        if self._has_high:
+            self._numbers["high"] = found.high
 
-    def _choose_numbers(self) -> dict[str, int]:
-        """Those of the whole layer that an update may change.
-
-        A saturating instruction has fixed bounds, so a number is moved to meet them: by `offset` to the low
-        one and then by `excess` to the high one or, if it is rectified, by `offset` to the high one.
-        """
-        found = self._found
-        numbers = {"offset": 1 + 2 * found.zero_point}
-        if self._is_rectified:
-            numbers["offset"] -= 2 * (found.high - (self._reach - 1))
-        elif self._has_low and self._clamp is ir.clamp:
-            numbers["low"] = found.low
-        elif self._has_low:
-            numbers["offset"] -= 2 * (found.low + self._reach)
-            numbers["excess"] = 2 * self._reach - 1 - (found.high - found.low)
-        return numbers | {"high": found.high} if self._has_high else numbers
+    @staticmethod
+    def serves(found: Requantization) -> bool:
+        """Whether its low bound is fixed, or a ReLU's."""
+        return not isinstance(found.value.operands[-2], Learned) or found.low == found.zero_point
 
     def fields(self, channels: Array) -> dict[str, Array]:
         return {name: factor[channels] for name, factor in self._factors.items()}
@@ -93,9 +84,6 @@ class LearnedRequantizing(Finish):
         high = given.get("high", ir.as_index(found.high))
         if self._is_rectified:
             return self._clamp(number, least, most) + (high - most)
-        if "excess" in given:
-            above_low = self._clamp(number, least, most)
-            return self._clamp(above_low + given["excess"], least, most) + (high - most)
-        if "low" in given or "high" in given:
-            return ir.minimum(ir.maximum(number, given.get("low", found.low)), high)
+        if self._has_high:
+            return ir.minimum(ir.maximum(number, found.low), high)
         return self._clamp(number, found.low, found.high)

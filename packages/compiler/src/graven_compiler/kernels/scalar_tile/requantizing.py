@@ -42,9 +42,10 @@ def choose_finish(problem: Problem, unit: ScalarUnit) -> Finish:
         # The bias might not fit the narrower sums.
         return Clipping(np.zeros(conv.shape[3], contraction.sum_type.numpy), Clip(conv, None, None))
     if found and conv.dtype == ir.INT32 and _cannot_overflow(problem, found):
-        if is_updatable():
+        if not is_updatable():
+            return _Requantizing(problem, found, unit)
+        if LearnedRequantizing.serves(found):
             return LearnedRequantizing(found, epilogue.bias.amounts, _regular_factors(found), unit)
-        return _Requantizing(problem, found, unit)
     return Clipping(epilogue.bias.amounts, epilogue.clip)
 
 

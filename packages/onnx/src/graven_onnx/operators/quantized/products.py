@@ -55,7 +55,7 @@ def _finished(y: Quantized | None, bias: Quantized | Value | None) -> Quantized 
 def conv(
     x: Quantized, w: Quantized, b: Quantized | Value | None = None, *, group: int = 1, kernel: Kernel
 ) -> Quantized | Value | None:
-    sweeps = conv_sweeps(x.stored, w.stored, kernel)
+    sweeps, w = conv_sweeps(x.stored, w.stored, kernel), quantized.with_room_for(b, x, w, 0)
     return _finished(quantized.conv(with_channels_last(x), with_channels_last(w), sweeps, groups=group), b)
 
 
@@ -78,7 +78,7 @@ def conv_transpose(
         np.concatenate([each.swapaxes(0, 1)] * group) if each.ndim else each
         for each in (w.scale, w.zero_point)
     )
-    weights = replace(w, stored=stored, scale=scale, zero_point=zero_point)
+    weights = quantized.with_room_for(b, x, replace(w, stored=stored, scale=scale, zero_point=zero_point), 0)
     return _finished(quantized.conv_transpose(with_channels_last(x), weights, *geometry, groups=group), b)
 
 
@@ -100,6 +100,7 @@ def gemm(
 ) -> Quantized | Value | None:
     if not (a.stored.rank == b.stored.rank == 2 and beta == 1):
         return None
+    b = quantized.with_room_for(c, a, b, 0 if trans_b else 1)
     y = quantized.matmul(quantized.transpose(a) if trans_a else a, quantized.transpose(b) if trans_b else b)
     y = y and quantized.scaled(y, alpha)
     return y and quantized.with_bias(y, c)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from graven_graph import Value, as_fixed, number_of, ops, present_number_of, quantized
+from graven_graph import Value, ops, present_number_of, quantized
 from graven_graph.quantized import Quantized
 from graven_onnx.items import Ints, Item
 from graven_onnx.operators import movement
@@ -51,7 +51,7 @@ def transpose(x: Quantized, *, perm: Ints | None = None) -> Quantized:
 def pad(
     x: Quantized, pads: Ints, value: Value | float = 0, axes: Ints | None = None, **attributes: Any
 ) -> Quantized | None:
-    if not x.is_activation or (number_of(as_fixed(value)) if isinstance(value, Value) else value) != 0:
+    if not x.is_activation or (present_number_of(value) if isinstance(value, Value) else value) != 0:
         return None
     zero = ops.learned(int(x.zero_point), x.stored.dtype)
     return replace(x, stored=movement.pad(x.stored, pads, zero, axes, **attributes))
