@@ -131,7 +131,7 @@ class _IntegerCell(_Cell):
         new = self._product(admit, candidate, 2**-30 / (2.0**exponent if self._is_litert else memory.scale))
         limit = min(max(self.options.cell_clip / memory.scale, 0), 32767)
         kept = fixed.to_int16(old + new)
-        if limit > 0:
+        if limit >= 1:
             kept = ops.clip(kept, *(ops.learned(sign * int(limit), ir.INT16) for sign in (-1, 1)))
         shown = self._logistic(sums[self.output]) * self._tanh(kept, exponent, is_calibrated=True)
         ratio = 2**-30 / hidden.scale
