@@ -1,6 +1,7 @@
 """`graven verify`, against the real runtimes, with faults put in on purpose."""
 
 import re
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -65,9 +66,41 @@ def test_the_reference_follows_the_rounding(int8_dense):
     assert (result["outputs"][0]["largest_error"], result["first_differing_layer"]["name"]) == (1, "y")
 
 
-def test_another_rounding_is_not_blamed_on_the_c(int8_dense, monkeypatch):
-    monkeypatch.setattr(references, "find_spec", lambda module: module == "ai_edge_litert" or None)
+def test_another_rounding_is_not_blamed_on_the_c(int8_dense, tmp_path, monkeypatch):
+    (tmp_path / "tflite_micro.py").write_text("import os; os.abort()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert "--rounding litert" in refusal("verify", int8_dense)
+
+
+@pytest.fixture
+def without_tflm(monkeypatch):
+    monkeypatch.setattr(references, "find_spec", lambda module: module == "ai_edge_litert" or None)
+
+
+def test_litert_and_the_graph_stand_in_where_tflm_cannot_be_had(int8_dense, without_tflm):
+    result = graven.verify(int8_dense)
+    assert (result.agrees, result.reference, result.runtime) == (True, "graph", "litert")
+    assert (result.outputs[0].largest_error, result.distances[0].largest_error) == (0, 7)
+    assert "--rounding litert" in result.notes[0]
+    assert graven.verify(int8_dense, rounding="litert").reference == "litert"
+    assert graven.verify(model_path("mnist_lstm_f32.tflite"), steps=2).reference == "litert"
+
+
+@pytest.mark.parametrize(("broken", "reference"), [("tflm", "graph"), ("litert", "litert")])
+def test_without_tflm_one_wrong_step_in_either_build_is_found(
+    int8_dense, without_tflm, monkeypatch, broken, reference
+):
+    compile_rightly = Request.compile
+
+    def with_the_other_rounding(request, model):
+        if request.importing.rounding == broken:
+            other = replace(request.importing, rounding="litert" if broken == "tflm" else "tflm")
+            model = read_model(request.path, other)
+        return compile_rightly(request, model)
+
+    monkeypatch.setattr(Request, "compile", with_the_other_rounding)
+    result = graven.verify(int8_dense)
+    assert (result.agrees, result.reference, result.outputs[0].largest_error) == (False, reference, 1)
 
 
 def test_the_first_layer_that_differs_is_named(three_layers):

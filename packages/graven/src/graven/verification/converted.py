@@ -1,4 +1,4 @@
-"""Verifies a model that `--calibrate`, `--io` or `--feed` has changed, and which so no runtime can run.
+"""Verifies a model that `--calibrate`, `--io` or `--feed` has changed, or that no runtime here rounds alike.
 
 The C must have the bits of the changed graph. How far that is from the file's runtime is told apart.
 """
@@ -16,6 +16,7 @@ from graven.quantizing.settings import Quantizing
 from graven.running.detections import Detections
 from graven.running.ports import Array
 from graven.running.sample_inputs import Range
+from graven.verification import rounding
 from graven.verification.differences import Comparison, Tolerance, as_rows
 from graven.verification.graph_reference import errors_of_near_ties, graph_outputs
 from graven.verification.references import CONVERTED_GRAPH
@@ -33,6 +34,10 @@ class ConvertedVerifier(Verifier):
         return self._request.quantizing
 
     @cached_property
+    def _borrows_rounding(self) -> bool:
+        return self._named_reference is None and rounding.lacks_its_runtime(self._request)
+
+    @cached_property
     def _original(self) -> Verifier:
         """Of the model as its file has it."""
         plain = replace(
@@ -42,6 +47,8 @@ class ConvertedVerifier(Verifier):
             quantizing=Quantizing(),
             compiling=CompileOptions(datatypes=self._request.compiling.datatypes),
         )
+        if self._borrows_rounding:
+            plain = rounding.with_litert_rounding(plain)
         return Verifier(plain, self._build, self._named_reference, self._tolerance)
 
     def verify(
@@ -54,15 +61,17 @@ class ConvertedVerifier(Verifier):
     ) -> Verification:
         samples = self._samples() if steps is None and input_range is None else []
         inputs = [*samples, *self._inputs(steps, input_range or self._seen_range())]
-        kept, left_out = self._within_max_rows(inputs)
+        kept, notes = self._within_max_rows(inputs)
         inputs, sample_count = [inputs[number] for number in kept], sum(at < len(samples) for at in kept)
         windows = self._hopping.windows(inputs)
         # Past its first sequence, a state would be one that the model was never meant to have.
         sequence = self._quantizing.reset_every if self._model.graph.states else None
         original_inputs = self._original_inputs(windows[: sample_count or None][:sequence])
         if not self._quantizing.changes_layers:
-            # Only the ends have changed, so the layers must still agree with the runtime.
+            # Only the ends or the rounding differ, so the layers must still agree with the runtime.
             verdict = self._original.verify(original_inputs, None, layers=layers, self_test=None)
+            if self._borrows_rounding:
+                (notes if verdict.agrees else verdict.notes).append(rounding.NOTE)
             if not verdict.agrees:
                 return verdict
         artifact = self.artifact
@@ -71,7 +80,7 @@ class ConvertedVerifier(Verifier):
             target=artifact.target.name,
             reference=CONVERTED_GRAPH,
             steps=len(inputs),
-            notes=left_out,
+            notes=notes,
             port=self._port.url if self._port else None,
         )
         try:

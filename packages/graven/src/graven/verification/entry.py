@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from typing import Unpack
 
+from graven.artifact import Artifact
 from graven.compilation import Request
 from graven.link.serial_port import PortLike, SerialPort
 from graven.options import Options
 from graven.running.sample_inputs import Range
 from graven.verification.converted import ConvertedVerifier
+from graven.verification.rounding import lacks_its_runtime
 from graven.verification.sizes import SizesVerifier
 from graven.verification.verifier import Steps, Verification, Verifier
 from graven_target import TargetLike
@@ -43,7 +45,9 @@ def verifier_for(
     tolerance: float | None,
     port: SerialPort | None = None,
 ) -> Verifier | SizesVerifier:
-    kind = ConvertedVerifier if request.quantizing.changes_model else Verifier
-    if request.sizes:
-        return SizesVerifier(request, lambda own, size: kind(own, build, reference, tolerance, size, port))
-    return kind(request, build, reference, tolerance, port=port)
+    def of_one_size(own: Request, size: Artifact | None = None) -> Verifier:
+        has_no_runtime = own.quantizing.changes_model or (reference is None and lacks_its_runtime(own))
+        kind = ConvertedVerifier if has_no_runtime else Verifier
+        return kind(own, build, reference, tolerance, size, port)
+
+    return SizesVerifier(request, of_one_size) if request.sizes else of_one_size(request)

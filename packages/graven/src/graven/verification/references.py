@@ -40,13 +40,16 @@ class Reference:
     runner: str
     """Its function in `graven.reference_runtimes`."""
     form: Form = Form.AS_STORED
+    only_for: str = ""
+    """The system that its builds are limited to."""
 
     @property
     def is_installed(self) -> bool:
         return find_spec(self.module) is not None
 
     def missing(self) -> MissingTool:
-        return MissingTool(self.title, f"install it with: pip install {self.distribution}")
+        where = f"on {self.only_for}, the one system that it is built for, " if self.only_for else ""
+        return MissingTool(self.title, f"{where}install it with: pip install {self.distribution}")
 
     def run(self, query: Query) -> list[list[Array]]:
         """In a process of its own."""
@@ -80,7 +83,13 @@ def _failure(command: Sequence[str]) -> str | None:
 
 
 TFLM = Reference(
-    "tflm", "TensorFlow Lite Micro", Format.TFLITE, "tflite_micro", "tflite-micro", "tflite_files:run_tflm"
+    "tflm",
+    "TensorFlow Lite Micro",
+    Format.TFLITE,
+    "tflite_micro",
+    "tflite-micro",
+    "tflite_files:run_tflm",
+    only_for="x86-64 Linux",
 )
 LITERT = Reference(
     "litert", "LiteRT", Format.TFLITE, "ai_edge_litert", "ai-edge-litert", "tflite_files:run_litert"

@@ -33,6 +33,7 @@ from graven.verification.references import (
     second_opinions,
 )
 from graven.verification.roles import Roles
+from graven.verification.rounding import rounds_unlike_litert
 from graven.verification.self_test import with_self_test
 from graven.verification.shared_mistakes import shared_mistakes
 from graven.verification.starts import with_every_input_named
@@ -43,7 +44,6 @@ from graven.verification.wiring import read_wiring
 from graven_compiler import CompileOptions
 from graven_graph import Model, OutputError
 from graven_graph.hops import stream_inputs
-from graven_node import structural_equal
 from graven_runtime import GravenError
 from graven_toolchain import BuildOptions, MissingTool, RunError
 
@@ -315,7 +315,8 @@ class Verifier:
             result.off = "c" if trial.second_opinions else None
 
     def _explain(self, result: Verification, trial: Trial, judgement: Judgement) -> None:
-        if self._references[0] is TFLM and trial.reference is LITERT and self._rounds_unlike_litert():
+        stands_in = self._references[0] is TFLM and trial.reference is LITERT
+        if stands_in and rounds_unlike_litert(self._request, self._model):
             cause = "only LiteRT could run the model, and it does not round as --rounding tflm does"
             raise VerificationError(
                 "\n  ".join([f"{cause}; use --rounding litert throughout", *result.notes])
@@ -329,8 +330,3 @@ class Verifier:
                 result.first_differing_layer = first_among_all_layers(trial) or first_fused_layer(trial)
             except GravenError as error:
                 result.notes.append(f"The layers could not be compared: {error}")
-
-    def _rounds_unlike_litert(self) -> bool:
-        importing = replace(self._request.importing, rounding="litert")
-        other = replace(self._request, importing=importing).read_whole()
-        return not structural_equal(other.graph, self._model.graph)
