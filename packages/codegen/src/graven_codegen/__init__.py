@@ -16,6 +16,7 @@ from graven_codegen.forms import (
 )
 from graven_codegen.header import print_header
 from graven_codegen.header_layout import (
+    HAS_GNU_C,
     banner,
     define,
     function_text,
@@ -47,6 +48,7 @@ __all__ = [
     "BLOB_ERRORS",
     "DOUBLE_CONSTANTS_GUARD",
     "GENERIC_LEVEL",
+    "HAS_GNU_C",
     "TUNED_LEVEL",
     "Argument",
     "Binding",

@@ -56,6 +56,10 @@ _NEEDS_GNU_C = """\
 #if !defined(__GNUC__) || defined(__ICCARM__) || defined(__CC_ARM)
 #error "this file needs gcc or clang: for IAR or any other compiler, generate it with --target portable"\
 """
+_NOT_MSVC = """\
+#if defined(_MSC_VER) && !defined(__clang__)
+#error "this file needs gcc, clang or clang-cl: for Microsoft's compiler, generate it with --target portable"\
+"""
 
 _UNFUSED_MACROS = r"""/* These floats decide integers, which a fused multiply-add would change. */
 #if defined(__clang__)
@@ -67,6 +71,15 @@ _UNFUSED_MACROS = r"""/* These floats decide integers, which a fused multiply-ad
 #else
 #define GV_BEGIN_UNFUSED
 #define GV_END_UNFUSED
+#endif"""
+
+# Gcc's bug 54412, which only some builds of MinGW patch. In a flag, the cure would be left to the user.
+_UNALIGNED_SPILLS = r"""#if defined(__MINGW64__) && !defined(__clang__)
+/* This gcc may spill AVX registers with aligned moves, though Windows does not align the stack for them. */
+#define GV_RENAME(from, to) ".macro " #from " operands:vararg\n" #to " \\operands\n.endm\n"
+__asm__(".ifndef .Lgv_renamed\n.set .Lgv_renamed, 1\n"
+        GV_RENAME(vmovaps, vmovups) GV_RENAME(vmovapd, vmovupd) GV_RENAME(vmovdqa, vmovdqu)
+        GV_RENAME(vmovdqa32, vmovdqu32) GV_RENAME(vmovdqa64, vmovdqu64) ".endif");
 #endif"""
 
 _GUARDS = (_EXACT_FLOATS, _NO_EXCESS_PRECISION, DOUBLE_CONSTANTS_GUARD, _UNALIGNED_ACCESS)
@@ -82,8 +95,8 @@ def target_guard(target: Target) -> str:
     message = f"this file was generated for the target '{target}'"
     if flags := target.features.cflags:
         message += f": build it with {' '.join(flags)}"
-    opening = f"{_NEEDS_GNU_C}\n#elif" if target.features.bare_metal else "#if"
-    return wrapped(f"{opening} !({target.features.guard})\n#error {c_string(message)}\n#endif")
+    compiler = _NEEDS_GNU_C if target.features.bare_metal else _NOT_MSVC
+    return wrapped(f"{compiler}\n#elif !({target.features.guard})\n#error {c_string(message)}\n#endif")
 
 
 class Assumptions:
@@ -143,7 +156,8 @@ class Assumptions:
     def guards(self) -> list[str]:
         needed = self._needed | {_EXACT_FLOATS} if self._sums_floats and self._has_fractions else self._needed
         macros = [_UNFUSED_MACROS] if any(map(self._must_not_fuse, self._with_plain_products)) else []
-        return [guard for guard in _GUARDS if guard in needed] + macros
+        spills = [_UNALIGNED_SPILLS] if "avx2" in self._features.vector_sets else []
+        return [guard for guard in _GUARDS if guard in needed] + spills + macros
 
     def guarded(self, function: ir.Function, text: str) -> str:
         """The function's definition, once every function of the file has been noted."""

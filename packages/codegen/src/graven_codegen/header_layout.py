@@ -7,6 +7,9 @@ from collections.abc import Iterable, Sequence
 from graven_codegen.identifiers import c_comment
 from graven_codegen.wrapping import wrapped
 
+HAS_GNU_C = "(defined(__GNUC__) || defined(__clang__))"
+"""Clang for Visual Studio has GNU's attributes and assembly, though it does not define `__GNUC__`."""
+
 
 def join_sections(sections: Iterable[str]) -> str:
     """The text of a file whose non-empty sections stand apart."""

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from graven_codegen.c_types import c_type, vector_typedef
+from graven_codegen.header_layout import HAS_GNU_C
 from graven_codegen.identifiers import Namespace
 from graven_codegen.opaque_vectors import OpaqueVectors
 from graven_codegen.wrapping import wrapped
@@ -15,8 +16,8 @@ from graven_runtime import DataType
 
 # Each layer keeps its own frame, so the stack does not grow with the depth of the model.
 # Unless a local array asks for alignment, gcc 12 may use aligned AVX stores on it without aligning the frame.
-_MACROS = """\
-#if defined(__GNUC__)
+_MACROS = f"""\
+#if {HAS_GNU_C}
 #define GV_RESTRICT __restrict
 #define GV_INLINE static inline __attribute__((always_inline))
 #define GV_PRIVATE static __attribute__((noinline))
@@ -25,18 +26,18 @@ _MACROS = """\
 #define GV_INLINE static inline
 #define GV_PRIVATE static
 #endif
-#if defined(__GNUC__) && defined(__AVX__)
+#if {HAS_GNU_C} && defined(__AVX__)
 #define GV_LOCAL __attribute__((aligned(64)))
 #else
 #define GV_LOCAL
 #endif"""
-_MAY_BE_UNUSED = """\
-#if defined(__GNUC__)
+_MAY_BE_UNUSED = f"""\
+#if {HAS_GNU_C}
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-function"
 #endif
-{}
-#if defined(__GNUC__)
+{{}}
+#if {HAS_GNU_C}
 #pragma GCC diagnostic pop
 #endif"""
 

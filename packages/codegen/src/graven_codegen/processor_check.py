@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from graven_codegen.header_layout import function_text
+from graven_codegen.header_layout import HAS_GNU_C, function_text
 from graven_target import Architecture, Features
 
 # By vector set: the leaf and subleaf of CPUID, the register (0 is EAX), and the bit.
@@ -54,13 +54,13 @@ def processor_check(name: str, features: Features) -> str:
 def _questions(name: str, features: Features) -> list[tuple[str, str, list[str]]]:
     """For each way of asking: when it is open, what it must declare, and its statements."""
     if features.architecture is Architecture.X86:
-        return [("defined(__GNUC__) && defined(__i386__)", "", _ask_cpuid({"sse2"}))]
+        return [(f"{HAS_GNU_C} && defined(__i386__)", "", _ask_cpuid({"sse2"}))]
     if not features.vector_sets or features.bare_metal:
         return []
     if features.architecture is Architecture.X86_64:
         # Only the sets of the flags are used: AVX-512 has its own form of VNNI.
         sets = {each for each in features.vector_sets if f"-m{each}" in features.cflags}
-        return [("defined(__GNUC__) && defined(__x86_64__)", "", _ask_cpuid({*sets, "osxsave", "avx"}))]
+        return [(f"{HAS_GNU_C} && defined(__x86_64__)", "", _ask_cpuid({*sets, "osxsave", "avx"}))]
     if features.architecture not in _HWCAP_BITS:
         return []
     architecture, bits = _HWCAP_BITS[features.architecture]

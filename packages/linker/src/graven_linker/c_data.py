@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from graven_codegen import (
     DOUBLE_CONSTANTS_GUARD,
+    HAS_GNU_C,
     banner,
     c_literal,
     c_string,
@@ -28,7 +29,7 @@ _FLOAT_FORMATS = {4: "%.8ef", 8: "%.16e"}
 _PER_ROW = {1: 16, 2: 12, 4: 6, 8: 4}
 _STRING_ROW_BYTES = 256
 IF_ARRAYS_ARE_ALIGNED = "#if defined(__x86_64__) /* Its ABI aligns arrays to 16; clang relies on that. */"
-_LONG_STRINGS = '#if defined(__GNUC__)\n#pragma GCC diagnostic ignored "-Woverlength-strings"\n#endif'
+_LONG_STRINGS = f'#if {HAS_GNU_C}\n#pragma GCC diagnostic ignored "-Woverlength-strings"\n#endif'
 
 
 def data_source(linked: Linked, header: str) -> Iterator[bytes]:
@@ -64,6 +65,9 @@ def byte_order_guard(linked: Linked, *, checked_at_run_time: bool = False) -> st
     message = f"these parameters are {order}-endian: generate them for this machine, or with --storage typed"
     known = "defined(__BYTE_ORDER__) &&" if checked_at_run_time else "!defined(__BYTE_ORDER__) ||"
     condition = f"{known} __BYTE_ORDER__ != __ORDER_{order.upper()}_ENDIAN__"
+    if order == "little" and not checked_at_run_time:
+        # Microsoft's compiler names no byte order, as all its machines have this one.
+        condition = f"!defined(_MSC_VER) && ({condition})"
     return f"#if {condition}\n#error {c_string(message)}\n#endif"
 
 
@@ -81,7 +85,7 @@ def _placement_macro(linked: Linked) -> str:
         [
             "/* Goes before each array, to put it in its section and align it. You may define your own. */",
             f"#ifndef {macro}",
-            "#if defined(__GNUC__)",
+            f"#if {HAS_GNU_C}",
             *([segment_macro(segment, "__TEXT")] if any(attributes.values()) else []),
             *(define(section + name, text).rstrip() for name, text in ({"DEFAULT": ""} | attributes).items()),
             IF_ARRAYS_ARE_ALIGNED,
