@@ -164,17 +164,18 @@ def test_native_is_a_concrete_description_of_this_machine():
 @pytest.mark.parametrize(
     ("machine", "report", "expected"),
     [
-        ("AMD64", {"baseline": ["X86_V2"]}, "x86-64"),
-        ("AMD64", {"baseline": ["X86_V2"], "found": ["X86_V3"], "not found": ["X86_V4"]}, "haswell"),
-        ("x86_64", {"found": ["F16C", "FMA3", "AVX2", "AVX512F", "AVX512_SKX"]}, "skylake-avx512"),
-        ("AMD64", {"found": ["X86_V3", "X86_V4", "AVX512_ICL"]}, "icelake-server"),
-        ("arm64", {"baseline": ["NEON", "ASIMD"], "found": ["ASIMDHP", "ASIMDDP"]}, "apple-m1"),
+        ("AMD64", "SSE42 X86_V2", "x86-64"),
+        ("AMD64", "F16C FMA3 AVX2 X86_V3", "haswell"),
+        ("x86_64", "F16C FMA3 AVX2 AVX512F AVX512VL AVX512BW AVX512DQ", "skylake-avx512"),
+        ("AMD64", "F16C FMA3 AVX2 AVX512F AVX512VL AVX512BW AVX512DQ AVX512VNNI", "cascadelake"),
+        ("arm64", "NEON ASIMD ASIMDHP ASIMDDP", "apple-m1"),
     ],
 )
 def test_native_follows_numpys_report_where_there_is_no_linux(monkeypatch, machine, report, expected):
     monkeypatch.setattr(platform, "machine", lambda: machine)
     monkeypatch.setattr("graven_target.c.native._linux_flags", list)
-    monkeypatch.setattr("numpy.show_config", lambda mode: {"SIMD Extensions": report})
+    found = {"AVX512VNNI": False} | dict.fromkeys(report.split(), True)
+    monkeypatch.setattr("numpy._core._multiarray_umath.__cpu_features__", found)
     assert features("native") == features(f"c -mcpu={expected}")
 
 
@@ -255,3 +256,15 @@ def test_webassembly_has_simd_unless_it_is_removed():
     assert Target.parse("c -mtriple=wasm32-wasi").features.vector_sets == {"simd128"}
     plain = Target.parse("wasm32 -mattr=-simd128").features
     assert (plain.cflags, plain.vector_sets) == ((), set())
+
+
+def test_numpy_and_linux_report_the_same_processor(monkeypatch):
+    known_to_linux = features("native").vector_sets
+    monkeypatch.setattr("graven_target.c.native._linux_flags", list)
+    assert features("native").vector_sets == known_to_linux - {"avxvnni"}
+
+
+def test_native_is_the_machine_that_an_emulated_python_sees_on_windows(monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "ARM64")
+    monkeypatch.setattr("sysconfig.get_platform", lambda: "win-amd64")
+    assert features("native").architecture == "x86_64"

@@ -3,12 +3,21 @@
 import importlib.util
 import itertools
 import shutil
+import sys
 
 import pytest
 
 from graven_target import Target
 from graven_target.c.processors import VECTOR_SETS
-from graven_toolchain import BuildError, BuildOptions, MissingTool, Toolchain, ToolchainError, find_compiler
+from graven_toolchain import (
+    BuildError,
+    BuildOptions,
+    MissingTool,
+    Toolchain,
+    ToolchainError,
+    find_compiler,
+    split_command,
+)
 
 ARM_TARGETS = [
     *(f"c -mcpu=cortex-{core}" for core in ["m0", "m0plus", "m3", "m4", "m7", "m23", "m33", "m35p", "m55"]),
@@ -117,8 +126,10 @@ def test_cc_may_be_a_command_line(monkeypatch, tmp_path):
 def test_a_missing_compiler_is_named_with_its_package(target, message, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)
+    parsed = Target.parse(target)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(MissingTool, match=message):
-        find_compiler(Target.parse(target))
+        find_compiler(parsed)
 
 
 def test_a_missing_cross_compiler_is_named_with_its_package(monkeypatch):
@@ -143,3 +154,38 @@ def test_impossible_options_are_refused():
         BuildOptions(optimization="fast")
     with pytest.raises(ToolchainError, match="one argument per item"):
         BuildOptions(flags="-Wall")
+
+
+@pytest.mark.parametrize(
+    ("system", "text", "words"),
+    [
+        ("linux", r"""ccache 'my gcc' -DA=\"b\" #1""", ["ccache", "my gcc", '-DA="b"', "#1"]),
+        ("win32", r"C:\new\gcc.exe -IC:\O'Brien\ -O1", [r"C:\new\gcc.exe", "-IC:\\O'Brien\\", "-O1"]),
+        ("win32", r'"C:\Program Files\gcc" -I"\\host\a b"', [r"C:\Program Files\gcc", r"-I\\host\a b"]),
+    ],
+)
+def test_a_command_line_is_split_as_its_system_would(system, text, words, monkeypatch):
+    monkeypatch.setattr(sys, "platform", system)
+    assert split_command(text) == words
+
+
+def test_zig_compiles_for_a_machine_that_has_no_compiler(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CC", raising=False)
+    assert holds(f"defined(__clang__) && {Target.parse('native').features.guard}", "native", tmp_path)
+    with pytest.raises(ToolchainError, match="zig has no AddressSanitizer"):
+        Toolchain("native", BuildOptions(sanitize=True))
+
+
+def test_the_driver_compiles_for_windows():
+    options = BuildOptions(compiler=f"{sys.executable} -m ziglang cc -target x86_64-windows-gnu")
+    toolchain = Toolchain("portable", options)
+    assert b"QueryPerformanceCounter" in toolchain.support_object("harness/driver.c").read_bytes()
+    assert not toolchain.builds_loadable_code
+
+
+def test_visual_studios_compilers_are_refused_by_name(tmp_path):
+    shutil.copy(shutil.which("true"), tmp_path / "CL.exe")
+    for compiler in (str(tmp_path / "CL.exe"), "clang --target=x86_64-pc-windows-msvc"):
+        with pytest.raises(ToolchainError, match=r"cannot drive Visual Studio.*ziglang"):
+            Toolchain("native", BuildOptions(compiler=compiler))

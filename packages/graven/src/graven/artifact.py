@@ -97,7 +97,8 @@ class Artifact:
     def load(self, build: BuildOptions | None = None) -> LoadedModel:
         """Builds the library. It runs in this process where it can, and otherwise under an emulator."""
         sizes = [(each.manifest, each.harness(build)) for each in self.sizes]
-        is_native = runs_on_host(self.target) and not (build and build.checks_addresses)
+        toolchain = sizes[-1][1].toolchain
+        is_native = toolchain.builds_loadable_code and not toolchain.options.checks_addresses
         return NativeModel(sizes) if is_native else EmulatedModel(sizes)
 
     def hops(self, *signals: ArrayLike) -> list[list[Array]]:

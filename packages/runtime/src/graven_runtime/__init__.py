@@ -7,6 +7,7 @@ from .dtypes import FIRST_CUSTOM_CODE, DataType, DataTypeError, DataTypeLike, Ty
 from .errors import GravenError, RegistryError, suggest
 from .functions import get_global, list_globals, register_global, remove_global
 from .libraries import Library, load_module
+from .mapped_files import FileBytes, map_file
 from .memory import Handle
 from .modules import Module, ModuleError
 from .objects import Object, TypeInfo, list_types, register_type, type_info, type_of
@@ -35,6 +36,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "DeviceType",
+    "FileBytes",
     "GravenError",
     "Handle",
     "Library",
@@ -62,6 +64,7 @@ __all__ = [
     "load_module",
     "load_params",
     "load_plugins",
+    "map_file",
     "packed_header",
     "params_from_bytes",
     "params_to_bytes",

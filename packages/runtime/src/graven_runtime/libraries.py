@@ -90,7 +90,8 @@ def _open(path: Path) -> ctypes.CDLL:
         _opened[path] = state, ctypes.CDLL(str(path))
     elif _opened[path][0] != state:
         # The loader knows libraries by path, and would answer with the code from before the rebuild.
-        with tempfile.TemporaryDirectory() as folder:
+        # Windows does not delete a loaded library, so there the copy stays behind.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             _opened[path] = state, ctypes.CDLL(shutil.copy(path, folder))
     return _opened[path][1]
 

@@ -1,7 +1,6 @@
 """TVM's `.params` files, and the tensor records inside them. docs/runtime.md gives the layout."""
 
 import math
-import mmap
 import os
 import secrets
 import struct
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 from .devices import DeviceType
 from .dtypes import DataType
 from .errors import GravenError
+from .mapped_files import map_file
 from .tensors import Tensor, storage_layout
 
 _FILE_MAGIC = 0xF7E58D4F05049CB7
@@ -35,8 +35,7 @@ def load_params(path: str | os.PathLike[str]) -> dict[str, Tensor]:
     """Map a `.params` file into memory. Its tensors are read-only views, in the file's order."""
     try:
         with Path(path).open("rb") as file:
-            empty = not file.read(1)
-            data = b"" if empty else memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            data = memoryview(map_file(file))
         return params_from_bytes(data)
     except OSError as error:
         raise ParamsError(f"cannot read {os.fspath(path)}: {error.strerror}") from None

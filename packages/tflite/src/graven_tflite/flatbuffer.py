@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from flatbuffers import number_types
 from flatbuffers.table import Table
 
 from graven_graph import Array, ModelError
+from graven_runtime import FileBytes
 from graven_tflite.limits import MAX_TENSORS
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Source:
     Tables can share their parts, so a small file could otherwise unfold into a huge one.
     """
 
-    def __init__(self, content: mmap.mmap) -> None:
+    def __init__(self, content: FileBytes) -> None:
         self._bytes = np.frombuffer(content, np.uint8)
         self._allowance = 4 * len(content) + (1 << 20)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from flatbuffers.number_types import Uint8Flags
 
 from graven_graph import Array, ModelError
 from graven_graph.frontend import DataFiles
+from graven_runtime import FileBytes, map_file
 from graven_tflite import schema
 from graven_tflite.declarations import TensorReader
 from graven_tflite.flatbuffer import Slots, Source, item, require_few, require_sound
@@ -31,7 +31,7 @@ def read_model(path: Path) -> ModelFile:
             head = file.read(8)
             require_sound(head, "the file is empty")
             require_sound(head[4:] == b"TFL3", "it is not a TFLite model: the mark TFL3 is missing")
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            content = map_file(file)
     except OSError as error:
         raise ModelError(f"it cannot be read: {error.strerror}") from None
     try:
@@ -55,7 +55,7 @@ def _named_numbers(content: bytes) -> dict[str, Any]:
 
 
 class _Reader:
-    def __init__(self, content: mmap.mmap, files: DataFiles) -> None:
+    def __init__(self, content: FileBytes, files: DataFiles) -> None:
         self._root, self._source, self._files = tflite.Model.GetRootAs(content), Source(content), files
 
     def model(self) -> ModelFile:

@@ -11,6 +11,7 @@ from .errors import BuildError, MissingTool, RunError, StatusError, ToolchainErr
 from .harness import Harness, Hooks, Threads
 from .measurements import Footprint, Measurement, SectionCost
 from .options import BuildOptions
+from .processes import split_command
 from .profiling import Cost, Profile
 from .programs import Completed, Program
 from .protocol import CallResult, Snapshot
@@ -50,5 +51,6 @@ __all__ = [
     "only_generates_code",
     "read_elf",
     "runs_on_host",
+    "split_command",
     "trim_cache",
 ]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +15,12 @@ from .cache import cached, file_digest
 from .compilers import find_compiler
 from .elf import check_baseline_instructions
 from .errors import BuildError, MissingTool, ToolchainError
+from .file_formats import HOST_FORMAT
 from .options import BuildOptions
-from .processes import excerpt, execute
+from .processes import decode_paths, excerpt, execute
 from .programs import Program
 from .sources import CXX_SUFFIXES, Sources, embedded_files, included_files, included_scripts
-from .systems import builds_for_host, is_webassembly, runs_on_host
+from .systems import is_webassembly, runs_on_host
 
 DATA = Path(__file__).with_name("data")
 
@@ -40,12 +40,12 @@ class Toolchain:
         self.target = Target.parse(target)
         self.options = options or BuildOptions()
         self.compiler = find_compiler(self.target, self.options)
+        self.file_format = self.compiler.file_format
 
     @property
-    def makes_elf(self) -> bool:
-        if builds_for_host(self.target):
-            return sys.platform != "darwin"
-        return not is_webassembly(self.target)
+    def builds_loadable_code(self) -> bool:
+        """Whether this process could load and call what is built."""
+        return runs_on_host(self.target) and self.file_format is HOST_FORMAT
 
     def objects(self, *locations: Location, flags: Sequence[str] = ()) -> list[Path]:
         """Compiles folders and single files. Each finds the headers of the folders among the others."""
@@ -68,12 +68,12 @@ class Toolchain:
         return self.link(self.objects(*locations))
 
     def shared_library(self, *locations: Location) -> Path:
-        """Builds a library that this process can load."""
+        """Builds a library for this machine's processor."""
         if not runs_on_host(self.target):
             raise ToolchainError(f"this machine cannot load code for {self.target.name!r}; use 'native'")
-        # Each library calls its own functions, even if another with the same names is already loaded.
-        flags = ["-shared", "-Wl,-Bsymbolic"] if self.makes_elf else ["-shared"]
-        return self._link(self.objects(*locations, flags=["-fPIC"]), flags, "library.so")
+        file_format = self.file_format
+        objects = self.objects(*locations, flags=file_format.library_flags)
+        return self._link(objects, ["-shared", *file_format.library_link_flags], file_format.library_name)
 
     def wasm_module(self, *locations: Location, exports: Sequence[str]) -> Path:
         """Builds a WebAssembly module without `main`, which exports these functions and its memory."""
@@ -83,13 +83,15 @@ class Toolchain:
 
     def _link_wasm(self, objects: Sequence[Path], exports: Sequence[str], *flags: str) -> Path:
         exported = (f"-Wl,--export={symbol}" for symbol in exports)
-        return self._link(objects, [*_WASM_LINK_FLAGS, *flags, *exported], "module.wasm")
+        return self._link(objects, [*_WASM_LINK_FLAGS, *flags, *exported], self.file_format.program_name)
 
     def link(self, objects: Sequence[Path], *, keep: Sequence[str] = ()) -> Program:
         """Links a program without its unused sections. The symbols in `keep` count as used."""
         if is_webassembly(self.target):
             return Program(self._link_wasm(objects, keep), self.target)
-        flags = ["-Wl,--gc-sections", *(f"-Wl,-u,{symbol}" for symbol in keep)] if self.makes_elf else []
+        flags = []
+        if self.file_format.drops_unused:
+            flags += ["-Wl,--gc-sections", *(f"-Wl,-u,{symbol}" for symbol in keep)]
         scripts = [self.options.linker_script] if self.options.linker_script else []
         if self.target.features.bare_metal:
             flags += board_for(self.target).link_flags
@@ -101,7 +103,7 @@ class Toolchain:
             ]
         for script in scripts:
             flags += ["-T", str(Path(script).absolute())]
-        path = self._link(objects, flags, "program.elf")
+        path = self._link(objects, flags, self.file_format.program_name)
         if self.target.features.thumb1:
             check_baseline_instructions(path, self.target)
         return Program(path, self.target)
@@ -128,7 +130,7 @@ class Toolchain:
             outputs = ("-o", str(entry / "object.o"), "-MMD", "-MT", "object", "-MF", str(rule))
             _run_tool([*command, *outputs], f"compiling {sources.folder / file}", sources.folder)
             sources.check_unchanged()
-            headers = included_files(os.fsdecode(rule.read_bytes()))
+            headers = included_files(decode_paths(rule.read_bytes()))
             headers += embedded_files(sources.folder / file, command, sources.folder)
             (entry / "headers.json").write_text(json.dumps(digests(headers)))
 
@@ -145,7 +147,7 @@ class Toolchain:
 
     def _link(self, objects: Sequence[Path], flags: Sequence[str], name: str) -> Path:
         driver = (*self.compiler.link, *self.options.extra_flags)
-        after = (*flags, *self.options.link_flags, "-lm")
+        after = (*flags, *self.file_format.link_flags, *self.options.link_flags, "-lm")
         named_files = [Path(flag) for flag in after if os.path.isfile(flag)]  # noqa: PTH113 (a flag may be too long)
         searched = [Path(flag.removeprefix("-L")) for flag in (*driver, *after) if flag.startswith("-L")]
         folders = [self.compiler.link_folder or Path(), *searched]

@@ -45,8 +45,8 @@ def cached(key: object, produce: Callable[[Path], None]) -> Path:
     entry = builds / f"{structural_hash(key):032x}"
     with contextlib.suppress(OSError):
         os.utime(entry)
-        if (entry / _RECORD).read_bytes() == _record_of(entry):
-            return entry
+    if _is_whole(entry):
+        return entry
     try:
         builds.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix=_PARTIAL, dir=builds))
@@ -64,6 +64,13 @@ def cached(key: object, produce: Callable[[Path], None]) -> Path:
     return entry
 
 
+def _is_whole(entry: Path) -> bool:
+    try:
+        return (entry / _RECORD).read_bytes() == _record_of(entry)
+    except OSError:
+        return False
+
+
 def _record_of(entry: Path) -> bytes:
     """The name, contents and right to run of each result."""
     results = sorted(file for file in entry.iterdir() if file.name != _RECORD)
@@ -79,7 +86,9 @@ def _publish(partial: Path, entry: Path) -> None:
     except OSError:
         if not entry.is_dir():
             raise
-        # It is damaged, or another process was quicker. That one may be reading, so no result goes missing.
+        if _is_whole(entry):
+            return  # Another process was quicker. Windows would not replace the files that it has open.
+        # Another process may be reading what is not damaged, so no result goes missing.
         results = {file.name for file in partial.iterdir()}
         for stray in (file for file in entry.iterdir() if file.name not in results):
             stray.unlink(missing_ok=True)

@@ -3,22 +3,26 @@
 import importlib.util
 import os
 import re
-import shlex
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 from graven_target import Architecture, Features, Target
 
 from .errors import MissingTool, ToolchainError
+from .file_formats import ELF, HOST_FORMAT, PE, WASM, FileFormat
 from .options import BuildOptions
-from .processes import execute, find_program
-from .systems import builds_for_host, is_webassembly, linux_system, only_generates_code
+from .processes import decode_paths, execute, find_program, locate, split_command
+from .systems import builds_for_host, host_features, is_webassembly, linux_system, only_generates_code
 
 ARM_REMEDY = (
     "install the Arm GNU toolchain (Debian and Ubuntu: apt install gcc-arm-none-eabi libnewlib-arm-none-eabi)"
 )
-_HOST_REMEDY = "install a C compiler (Debian and Ubuntu: apt install gcc), or name yours in the variable CC"
+_HOST_REMEDY = (
+    "install one (on any system: pip install ziglang; Debian and Ubuntu: apt install gcc), "
+    "or name yours in the variable CC"
+)
 _CLANG_REMEDY = "install clang (Debian and Ubuntu: apt install clang)"
 _SEARCH_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "SDKROOT")
 
@@ -33,6 +37,7 @@ class Compiler:
     """Changes when the same commands would give other results."""
     link_folder: Path | None = None
     """The working directory for linking, if it matters."""
+    file_format: FileFormat = ELF
 
 
 def find_compiler(target: Target, options: BuildOptions | None = None) -> Compiler:
@@ -47,15 +52,36 @@ def find_compiler(target: Target, options: BuildOptions | None = None) -> Compil
     replaced = {flag.partition("=")[0] for flag in options.flags}
     cflags = tuple(flag for flag in target.features.cflags if flag.partition("=")[0] not in replaced)
     if builds_for_host(target):
-        command = _command(options.compiler or os.environ.get("CC", "").strip() or "cc", _HOST_REMEDY)
-        return _plain(command, cflags)
+        return _for_host(options, cflags)
     if options.sanitize:
         raise ToolchainError(f"sanitizers need this machine's own architecture, which {target.name!r} is not")
     if target.features.bare_metal:
         return _bare_metal(options.compiler, cflags)
     if options.compiler in (None, "clang"):
-        return _zig(target)
+        return _zig_for(target)
     return _plain(_command(options.compiler, "install it, or leave the choice to Graven"), cflags, "-static")
+
+
+def _for_host(options: BuildOptions, cflags: tuple[str, ...]) -> Compiler:
+    choice = options.compiler or os.environ.get("CC", "").strip()
+    # Windows has no compiler of its own, so a `cc` there came with some other program, and may not fit.
+    has_own = sys.platform != "win32" and locate("cc")
+    if not choice and not has_own and (zig := _zig_program()):
+        if options.sanitize:
+            raise ToolchainError("zig has no AddressSanitizer; name a gcc or clang that has")
+        system = "windows-gnu" if HOST_FORMAT is PE else "native"
+        return _zig(zig, (f"{host_features().architecture}-{system}",), cflags, HOST_FORMAT)
+    command = _command(choice or "cc", _HOST_REMEDY)
+    triple = _ask(command, "-dumpmachine")
+    if "msvc" in triple or Path(command[0]).stem.lower() in ("cl", "clang-cl"):
+        raise ToolchainError(
+            f"Graven cannot drive Visual Studio's tools, which {choice!r} needs; name MinGW's gcc or clang, "
+            "or leave the choice to Graven after: pip install ziglang"
+        )
+    if HOST_FORMAT is PE or re.search("mingw|windows", triple):
+        # Linked statically, as Windows would not find MinGW's own DLLs, such as that of its threads.
+        return replace(_plain(command, cflags, "-static"), file_format=PE)
+    return replace(_plain(command, cflags), file_format=HOST_FORMAT)
 
 
 def _plain(command: tuple[str, ...], cflags: tuple[str, ...], *link_flags: str) -> Compiler:
@@ -65,7 +91,7 @@ def _plain(command: tuple[str, ...], cflags: tuple[str, ...], *link_flags: str) 
 
 def _bare_metal(choice: str | None, cflags: tuple[str, ...]) -> Compiler:
     command = _command("arm-none-eabi-gcc" if choice in (None, "gcc") else choice, ARM_REMEDY)
-    if "clang" not in _version(command):
+    if "clang" not in _ask(command, "--version"):
         _newlib_headers(command)
         return _plain(command, cflags)
     # Clang brings no C library for bare metal, so gcc lends its own and links.
@@ -74,19 +100,30 @@ def _bare_metal(choice: str | None, cflags: tuple[str, ...]) -> Compiler:
     return Compiler(clang, (*gcc, *cflags, "-Wl,-z,noexecstack"), _identity(command) + _identity(gcc))
 
 
-def _zig(target: Target) -> Compiler:
+def _zig_for(target: Target) -> Compiler:
+    zig = _zig_program()
+    if zig is None:
+        raise MissingTool(f"ziglang, the cross compiler for {target.name!r},", "run: pip install ziglang")
+    return _zig(zig, _zig_system(target), _zig_flags(target), WASM if is_webassembly(target) else ELF)
+
+
+def _zig_program() -> Path | None:
+    """What `python -m ziglang` starts, without starting Python for every file."""
     package = importlib.util.find_spec("ziglang")
     if package is None or package.origin is None:
-        raise MissingTool(f"ziglang, the cross compiler for {target.name!r},", "run: pip install ziglang")
-    # What `python -m ziglang` starts, without starting Python for every file.
-    home = Path(package.origin).parent
-    zig = (str(home / "zig"), "cc")
-    command = (*zig, "-target", *_zig_system(target))
+        return None
+    return Path(package.origin).with_name("zig.exe" if sys.platform == "win32" else "zig")
+
+
+def _zig(program: Path, system: tuple[str, ...], flags: tuple[str, ...], file_format: FileFormat) -> Compiler:
+    zig = (str(program), "cc")
+    command = (*zig, "-target", *system)
     # Unlike other compilers, zig turns on debug information, frame pointers, UBSan at -O0, and NDEBUG above.
     ordinary = ("-g0", "-fomit-frame-pointer", "-fno-sanitize=undefined", "-UNDEBUG")
     # Zig builds its C library anew, in about a minute, for each processor, mode and path to its own
     # sources. Linking with fixed flags, from its own folder, makes that once per architecture.
-    return Compiler((*command, *ordinary, *_zig_flags(target)), (*command, "-O2"), _identity(zig), home)
+    link = (*command, "-O2")
+    return Compiler((*command, *ordinary, *flags), link, _identity(zig), program.parent, file_format)
 
 
 def _zig_system(target: Target) -> tuple[str, ...]:
@@ -125,14 +162,15 @@ def _zig_riscv_flags(features: Features) -> tuple[str, ...]:
 def _command(text: str, remedy: str) -> tuple[str, ...]:
     """A compiler's path as it stands, or else a command line such as `ccache gcc`."""
     try:
-        name, *arguments = [text] if Path(text).is_file() else shlex.split(text)
+        name, *arguments = [text] if Path(text).is_file() or locate(text) else split_command(text)
     except ValueError:
         raise ToolchainError(f"the compiler {text!r} is neither a path nor a command line") from None
     return (find_program(name, _CLANG_REMEDY if name == "clang" else remedy), *arguments)
 
 
 def _identity(command: tuple[str, ...]) -> tuple[str, ...]:
-    return (_file_stamp(command[0]), _version(command), *(os.environ.get(name, "") for name in _SEARCH_PATHS))
+    search_paths = (os.environ.get(name, "") for name in _SEARCH_PATHS)
+    return (_file_stamp(command[0]), _ask(command, "--version"), *search_paths)
 
 
 def _file_stamp(program: str) -> str:
@@ -140,19 +178,19 @@ def _file_stamp(program: str) -> str:
     return f"{Path(program).resolve()} {status.st_size} {status.st_mtime_ns}"
 
 
-def _version(command: tuple[str, ...]) -> str:
-    return _ask_version(command, _file_stamp(command[0]))
+def _ask(command: tuple[str, ...], question: str) -> str:
+    return _answer(command, question, _file_stamp(command[0]))
 
 
 @cache
-def _ask_version(command: tuple[str, ...], stamp: str) -> str:
-    return execute([*command, "--version"]).stdout.decode(errors="replace")
+def _answer(command: tuple[str, ...], question: str, stamp: str) -> str:
+    return execute([*command, question]).stdout.decode(errors="replace")
 
 
 @cache
 def _newlib_headers(gcc: tuple[str, ...]) -> str:
     preprocessed = execute([*gcc, "-E", "-include", "newlib.h", "-x", "c", os.devnull]).stdout
-    found = re.search(r'"(.+)/newlib\.h"', os.fsdecode(preprocessed))
+    found = re.search(r'"(.+?)[/\\]+newlib\.h"', decode_paths(preprocessed))
     if found is None:
         raise MissingTool("newlib, the C library of arm-none-eabi-gcc,", ARM_REMEDY)
     return found[1]

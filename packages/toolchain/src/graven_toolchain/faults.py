@@ -23,6 +23,12 @@ _CAUSES = {
     9: "an access to an invalid address",
     10: "an access to an invalid address",
 }
+_WINDOWS_EXCEPTIONS = {
+    0xC000_0005: "an access to an invalid address",
+    0xC000_001D: "an instruction that this processor lacks",
+    0xC000_0094: "a division by zero",
+    0xC000_00FD: "an overflow of its stack",
+}
 
 
 def describe_failure(program: Path, status: int, errors: bytes) -> str:
@@ -30,6 +36,8 @@ def describe_failure(program: Path, status: int, errors: bytes) -> str:
         return _describe_fault(program, *(int(field, 16) for field in report.groups()))
     if status < 0:
         summary = f"was stopped by signal {-status} ({signal.strsignal(-status)})"
+    elif status in _WINDOWS_EXCEPTIONS:
+        summary = f"faulted on {_WINDOWS_EXCEPTIONS[status]}"
     else:
         summary = f"exited with status {status}"
     return f"{summary}:\n{excerpt(errors)}" if errors.strip() else summary

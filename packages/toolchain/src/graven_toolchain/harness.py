@@ -18,12 +18,13 @@ from .building import Toolchain
 from .counting import CLOCK_FUNCTION, InstructionClock
 from .elf import read_elf
 from .errors import StatusError, ToolchainError
+from .file_formats import ELF, MACH_O
 from .measurements import Footprint, Measurement, SectionCost
 from .options import BuildOptions
 from .profiling import Profile, profile_call
 from .programs import DEFAULT_TIMEOUT, Program
 from .protocol import CallResult, DriverRun, Mode, Placement
-from .systems import is_counted_by_trace, is_webassembly
+from .systems import is_counted_by_trace
 from .tracing import follow
 
 DEFAULT_FILL = 0xA5
@@ -135,8 +136,7 @@ class Harness:
         outcome = self._measure(inputs, seconds, hooked=False)
         cost, stack, *_ = outcome.measures
         time, instructions = self._in_units(cost, outcome)
-        has_footprint = self.toolchain.makes_elf or is_webassembly(self.target)
-        footprint = self.footprint() if has_footprint else None
+        footprint = None if self.toolchain.file_format is MACH_O else self.footprint()
         return Measurement(
             step=outcome.steps[0],
             seconds=time,
@@ -177,7 +177,7 @@ class Harness:
         entry_points = [self.entry, self.setup] if self.setup else [self.entry]
         without = toolchain.link([main]).path
         with_library = toolchain.link([main, *toolchain.objects(self.folder)], keep=entry_points).path
-        if is_webassembly(self.target):
+        if toolchain.file_format is not ELF:
             return Footprint(with_library.stat().st_size - without.stat().st_size, None)
         empty, full = read_elf(without), read_elf(with_library)
         return Footprint(full.flash_bytes - empty.flash_bytes, full.static_bytes - empty.static_bytes)

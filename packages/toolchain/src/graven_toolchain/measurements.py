@@ -11,7 +11,7 @@ class Footprint:
 
     flash_bytes: int
     static_bytes: int | None
-    """None for WebAssembly, whose files do not tell variables from constants."""
+    """None for WebAssembly and Windows, where only the growth of the file is measured."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,6 +12,7 @@ from graven_target import Architecture, Target
 from .boards import INSTRUCTION_SHIFT, board_for
 from .errors import RunError, ToolchainError
 from .faults import describe_failure
+from .file_formats import HOST_FORMAT, PE
 from .processes import execute, find_program
 from .systems import host_features, is_webassembly, linux_system, runs_on_host
 
@@ -54,12 +55,14 @@ class Program:
         """Runs to the end. With `check`, a crash or a nonzero status raises `RunError` with its cause.
 
         `trace_to` is a file descriptor that gets an emulator's log of the blocks it translates and executes.
+        The log is its standard error, the one further stream that a process can be handed on every system.
         """
-        passed = () if trace_to is None else (trace_to,)
 
         def start(command: Sequence[str], *, emulated: bool) -> Completed:
-            result = execute(command, cwd=cwd, environment=_UBSAN_IS_FATAL, timeout=timeout, pass_fds=passed)
-            return Completed(result.returncode, result.stdout, result.stderr, emulated)
+            result = execute(
+                command, cwd=cwd, environment=_UBSAN_IS_FATAL, timeout=timeout, errors_to=trace_to
+            )
+            return Completed(result.returncode, result.stdout, result.stderr or b"", emulated)
 
         try:
             completed = None
@@ -71,6 +74,9 @@ class Program:
                 )
                 command = [node, *_NODE_FLAGS, str(_WASI_RUNNER), str(self.path), *arguments]
                 completed = start(command, emulated=False)
+            elif self.path.name == PE.program_name and HOST_FORMAT is not PE:
+                wine = find_program("wine", "install it (Debian and Ubuntu: apt install wine)")
+                completed = start([wine, str(self.path), *arguments], emulated=False)
             elif self._may_run_directly():
                 try:
                     completed = start([str(self.path), *arguments], emulated=False)
@@ -86,6 +92,9 @@ class Program:
         except OSError as error:
             raise self._failure(f"could not start: {error}") from None
         if check and completed.status:
+            if trace_to is not None:
+                # The cause went into the trace, so a plain run must tell it.
+                self.run(arguments, cwd=cwd, timeout=timeout)
             raise self._failure(describe_failure(self.path, completed.status, completed.stderr))
         return completed
 
@@ -104,7 +113,10 @@ class Program:
         if features.architecture is Architecture.X86_64 and features.vector_sets - _EMULATED_X86_SETS:
             lacking = ", ".join(sorted(features.vector_sets - _EMULATED_X86_SETS))
             raise self._failure(f"needs {lacking}: this processor lacks some of them, and QEMU emulates none")
-        emulator = find_program(name, "install QEMU's user mode (Debian and Ubuntu: apt install qemu-user)")
+        remedy = (
+            "install QEMU's user mode, which is for Linux only (Debian and Ubuntu: apt install qemu-user)"
+        )
+        emulator = find_program(name, remedy)
         if features.vector_bits:
             return [
                 emulator,
@@ -128,4 +140,4 @@ class Program:
 
 
 def _tracing(descriptor: int | None) -> list[str]:
-    return [] if descriptor is None else ["-d", "in_asm,exec,nochain", "-D", f"/dev/fd/{descriptor}"]
+    return [] if descriptor is None else ["-d", "in_asm,exec,nochain"]

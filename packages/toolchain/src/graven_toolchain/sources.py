@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .cache import file_digest
 from .errors import BuildError
+from .processes import decode_paths
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx")
 _SUFFIXES = (".c", ".S", *CXX_SUFFIXES)
@@ -54,7 +55,7 @@ class Sources:
 
 def included_files(makefile_rule: str) -> list[str]:
     """The headers in a rule that `-MMD` wrote, whose first two words are the object and the source."""
-    words = re.findall(r"(?:\\ |\S)+", makefile_rule.replace("\\\n", " "))
+    words = re.findall(r"(?:\\ |\S)+", re.sub(r"\\\r?\n", " ", makefile_rule))
     return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words[2:]]
 
 
@@ -63,7 +64,7 @@ def embedded_files(source: Path, flags: Sequence[str], folder: Path) -> list[str
     text = source.read_bytes()
     if b"incbin" not in text:
         return []
-    names = _QUOTED.findall(" ".join([os.fsdecode(text), *flags]))
+    names = _QUOTED.findall(" ".join([decode_paths(text), *flags]))
     return sorted(name for name in set(names) if os.path.isfile(folder / name))  # noqa: PTH113 (may be too long)
 
 
@@ -71,7 +72,7 @@ def included_scripts(script: Path, folders: Sequence[Path]) -> list[Path]:
     """A linker script, and all that it reaches through `INCLUDE` in any of the folders."""
     found = [script]
     for each in found:
-        names = map(os.fsdecode, _INCLUDE.findall(each.read_bytes()))
+        names = map(decode_paths, _INCLUDE.findall(each.read_bytes()))
         paths = [folder / name.strip('"') for name in names for folder in folders]
         found += [path for path in dict.fromkeys(paths) if path.is_file() and path not in found]
     return found

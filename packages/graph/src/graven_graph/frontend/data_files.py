@@ -9,6 +9,7 @@ import numpy as np
 
 from graven_graph.frontend.model import ModelError
 from graven_graph.value import Array
+from graven_runtime import map_file
 
 
 class DataFiles:
@@ -44,7 +45,8 @@ class DataFiles:
             path = next((path for path in allowed if path.is_file()), None)
             if path is not None:
                 self.paths.append(path)
-                return np.asarray(np.memmap(path, mode="r")) if path.stat().st_size else np.empty(0, np.uint8)
+                with path.open("rb") as file:
+                    return np.frombuffer(map_file(file), np.uint8)
         except OSError as error:
             raise ModelError(f"cannot read the external data file {location!r}: {error.strerror}") from None
         if paths[0] not in allowed:

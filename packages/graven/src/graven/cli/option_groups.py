@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -187,10 +186,10 @@ def port_of(arguments: Namespace) -> SerialPort | None:
 
 def build_of(arguments: Namespace) -> BuildOptions:
     from graven.errors import OptionError
-    from graven_toolchain import BuildOptions
+    from graven_toolchain import BuildOptions, split_command
 
     try:
-        flags = shlex.split(arguments.cflags)
+        flags = split_command(arguments.cflags)
     except ValueError as error:
         raise OptionError(f"--cflags {arguments.cflags!r}: {error}") from None
     return BuildOptions(compiler=arguments.cc, flags=flags)

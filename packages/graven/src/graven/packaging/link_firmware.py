@@ -45,7 +45,14 @@ class Platform:
 STDIO = Platform(
     port="standard input and output, which a board must send to its UART",
     headers=("stdio.h", "stdlib.h"),
-    setup=("setvbuf(stdin, NULL, _IONBF, 0);", "setvbuf(stdout, NULL, _IONBF, 0);"),
+    declarations="#ifdef _WIN32\n#include <fcntl.h>\n#include <io.h>\n#endif",
+    setup=(
+        "#ifdef _WIN32",
+        "for (int stream = 0; stream < 2; ++stream) _setmode(stream, _O_BINARY);",
+        "#endif",
+        "setvbuf(stdin, NULL, _IONBF, 0);",
+        "setvbuf(stdout, NULL, _IONBF, 0);",
+    ),
     read=(
         "int byte;",
         "while ((byte = getchar()) == EOF) {",

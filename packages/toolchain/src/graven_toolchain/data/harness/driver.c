@@ -11,12 +11,19 @@
 #include "on_board.h"
 #elif defined(COUNTED_BY_TRACE)
 #include "on_trace.h"
+#elif defined(_WIN32)
+#include "on_windows.h"
 #else
 #include "on_host.h"
 #endif
 
+#ifndef O_BINARY /* Without it, Windows would change the bytes that look like ends of lines. */
+#define O_BINARY 0
+#endif
+
 #define NOINLINE __attribute__((noinline))
 #define MAX_SECTIONS (1 << 20)
+#define MAX_TRANSFER (1 << 30) /* Windows and macOS move less than 2 GB in one call. */
 #define MIN_TIMED_RUNS 3
 #define CALIBRATION_RUNS (CLOCK_IS_EXACT ? 1 : 1000)
 
@@ -46,17 +53,19 @@ static void *checked(void *block)
     return block;
 }
 
+static size_t next_piece(size_t size) { return size < MAX_TRANSFER ? size : MAX_TRANSFER; }
+
 static void receive(void *data, size_t size)
 {
     for (ssize_t done; size; data = (char *)data + done, size -= done)
-        if ((done = read(job_file, data, size)) <= 0)
+        if ((done = read(job_file, data, next_piece(size))) <= 0)
             fail("cannot read job.bin\n");
 }
 
 static void report(const void *data, size_t size)
 {
     for (ssize_t done; size; data = (const char *)data + done, size -= done)
-        if ((done = write(result_file, data, size)) <= 0)
+        if ((done = write(result_file, data, next_piece(size))) <= 0)
             fail("cannot write result.bin\n");
 }
 
@@ -222,8 +231,8 @@ NOINLINE void graven_harness_returned(void) { __asm__ volatile(""); }
 
 int main(void)
 {
-    job_file = open("job.bin", O_RDONLY);
-    result_file = open("result.bin", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    job_file = open("job.bin", O_RDONLY | O_BINARY);
+    result_file = open("result.bin", O_WRONLY | O_CREAT | O_TRUNC | O_BINARY, 0600);
     receive(&job, sizeof job);
     allocate_buffers();
     for (int i = 0; i < job.buffer_count; ++i)

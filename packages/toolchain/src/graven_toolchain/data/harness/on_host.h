@@ -1,4 +1,4 @@
-/* The driver's view of a machine with an operating system: costs are nanoseconds, and noisy. */
+/* The driver's view of a POSIX system: costs are nanoseconds, and noisy. */
 #include <stdint.h>
 #include <time.h>
 
