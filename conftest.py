@@ -17,7 +17,7 @@ PAGES = {
 }
 
 # These need large downloads, so they run only when named.
-collect_ignore = ["packages/runtime/tests_interop", "tests_scale"]
+collect_ignore = ["packages/runtime/tests_interop", "tests_scale", "tests_windows"]
 
 
 def is_missing_prerequisite(error: Exception) -> bool:

@@ -175,6 +175,30 @@ def pitfalls(session: nox.Session) -> None:
     session.run("pytest", *folders, *options, env={"GRAVEN_EXHAUSTIVE": "1"})
 
 
+@nox.session(default=False, requires=["wheels"], reuse_venv=False)
+def windows(session: nox.Session) -> None:
+    """Under Wine, run what MinGW builds, and then Graven itself in conda-forge's Python for Windows."""
+    install_everything(session, "windows")
+    python = Path(session.create_tmp(), "python").resolve()
+    conda = ("--yes", "--quiet", "--prefix", python, "--platform=win-64", "--channel=conda-forge")
+    # Python 3.12 asks Windows for its version in a way that Wine 8 lacks.
+    session.run("micromamba", "create", *conda, "python=3.11", external=True)
+    session.run(
+        *(
+            "uv",
+            "pip",
+            "install",
+            "--quiet",
+            "--target",
+            python / "Lib" / "site-packages",
+            "--link-mode=copy",
+        ),
+        *("--python-platform=x86_64-pc-windows-msvc", "--python-version=3.11", "--constraint", CONSTRAINTS),
+        *(*wheels_for("graven", "[verify,cross,serial]"), "pytest"),
+    )
+    session.run("python", "tools/wine/run_tests.py", python, session.cache_dir / "wine", *session.posargs)
+
+
 @nox.session(default=False)
 def models(session: nox.Session) -> None:
     """Fetch the public test models into .models, or GRAVEN_MODELS if it is set, and check their sums."""
