@@ -17,7 +17,7 @@ GAPS = Path(__file__).with_name("gaps.c")
 NTDLL, STAND_IN = b"ntdll.dll", b"ntgap.dll"
 # NumPy needs Microsoft's own C library, which Python brings. Wine's debugger would keep a crashed program
 # alive, and its desktop would keep open the pipes of the program that happened to start it.
-OVERRIDES = "ucrtbase=n,b;winedbg.exe,explorer.exe=d"
+OVERRIDES = "ucrtbase,msvcp140=n,b;winedbg.exe,explorer.exe=d"
 
 
 def fill_gaps(python: Path) -> None:
