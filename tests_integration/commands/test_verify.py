@@ -1,5 +1,6 @@
 """`graven verify`, against the real runtimes, with faults put in on purpose."""
 
+import platform
 import re
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from testkit.onnx.models import model_of, save
 from testkit.public_models import model_path
 from testkit.self_tests import run_self_test
 from testkit.tflite.builder import Builder
+from testkit.tflite.cases import CASES
 
 STRICT = BuildOptions(flags=["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"])
 
@@ -101,6 +103,74 @@ def test_without_tflm_one_wrong_step_in_either_build_is_found(
     monkeypatch.setattr(Request, "compile", with_the_other_rounding)
     result = graven.verify(int8_dense)
     assert (result.agrees, result.reference, result.outputs[0].largest_error) == (False, reference, 1)
+
+
+def test_without_tflm_a_tolerance_is_not_held_against_the_other_rounding(int8_dense, without_tflm):
+    result = graven.verify(int8_dense, tolerance=0)
+    assert result.agrees and result.distances[0].largest_error > 0
+
+
+def dequantized_dense(path, dtype, then=lambda build, floats: floats):
+    build = Builder()
+    sums = build.dense(build.input([1, 16], dtype), 16)
+    path.write_bytes(
+        build.finish(then(build, build.op("DEQUANTIZE", sums, out=build.tensor([1, 16], "float32"))))
+    )
+    return path
+
+
+def test_a_tolerance_allows_for_narrow_weights_against_the_graph_too(tmp_path, without_tflm):
+    model = dequantized_dense(tmp_path / "m.tflite", "int8", lambda build, floats: build.dense(floats, 8))
+    result = graven.verify(model, "portable", steps=2, weights="int4", tolerance=0.3)
+    assert (result.agrees, result.reference) == (True, "graph")
+    assert result.outputs[0].largest_error > 0.01
+
+
+def test_without_tflm_one_step_of_a_dequantized_int16_is_found(tmp_path, without_tflm, monkeypatch):
+    model = dequantized_dense(tmp_path / "m.tflite", "int16")
+    step = graven.compile(model, io="integer").manifest["outputs"][0]["quantization"]["scales"][0]
+    run_rightly = graven.Artifact.run_padded_steps
+
+    def one_step_off(artifact, *arguments, **settings):
+        """In the second build, which is the library itself."""
+        builds.append(artifact)
+        error = np.float32(step * (len(builds) > 1))
+        return [[y + error] for (y,) in run_rightly(artifact, *arguments, **settings)]
+
+    builds = []
+    monkeypatch.setattr(graven.Artifact, "run_padded_steps", one_step_off)
+    result = graven.verify(model, "portable", steps=2)
+    assert (result.agrees, result.reference) == (False, "graph")
+    assert result.outputs[0].largest_error == pytest.approx(step, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["sequence_lstm-int16-tflm", "lstm_with_a_small_cell-int8-tflm"])
+def test_what_only_tflm_runs_is_refused_for_the_lack_of_it(name, tmp_path, without_tflm):
+    build, (case,) = Builder(), (each for each in CASES if str(each) == name)
+    (tmp_path / "m.tflite").write_bytes(build.finish(*case.add_to(build)))
+    assert "Lite Micro is not installed" in refusal("verify", tmp_path / "m.tflite", "--steps", "1")
+
+
+def test_with_no_runtime_the_advice_is_one_that_every_system_has(tmp_path, monkeypatch):
+    monkeypatch.setattr(references, "find_spec", lambda module: None)
+    build = Builder()
+    (tmp_path / "m.tflite").write_bytes(build.finish(build.conv(build.input([1, 4, 4, 2]), 2)))
+    assert "pip install ai-edge-litert" in refusal("verify", tmp_path / "m.tflite")
+
+
+def test_a_program_that_may_not_start_is_no_mismatch(three_layers, monkeypatch):
+    def forbid(*arguments, **settings):
+        raise PermissionError("blocked by group policy")
+
+    monkeypatch.setattr("graven_toolchain.programs.execute", forbid)
+    assert "blocked by group policy" in refusal("verify", three_layers)
+
+
+def test_a_processor_that_lacks_the_target_is_no_mismatch(three_layers, monkeypatch):
+    monkeypatch.setattr("graven_toolchain.programs.runs_on_host", lambda target: False)
+    if platform.machine() != "x86_64":
+        pytest.skip("this needs the compiler of an x86-64 machine")
+    assert "QEMU emulates none" in refusal("verify", three_layers, "--target", "c -mcpu=x86-64-v4")
 
 
 def test_the_first_layer_that_differs_is_named(three_layers):

@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from graven.errors import VerificationError
 from graven.quantizing.settings import Quantizing
 from graven.running.detections import Detections
 from graven.running.ports import Array
@@ -19,7 +20,7 @@ from graven.running.sample_inputs import Range
 from graven.verification import rounding
 from graven.verification.differences import Comparison, Tolerance, as_rows
 from graven.verification.graph_reference import errors_of_near_ties, graph_outputs
-from graven.verification.references import CONVERTED_GRAPH
+from graven.verification.references import CONVERTED_GRAPH, TFLM, TITLES
 from graven.verification.verifier import Steps, Verification, Verifier
 from graven_compiler import CompileOptions
 from graven_graph import evaluate
@@ -69,11 +70,10 @@ class ConvertedVerifier(Verifier):
         original_inputs = self._original_inputs(windows[: sample_count or None][:sequence])
         if not self._quantizing.changes_layers:
             # Only the ends or the rounding differ, so the layers must still agree with the runtime.
-            verdict = self._original.verify(original_inputs, None, layers=layers, self_test=None)
-            if self._borrows_rounding:
-                (notes if verdict.agrees else verdict.notes).append(rounding.NOTE)
+            verdict = self._verify_original(original_inputs, layers)
             if not verdict.agrees:
                 return verdict
+            notes += verdict.notes
         artifact = self.artifact
         result = Verification(
             name=artifact.name,
@@ -103,6 +103,20 @@ class ConvertedVerifier(Verifier):
         if result.agrees and self_test is not None:
             self._write_self_test(result, inputs, comparisons, self_test, is_whole=steps is not None)
         return result
+
+    def _verify_original(self, inputs: list[list[Array]], layers: bool) -> Verification:
+        try:
+            verdict = self._original.verify(inputs, None, layers=layers, self_test=None)
+        except VerificationError as error:
+            if self._borrows_rounding:
+                raise VerificationError(f"{error}\n{TFLM.missing()}") from None
+            raise
+        if self._borrows_rounding:
+            verdict.notes.insert(0, rounding.NOTE)
+        if verdict.off == "reference":
+            title = TITLES[verdict.reference]
+            verdict.notes.append(f"{title} is off on this model: a second opinion sides with the C.")
+        return verdict
 
     def _samples(self) -> list[list[Array]]:
         """The first calibration samples, since the distance from the runtime means most on real inputs."""
@@ -142,8 +156,8 @@ class ConvertedVerifier(Verifier):
     ) -> list[Comparison]:
         graph, ports = self._model.graph, self._model.outline.outputs
         comparisons = [
-            Comparison.of(port.name, Tolerance(str(port.dtype)), ours, theirs)
-            for port, ours, theirs in zip(ports, found, expected, strict=True)
+            Comparison.of(port.name, self._tolerance_of(position), ours, theirs)
+            for position, (port, ours, theirs) in enumerate(zip(ports, found, expected, strict=True))
         ]
         if not all(each.agrees for each in comparisons):
             allowances = errors_of_near_ties(graph, windows, expected)
@@ -158,10 +172,25 @@ class ConvertedVerifier(Verifier):
                 )
         return [self._hopping.cut(position, each) for position, each in enumerate(comparisons)]
 
+    def _tolerance_of(self, position: int) -> Tolerance:
+        """Of an output against the graph. `--tolerance` counts for what the graph lacks: the datatypes."""
+        element = str(self._model.outline.outputs[position].dtype)
+        if self._quantizing.changes_layers:
+            return Tolerance(element)
+        own, datatypes = self._original.output_tolerance(position), self._request.compiling.datatypes
+        # The steps of a dequantised int16 are finer than what floats are allowed.
+        step = own.quantization_step if own.element == element else None
+        share = self._tolerance if datatypes.weights or datatypes.compute else None
+        return Tolerance(element, own.is_label, step, share=share)
+
     def _measure_distance(
         self, result: Verification, inputs: list[list[Array]], expected: Sequence[Array]
     ) -> None:
         result.runtime, outputs = self._original.runtime_outputs(inputs, result.notes)
+        result.notes = list(dict.fromkeys(result.notes))
+        # The distance between two runtimes' roundings is no error of the C.
+        is_rounding = self._borrows_rounding and not self._quantizing.changes_layers
+        share = None if is_rounding else self._tolerance
         graph, ports = self._original.model.graph, self.artifact.outputs
 
         def reals(columns: Sequence[Array]) -> list[Array]:
@@ -181,7 +210,7 @@ class ConvertedVerifier(Verifier):
             deviation = Deviation()
             deviation.add(ours, theirs)
             result.distances.append(deviation.of_output(port.name))
-            allowed = None if self._tolerance is None else self._tolerance * np.abs(theirs).max(initial=0)
+            allowed = None if share is None else share * np.abs(theirs).max(initial=0)
             if allowed is not None and theirs.dtype.kind == "f" and deviation.largest > allowed:
                 result.agrees = False
                 result.notes.append(f"{port.name!r} is further from the runtime than --tolerance allows.")

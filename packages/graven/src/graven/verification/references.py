@@ -56,7 +56,7 @@ class Reference:
         if not self.is_installed:
             raise self.missing()
         _log.info("running %s", self.title)
-        with tempfile.TemporaryDirectory(prefix="graven-") as name:
+        with tempfile.TemporaryDirectory(prefix="graven-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             (folder / "query").write_bytes(pickle.dumps(query))
             program = [sys.executable, "-P", "-m", "graven.reference_runtimes"]

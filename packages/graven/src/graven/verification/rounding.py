@@ -12,7 +12,7 @@ from graven.compilation import Request
 from graven.files.models import Format, model_format
 from graven.quantizing.settings import Quantizing
 from graven.verification.references import TFLM, candidates
-from graven_graph import Model
+from graven_graph import BlockedModelError, Model
 from graven_node import structural_equal
 
 NOTE = (
@@ -34,5 +34,10 @@ def lacks_its_runtime(request: Request) -> bool:
         return False
     plain = replace(request, quantizing=Quantizing())
     model = plain.read_whole()
-    is_wanted = candidates(Format.TFLITE, model, request.importing.rounding)[0] is TFLM
-    return is_wanted and rounds_unlike_litert(plain, model)
+    if candidates(Format.TFLITE, model, request.importing.rounding)[0] is not TFLM:
+        return False
+    try:
+        return rounds_unlike_litert(plain, model)
+    except BlockedModelError:
+        # It has a form of an operator that LiteRT lacks. The user's own options compile.
+        raise TFLM.missing() from None

@@ -20,7 +20,7 @@ from graven.options import choice
 from graven.running.ports import Array, conform_step
 from graven.running.sample_inputs import FLOAT_RANGES, Range, sample_steps
 from graven.verification.counts import steps_within_max_rows
-from graven.verification.differences import Comparison, Difference, ShapeMismatch
+from graven.verification.differences import Comparison, Difference, ShapeMismatch, Tolerance
 from graven.verification.judging import Judgement, SecondOpinion, Side, judge
 from graven.verification.layers import DifferingLayer, first_among_all_layers, first_fused_layer, layer_of
 from graven.verification.references import (
@@ -180,6 +180,9 @@ class Verifier:
         notes += scratch.notes
         return trial.reference.name, [values[name] for name in self._roles.outputs]
 
+    def output_tolerance(self, position: int) -> Tolerance:
+        return self._roles.tolerance(self._roles.outputs[position])
+
     def _write_self_test(
         self,
         result: Verification,
@@ -263,7 +266,8 @@ class Verifier:
             except (MissingTool, VerificationError) as failure:
                 failures.append(failure)
         if all(isinstance(failure, MissingTool) for failure in failures):
-            raise failures[0]
+            # The advice is for a runtime that every system can have, if there is one.
+            raise min(self._references, key=lambda each: bool(each.only_for)).missing()
         causes = "".join(f"\n  {failure}" for failure in failures)
         advice = "If the inputs are the cause, give others with --input or --range."
         raise VerificationError(f"there is nothing to compare the C with:{causes}\n{advice}")
