@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -127,6 +128,41 @@ def test_calibration_leaves_no_file_open(dense, folder):
     np.savez_compressed("samples.npz", x=np.random.default_rng(2).normal(size=(64, 1, 64)).astype(np.float32))
     assert graven_json("verify", dense, "--quantize", "w8a8", "--calibrate", "samples.npz")["agrees"]
     (folder / "samples.npz").unlink()
+
+
+def test_wrong_samples_are_refused_for_their_shape(dense):
+    np.savez_compressed("samples.npz", x=np.zeros((64, 3), np.float32))
+    words = "compile", dense, "--quantize", "w8a8", "--calibrate", "samples.npz", "-o", "out"
+    before = set(Path(tempfile.gettempdir()).glob("graven-*/0.npy"))
+    assert "takes [samples, 64], not [64, 3]" in refusal(*words)
+    assert set(Path(tempfile.gettempdir()).glob("graven-*/0.npy")) == before
+
+
+@pytest.mark.parametrize("name", ["con", "AUX"])
+def test_the_name_of_a_device_is_refused(dense, name):
+    assert "for a device" in refusal("compile", dense, "--name", name, "-o", "out")
+
+
+def test_a_file_that_another_program_holds_stops_compile_and_nothing_is_lost(dense, folder):
+    graven_json("compile", dense, "-o", "out")
+    before = files_in(folder / "out")
+    with (folder / "out" / "dense.h").open():
+        assert "cannot write out" in refusal("compile", dense, "--optimize", "size", "-o", "out")
+    assert files_in(folder / "out") == before
+
+
+def test_a_target_that_cannot_run_is_refused_before_it_is_built(dense):
+    assert "for Linux only" in refusal("bench", dense, "--target", "aarch64")
+
+
+def test_advice_can_be_pasted_into_cmd(folder):
+    model = write_onnx(folder / "m.onnx", "(float[n] x) => (float[n] y) { y = Relu(x) }", {"x": "a;b & c"})
+    advice = refusal("compile", model, "-o", "out").partition(" or ")[2].strip()
+    subprocess.run(
+        f'"{sys.executable}" -m graven compile m.onnx -o out {advice.replace("=N", "=2")}',
+        shell=True,
+        check=True,
+    )
 
 
 def test_parameters_are_saved_over_the_file_that_they_came_from(folder):

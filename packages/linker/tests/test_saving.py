@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graven_linker import DeferredArray, LinkOptions, OutputError, Parameter, embed
+from graven_linker import DeferredArray, LinkOptions, OutputError, Parameter, draft_folder, embed
 
 
 def library(name="w", value=1, storage="auto"):
@@ -199,3 +199,11 @@ def test_a_draft_is_removed_once_its_process_is_dead(tmp_path, path):
     library().save(tmp_path)
     assert [path.read_text() for path in tmp_path.glob(".graven-*/*")] == ["mine"]
     assert len(list(tmp_path.glob(".graven-*"))) == 1
+
+
+def test_on_windows_files_are_written_in_a_folder_of_ordinary_rights(tmp_path, monkeypatch):
+    (tmp_path / "ordinary").mkdir()
+    monkeypatch.setattr(sys, "platform", "win32")
+    with draft_folder(tmp_path) as draft:
+        assert draft.stat().st_mode == (tmp_path / "ordinary").stat().st_mode
+    assert not draft.exists()

@@ -68,7 +68,7 @@ def test_what_onnx_saves_is_mapped_from_any_working_folder(tmp_path, monkeypatch
     data = owner = constant_of("modèle 1/m.onnx").data
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    assert isinstance(owner, mmap.mmap) and data.tolist() == WEIGHTS.tolist()
+    assert isinstance(owner.obj, mmap.mmap) and data.tolist() == WEIGHTS.tolist()
 
 
 def test_model_and_data_may_both_link_into_one_store(tmp_path):
@@ -110,3 +110,12 @@ def test_bad_external_data_is_refused(entries, cause, tmp_path):
     (tmp_path / "model" / "link.bin").symlink_to("../private.bin")
     with pytest.raises(ModelError, match=rf"model\.onnx: .*'w'.*{cause}"):
         import_model(path)
+
+
+@pytest.mark.parametrize("location", ["//host/share/weights.bin", r"\\host\share\weights.bin"])
+def test_external_data_on_another_host_is_refused_without_a_look(location, tmp_path, monkeypatch):
+    path, resolved = external(tmp_path / "model", location=location), []
+    monkeypatch.setattr("os.path.realpath", lambda path, **_: resolved.append(str(path)) or str(path))
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        import_model(path)
+    assert resolved and not any("share" in each for each in resolved)

@@ -1,4 +1,5 @@
 import ctypes
+import errno
 import os
 import subprocess
 import sys
@@ -217,3 +218,15 @@ def test_code_for_a_larger_core_is_refused_for_the_m0plus(tmp_path):
     write(tmp_path, {"main.c": "int main(int count, char **v) { return 100 / count; }"})
     with pytest.raises(BuildError, match="larger core"):
         Toolchain("cortex-m0plus", BuildOptions(flags=["-mcpu=cortex-m3"])).program(tmp_path)
+
+
+def test_a_virus_scanner_that_holds_folders_fails_no_build_or_run(library, tmp_path, monkeypatch):
+    def held(*arguments, **settings):
+        raise OSError(errno.ENOTEMPTY, "a file in it is open")
+
+    monkeypatch.setenv("GRAVEN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("pathlib.Path.rename", held)
+    monkeypatch.setattr(os, "rmdir", held)
+    (step,) = library("memcpy(out, in, 4)").run([[b"abcd"]])
+    assert step.outputs[0].tobytes() == b"abcd"

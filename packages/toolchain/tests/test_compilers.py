@@ -189,3 +189,19 @@ def test_visual_studios_compilers_are_refused_by_name(tmp_path):
     for compiler in (str(tmp_path / "CL.exe"), "clang --target=x86_64-pc-windows-msvc"):
         with pytest.raises(ToolchainError, match=r"cannot drive Visual Studio.*ziglang"):
             Toolchain("native", BuildOptions(compiler=compiler))
+
+
+def test_zig_gets_its_own_spelling_of_flags_on_an_arm_machine(monkeypatch, tmp_path):
+    target = Target.parse("aarch64 -mattr=+dotprod")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("CC", raising=False)
+    for module in ("systems", "compilers"):
+        monkeypatch.setattr(f"graven_toolchain.{module}.host_features", lambda: target.features)
+    assert holds("defined(__ARM_FEATURE_DOTPROD)", target, tmp_path)
+
+
+def test_a_target_that_needs_qemus_user_mode_is_refused_at_once_without_linux(library, monkeypatch):
+    Toolchain("ppc32")
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(ToolchainError, match=r"'ppc32' needs an emulator.*for Linux only"):
+        library("", "ppc32")

@@ -205,8 +205,11 @@ def test_helium_instructions_are_named_but_get_no_cycles(library):
     assert profile.total.estimated_cycles is None
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
 @pytest.mark.parametrize("chunk_bytes", [7, 100, 10000])
-def test_a_trace_reads_the_same_in_any_chunks_and_drops_blocks_that_did_not_run(chunk_bytes, monkeypatch):
+def test_a_trace_reads_the_same_in_any_chunks_and_drops_blocks_that_did_not_run(
+    chunk_bytes, line_end, monkeypatch
+):
     def executed(address):
         return f"Trace 0: 0x7f00 [00800400/{address:08x}/00000110/ff000200] f\n"
 
@@ -218,6 +221,6 @@ def test_a_trace_reads_the_same_in_any_chunks_and_drops_blocks_that_did_not_run(
     log += [executed(0x10), executed(0x20), executed(0x10)]
     monkeypatch.setattr(tracing, "_CHUNK_BYTES", chunk_bytes)
     trace = tracing.BlockTrace(start=0x10, stop=0x20)
-    trace.read(io.BytesIO("".join(log).encode()))
+    trace.read(io.BytesIO("".join(log).replace("\n", line_end).encode()))
     assert trace.block_ends == {0x10: 0x16}
     assert trace.transitions == {(0x10, 0x10): 1, (0x10, 0x20): 1}

@@ -50,10 +50,17 @@ def remove_empty(folders: Iterable[Path]) -> None:
 @contextmanager
 def _locked_draft(folder: Path) -> Iterator[Path]:
     while True:
-        with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=folder) as name, _lock(Path(name), wait=True):
+        with ExitStack() as stack:
+            temporary = tempfile.TemporaryDirectory(prefix=_PREFIX, dir=folder, ignore_cleanup_errors=True)
+            draft = Path(stack.enter_context(temporary))
+            if sys.platform == "win32":
+                # Python makes it private, and there the files that are moved out would stay so.
+                draft.rmdir()
+                draft.mkdir()
+            stack.enter_context(_lock(draft, wait=True))
             # Until it was locked, another process could take it for abandoned.
-            if Path(name).is_dir():
-                yield Path(name)
+            if draft.is_dir():
+                yield draft
                 return
 
 

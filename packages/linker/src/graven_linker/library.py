@@ -78,6 +78,9 @@ class Library:
         if not os.fspath(path):
             raise OutputError("the path to write to is empty; name a folder, or . for the current one")
         destination = Path(path)
+        # Windows 10 turns `con.json` or `com1.json` into a device, from which a read may never return.
+        if not os.path.abspath(destination / f"{self.name}.json").endswith(".json"):  # noqa: PTH100
+            raise OutputError(f"Windows keeps the name {self.name!r} for a device; choose another name")
         try:
             if destination.suffix.lower() == ".tar":
                 save_archive(destination, self.files, self.manifest, self.parameters, last_check)

@@ -4,7 +4,7 @@ from .abi import PACKED_HEADER_NAME, ArgCode, packed_header
 from .containers import Map, Shape
 from .devices import Device, DeviceError, DeviceType, device
 from .dtypes import FIRST_CUSTOM_CODE, DataType, DataTypeError, DataTypeLike, TypeCode, dtype
-from .errors import GravenError, RegistryError, suggest
+from .errors import GravenError, RegistryError, shell_word, suggest
 from .functions import get_global, list_globals, register_global, remove_global
 from .libraries import Library, load_module
 from .mapped_files import FileBytes, map_file
@@ -72,6 +72,7 @@ __all__ = [
     "register_type",
     "remove_global",
     "save_params",
+    "shell_word",
     "suggest",
     "tensor_from_bytes",
     "tensor_to_bytes",

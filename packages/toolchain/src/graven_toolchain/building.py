@@ -164,7 +164,7 @@ class Toolchain:
 
 def _run_tool(command: Sequence[str], action: str, cwd: Path | None) -> None:
     # Zig's own cache of objects does not see what `.incbin` reads, so each call gets an empty one.
-    with tempfile.TemporaryDirectory(prefix="graven-") as empty:
+    with tempfile.TemporaryDirectory(prefix="graven-", ignore_cleanup_errors=True) as empty:
         result = execute(command, cwd=cwd, environment={"ZIG_LOCAL_CACHE_DIR": empty})
     if result.returncode == 0:
         return

@@ -84,10 +84,10 @@ def _publish(partial: Path, entry: Path) -> None:
     try:
         partial.rename(entry)
     except OSError:
-        if not entry.is_dir():
-            raise
         if _is_whole(entry):
             return  # Another process was quicker. Windows would not replace the files that it has open.
+        # Nor does Windows rename a folder while a virus scanner reads in it, though it moves the files.
+        entry.mkdir(exist_ok=True)
         # Another process may be reading what is not damaged, so no result goes missing.
         results = {file.name for file in partial.iterdir()}
         for stray in (file for file in entry.iterdir() if file.name not in results):

@@ -52,7 +52,7 @@ def find_compiler(target: Target, options: BuildOptions | None = None) -> Compil
     replaced = {flag.partition("=")[0] for flag in options.flags}
     cflags = tuple(flag for flag in target.features.cflags if flag.partition("=")[0] not in replaced)
     if builds_for_host(target):
-        return _for_host(options, cflags)
+        return _for_host(options, target.features, cflags)
     if options.sanitize:
         raise ToolchainError(f"sanitizers need this machine's own architecture, which {target.name!r} is not")
     if target.features.bare_metal:
@@ -62,15 +62,15 @@ def find_compiler(target: Target, options: BuildOptions | None = None) -> Compil
     return _plain(_command(options.compiler, "install it, or leave the choice to Graven"), cflags, "-static")
 
 
-def _for_host(options: BuildOptions, cflags: tuple[str, ...]) -> Compiler:
+def _for_host(options: BuildOptions, features: Features, cflags: tuple[str, ...]) -> Compiler:
     choice = options.compiler or os.environ.get("CC", "").strip()
     # Windows has no compiler of its own, so a `cc` there came with some other program, and may not fit.
     has_own = sys.platform != "win32" and locate("cc")
     if not choice and not has_own and (zig := _zig_program()):
         if options.sanitize:
             raise ToolchainError("zig has no AddressSanitizer; name a gcc or clang that has")
-        system = "windows-gnu" if HOST_FORMAT is PE else "native"
-        return _zig(zig, (f"{host_features().architecture}-{system}",), cflags, HOST_FORMAT)
+        triple = f"{host_features().architecture}-{'windows-gnu' if HOST_FORMAT is PE else 'native'}"
+        return _zig(zig, (triple,), _zig_flags(features, cflags), HOST_FORMAT)
     command = _command(choice or "cc", _HOST_REMEDY)
     triple = _ask(command, "-dumpmachine")
     if "msvc" in triple or Path(command[0]).stem.lower() in ("cl", "clang-cl"):
@@ -104,7 +104,8 @@ def _zig_for(target: Target) -> Compiler:
     zig = _zig_program()
     if zig is None:
         raise MissingTool(f"ziglang, the cross compiler for {target.name!r},", "run: pip install ziglang")
-    return _zig(zig, _zig_system(target), _zig_flags(target), WASM if is_webassembly(target) else ELF)
+    flags = _zig_flags(target.features, target.features.cflags)
+    return _zig(zig, _zig_system(target), flags, WASM if is_webassembly(target) else ELF)
 
 
 def _zig_program() -> Path | None:
@@ -134,16 +135,15 @@ def _zig_system(target: Target) -> tuple[str, ...]:
     return (system.zig_triple, *system.library_flags)
 
 
-def _zig_flags(target: Target) -> tuple[str, ...]:
+def _zig_flags(features: Features, cflags: tuple[str, ...]) -> tuple[str, ...]:
     """The target's flags, with `-march` in zig's own spelling."""
-    features = target.features
     if "dotprod" in features.vector_sets:
         return ("-mcpu=generic+dotprod",)
     if features.architecture is Architecture.ARM:
         return ("-mcpu=baseline+neon",) if features.vector_sets else ()
     if features.architecture in (Architecture.RISCV32, Architecture.RISCV64):
         return _zig_riscv_flags(features)
-    return features.cflags
+    return cflags
 
 
 def _zig_riscv_flags(features: Features) -> tuple[str, ...]:

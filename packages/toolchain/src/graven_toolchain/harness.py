@@ -24,7 +24,7 @@ from .options import BuildOptions
 from .profiling import Profile, profile_call
 from .programs import DEFAULT_TIMEOUT, Program
 from .protocol import CallResult, DriverRun, Mode, Placement
-from .systems import is_counted_by_trace
+from .systems import check_system_runs, is_counted_by_trace
 from .tracing import follow
 
 DEFAULT_FILL = 0xA5
@@ -107,6 +107,7 @@ class Harness:
             options = replace(options, link_flags=(*options.link_flags, "-pthread"))
         self.toolchain = Toolchain(target, options)
         self.target = self.toolchain.target
+        check_system_runs(self.target)
 
     def run(
         self,
@@ -268,7 +269,7 @@ class Harness:
         trace_to: int | None = None,
         readings: Sequence[int] = (),
     ) -> _Outcome:
-        with tempfile.TemporaryDirectory(prefix="graven-") as name:
+        with tempfile.TemporaryDirectory(prefix="graven-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             with (folder / "job.bin").open("wb") as request:
                 job.write(request, mode, fill, budget_ns)

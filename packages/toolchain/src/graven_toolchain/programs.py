@@ -90,7 +90,8 @@ class Program:
         except subprocess.TimeoutExpired:
             raise self._failure(f"did not finish within {timeout:g} s") from None
         except OSError as error:
-            raise self._failure(f"could not start: {error}") from None
+            # No `RunError`, since a virus scanner or a policy says nothing about the code.
+            raise ToolchainError(f"this machine would not start {self.path}: {error}") from None
         if check and completed.status:
             if trace_to is not None:
                 # The cause went into the trace, so a plain run must tell it.
@@ -112,7 +113,10 @@ class Program:
         name = linux_system(self.target).emulator
         if features.architecture is Architecture.X86_64 and features.vector_sets - _EMULATED_X86_SETS:
             lacking = ", ".join(sorted(features.vector_sets - _EMULATED_X86_SETS))
-            raise self._failure(f"needs {lacking}: this processor lacks some of them, and QEMU emulates none")
+            raise ToolchainError(
+                f"{self.target.name!r} needs {lacking}: this processor lacks some of them, "
+                "and QEMU emulates none"
+            )
         remedy = (
             "install QEMU's user mode, which is for Linux only (Debian and Ubuntu: apt install qemu-user)"
         )

@@ -1,5 +1,6 @@
 """Whether a target is this machine, and the Linux systems that stand in for it when it is not."""
 
+import sys
 from functools import cache
 from typing import NamedTuple
 
@@ -53,6 +54,25 @@ def runs_on_host(target: Target) -> bool:
 
 def is_webassembly(target: Target) -> bool:
     return target.features.architecture is Architecture.WASM32
+
+
+def check_system_runs(target: Target) -> None:
+    """Refuses what only QEMU's user mode could run on a system that has none, before a long build."""
+    if (
+        sys.platform == "linux"
+        or target.features.bare_metal
+        or is_webassembly(target)
+        or runs_on_host(target)
+    ):
+        return
+    lacking = ", ".join(sorted(target.features.vector_sets - host_features().vector_sets))
+    cause = (
+        f"needs {lacking}, not found in this processor" if builds_for_host(target) else "needs an emulator"
+    )
+    raise ToolchainError(
+        f"code for {target.name!r} {cause}, and QEMU's user mode is for Linux only; "
+        "use --target native, or a board with --port"
+    )
 
 
 def is_counted_by_trace(target: Target) -> bool:

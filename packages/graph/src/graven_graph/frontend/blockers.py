@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from graven_graph.frontend.model import ModelError, Outline
 from graven_graph.primitives import Input
 from graven_graph.value import Value
 from graven_node import post_order
-from graven_runtime import GravenError
+from graven_runtime import GravenError, shell_word
 
 _PLACES_NAMED = 3
 
@@ -46,7 +45,7 @@ class Remedies:
         names = self._inputs_behind(error.value)
         if not names or not names <= self._arguments:
             return f"{error}, but is computed at run time"
-        options = " ".join("--bind " + shlex.quote(f"{name}=VALUE") for name in sorted(names))
+        options = " ".join("--bind " + shell_word(f"{name}=VALUE") for name in sorted(names))
         return f"{error}, but depends on the model's input; fix that with {options}"
 
     def _inputs_behind(self, root: Value) -> frozenset[str]:

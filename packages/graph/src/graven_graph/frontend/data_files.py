@@ -38,9 +38,8 @@ class DataFiles:
         # Exporters on Windows write their own separator.
         relative = location.replace("\\", "/")
         paths = [folder / relative for folder in self._folders]
-        allowed = [
-            path for path in paths if any(map(Path(os.path.realpath(path)).is_relative_to, self._folders))
-        ]
+        # Merely to resolve //host/share, Windows would log in to that host as the user.
+        allowed = [] if relative.startswith("//") else list(filter(self._is_inside, paths))
         try:
             path = next((path for path in allowed if path.is_file()), None)
             if path is not None:
@@ -54,3 +53,6 @@ class DataFiles:
                 f"the external data file {location!r} lies outside the model's folder; move it in there"
             )
         raise ModelError(f"the external data file {location!r} is missing; put it beside the model")
+
+    def _is_inside(self, path: Path) -> bool:
+        return any(map(Path(os.path.realpath(path)).is_relative_to, self._folders))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,7 +13,7 @@ from graven_graph import ops
 from graven_graph.frontend.model import ModelError, Port
 from graven_graph.value import Array, Value
 from graven_ir import is_integral
-from graven_runtime import DataType
+from graven_runtime import DataType, shell_word
 
 UNNAMED = "?"
 """An open extent that has no name for `--dim`."""
@@ -37,9 +36,9 @@ def why_open(port: Port) -> str | None:
     if not open_extents:
         return None
     example = ",".join("N" if isinstance(extent, str) else str(extent) for extent in port.shape)
-    remedy = "--shape " + shlex.quote(f"{port.name}={'N,N,...' if port.shape == ANY_SHAPE else example}")
+    remedy = "--shape " + shell_word(f"{port.name}={'N,N,...' if port.shape == ANY_SHAPE else example}")
     if not {UNNAMED, *ANY_SHAPE} & set(open_extents):
-        remedy = " ".join("--dim " + shlex.quote(f"{name}=N") for name in open_extents) + f" or {remedy}"
+        remedy = " ".join("--dim " + shell_word(f"{name}=N") for name in open_extents) + f" or {remedy}"
     return f"its shape {_listed(port)} is not fixed; add {remedy}"
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from graven_graph.frontend.calibration import Calibration, LayerPrecision, Outpu
 from graven_graph.frontend.model import Model
 from graven_graph.quantizer.errors import Deviation
 from graven_graph.quantizer.samples import ENOUGH_SAMPLES
+from graven_runtime import shell_word
 
 _LARGE_ERROR_DB = 12
 _LOW_AGREEMENT = 0.75
@@ -56,7 +56,7 @@ class Findings:
         if self.delicate:
             warnings.append(
                 "integers lose much in some layers, and --updatable makes no choice by their numbers; add "
-                + " ".join(f"--keep-float {shlex.quote(name)}" for name in self.delicate)
+                + " ".join(f"--keep-float {shell_word(name)}" for name in self.delicate)
             )
         advice = f"try {self.wider}, or" if self.wider else "try"
         warnings += [

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 
 from graven.cli.display import table
 from graven.costs.streaming import layer_figures, summary
 from graven_linker import StreamingEntry
+from graven_runtime import shell_word
 
 
 def streaming_view(streaming: StreamingEntry | None) -> list[object]:
@@ -33,7 +33,7 @@ def _reasons(streaming: StreamingEntry) -> list[str]:
 
 
 def likely_states_view(pairs: Mapping[str, str]) -> list[str]:
-    options = (f"  --state {shlex.quote(f'{output}={name}')}" for output, name in pairs.items())
+    options = (f"  --state {shell_word(f'{output}={name}')}" for output, name in pairs.items())
     return (
         ["\nThese outputs have the type of an input. If one is its next value, add:", *options]
         if pairs

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from graven_graph import BlockedModelError, ImportOptions, Model, ModelError, Outline, Step, topological_order
 from graven_graph.frontend import why_open
+from graven_runtime import shell_word
 
 _READS_ONLY_A_SHAPE = ("Shape", "Size", "SHAPE", "RANK")
 
@@ -49,7 +49,7 @@ def cut_advice(
 
 def _words(option: str, names: Sequence[str] | None) -> str:
     """A name that starts with a dash would be taken for another option."""
-    return " ".join(f"{option}{'=' if name[:1] == '-' else ' '}{shlex.quote(name)}" for name in names or ())
+    return " ".join(f"{option}{'=' if name[:1] == '-' else ' '}{shell_word(name)}" for name in names or ())
 
 
 def _cuts(outline: Outline) -> Iterator[_Cut]:

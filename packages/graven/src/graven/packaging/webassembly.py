@@ -55,7 +55,7 @@ def wasm(library: Library, target: Target) -> dict[str, str | bytes]:
 
 def _built(library: Library, target: Target) -> bytes:
     toolchain = Toolchain(target, BuildOptions(optimization=library.build.optimization))
-    with tempfile.TemporaryDirectory(prefix="graven-") as folder:
+    with tempfile.TemporaryDirectory(prefix="graven-", ignore_cleanup_errors=True) as folder:
         library.save(folder)
         exports = [f"{library.name}_run", f"{library.name}_reset"]
         return toolchain.wasm_module(folder, exports=exports).read_bytes()

@@ -34,10 +34,11 @@ def open_samples(source: SampleSource, model: Model, reset_every: int | None) ->
         LibraryPort(port.name, port.name, value.shape, value.dtype.numpy, None)
         for port, value in zip(model.outline.inputs, model.graph.inputs, strict=True)
     ]
-    with TemporaryDirectory(prefix="graven-") as folder:
+    with TemporaryDirectory(prefix="graven-", ignore_cleanup_errors=True) as folder:
         try:
             openers = _in_order(ports, _openers(source, Path(folder)))
-            counts = {port.name: _count(port, opener()) for port, opener in zip(ports, openers, strict=True)}
+            stacks = [_first_repeated(opener()) for opener in openers]
+            counts = {port.name: _count(port, stack) for port, stack in zip(ports, stacks, strict=True)}
             if len(set(counts.values())) != 1:
                 raise InputError(f"every input needs the same number of samples; they have {counts}")
         except InputError as error:
@@ -87,6 +88,11 @@ def _in_order(ports: Sequence[LibraryPort], openers: _Opener | dict[str, _Opener
     if list(openers) == [f"arr_{index}" for index in range(len(openers))]:
         return in_order(ports, list(openers.values()), ())
     return in_order(ports, [], openers.items())
+
+
+def _first_repeated(stack: Array) -> Array:
+    """A stack of the same shape that maps no file. An error would keep that mapped, and so undeletable."""
+    return np.broadcast_to(np.array(stack[:1] if stack.ndim else stack), stack.shape)
 
 
 def _count(port: LibraryPort, stack: Array) -> int:
