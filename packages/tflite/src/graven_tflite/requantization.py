@@ -119,20 +119,24 @@ def on_scale_of(output: Declared, x: Tensor) -> Value:
     return tabulated(x.value, stored)
 
 
-def scaled(x: Value, real: ArrayLike, largest: int = 0, *, shrinks: bool = False) -> Value:
+def scaled(x: Value, real: ArrayLike, largest: Array | int = 0, *, shrinks: bool = False) -> Value:
     """Integers times a real number, rounded twice, as int32.
 
     A factor of 1 or more shifts `x` left first. `largest` bounds its magnitude, where that could overflow.
     `shrinks` is as for `rescale`.
     """
-    multiplier, exponent = fixed_point(real)
-    if x.dtype == ir.INT32 and fits_int32(largest << int(exponent.max(initial=0))):
+    if x.dtype == ir.INT32 and fits_int32(after_left_shift(largest, real)):
         return rescale(x, real, Rounding.TWICE, shrinks=shrinks)
-    return scaled_in_int64(x, multiplier, exponent)
+    return scaled_in_int64(x, *fixed_point(real))
 
 
-def fits_int32(magnitude: int) -> bool:
-    return magnitude < 2**31
+def after_left_shift(magnitudes: Array | int, real: ArrayLike) -> Array:
+    """What a rescaling by each real number makes of them before it multiplies."""
+    return np.asarray(magnitudes * 2.0 ** np.maximum(fixed_point(real)[1], 0))
+
+
+def fits_int32(magnitudes: Array | int) -> bool:
+    return bool(np.all(magnitudes < 2**31))
 
 
 def scaled_in_int64(x: Value, multiplier: ArrayLike, exponent: ArrayLike) -> Value:

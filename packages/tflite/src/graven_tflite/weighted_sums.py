@@ -14,7 +14,6 @@ from graven_graph import (
     Array,
     Sweep,
     Value,
-    fixed_point,
     integer_conv,
     is_updatable,
     ops,
@@ -22,7 +21,7 @@ from graven_graph import (
     rescale_long,
 )
 from graven_runtime import DataType
-from graven_tflite.requantization import fits_int32, scaled
+from graven_tflite.requantization import after_left_shift, fits_int32, scaled
 from graven_tflite.tensors import Tensor
 
 _ROOM_FOR_ZERO_POINT = 2**16
@@ -41,8 +40,11 @@ class Accumulator:
     """How a layer sums: in the narrowest type that cannot overflow, rounded as the runtime's own type is."""
 
     in_runtime: DataType
-    largest: int = 0
-    """Bounds the magnitude of an integer sum."""
+    largest: Array | int = 0
+    """Bounds the magnitude of an integer sum, for all channels or for each.
+
+    A dead channel has a bias of 2**30, and only a live one is ever shifted left.
+    """
 
     @property
     def dtype(self) -> DataType:
@@ -55,8 +57,7 @@ class Accumulator:
         if self.in_runtime != ir.INT64:
             return scaled(total, real, self.largest)
         # For sums of 64 bits, the runtimes keep 15 bits of the factor.
-        left_shift = int(fixed_point(real)[1].max(initial=0))
-        fits = fits_int32((self.largest << left_shift) + _ROOM_FOR_ZERO_POINT)
+        fits = fits_int32(after_left_shift(self.largest, real) + _ROOM_FOR_ZERO_POINT)
         return rescale_long(total if fits else ops.cast(total, ir.INT64), real)
 
 
@@ -72,9 +73,9 @@ def accumulator_for(
     require(weights.is_quantized, f"integer inputs need quantised weights, not {weights.dtype}")
     asks_for_int32 = (bias.dtype == ir.INT32 if bias else bias_type == "int32") and weights.dtype != ir.INT16
     in_runtime = ir.INT64 if x.dtype == ir.INT16 and not asks_for_int32 else ir.INT32
-    offset = 0
+    offset: Array | int = 0
     if bias and bias.dtype.is_integer and bias.value.is_constant:
-        offset = int(np.abs(bias.array.astype(np.float64)).max(initial=0))
+        offset = np.abs(bias.array.astype(np.float64)).ravel() if bias.value.size else 0
     elif bias and in_runtime == ir.INT64:
         offset = 2**31  # A computed bias may need all 64 bits.
     depth = weights.value.size // max(weights.shape[outputs_axis], 1)
