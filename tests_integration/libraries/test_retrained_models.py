@@ -86,6 +86,30 @@ def test_tflite_operators_whose_arithmetic_follows_their_scales(tmp_path, name):
     assert_agree(with_blob_of(firmware, other).run_steps(steps), RUNTIMES[case.runtime](model, steps))
 
 
+@pytest.mark.parametrize("target", ["cortex-m4", "native", slow("cortex-m55"), slow("cortex-m0plus")])
+def test_a_dead_channel_beside_one_whose_sums_are_shifted_left(tmp_path, target):
+    def layer(last_scale, last_bias, first_scale):
+        b = Builder(1)
+        x, scales = (
+            b.input((1, 6, 5, 4), "int8", 0.02, -3),
+            np.float32([first_scale, *[1e-3] * 6, last_scale]),
+        )
+        taps = b.random.integers(-127, 128, (8, 1, 1, 4))
+        taps[0, 0, 0] = 1, 0, 0, 0
+        bias = b.constant([*range(7), last_bias], "int32", np.float32(0.02) * scales)
+        options = {"padding": "VALID", "stride_h": 1, "stride_w": 1}
+        out = b.tensor((1, 6, 5, 8), "int8", 0.01, 5)
+        return b.finish(b.op("CONV_2D", x, b.constant(taps, "int8", scales), bias, out=out, **options))
+
+    # The converter gives a dead channel the scale at which its bias is 2**30.
+    first, model = layer(1e-3, 7, 1e-3), layer(2e-8, 2**30, 0.6)
+    updated, steps = (
+        with_blob_of(*(compiled(tmp_path, each, target) for each in (first, model))),
+        varied_steps(model, 5),
+    )
+    assert_agree(updated.run_steps(steps), run_tflm(model, steps))
+
+
 class Reader(quantization.CalibrationDataReader):
     def __init__(self, samples):
         self._samples = ({"x": sample} for sample in samples)
@@ -208,6 +232,24 @@ def test_a_stream_starts_from_the_new_models_response(tmp_path, options, least_d
     signal = np.concatenate([np.zeros_like(samples[0]), *hops], -1)
     windows = np.stack([signal[..., start : start + 24] for start in range(4, 68, 4)])
     assert snr_db(real_results(firmware, other, hops), *float_results(model, {"x": windows})) > least_db
+
+
+def test_the_gain_of_a_channel_that_is_always_zero_does_not_raise_the_others(tmp_path):
+    samples, taps = noise(0, 64, 1, 2, 16, scale=3000), weights(1, 8, 2, 3)
+    taps[0] = 0
+    means, variances = (np.float32([0, *[each] * 7]) for each in (1200, 3e6))
+    model = model_of(
+        "c = Conv(x, w)  r = Relu(c)  n = BatchNormalization(r, g, b, m, v)  y = Conv<pads=[1,1]>(n, last)",
+        {"x": samples[0]},
+        w=taps,
+        g=np.ones(8, np.float32),
+        b=noise(2, 8),
+        m=means,
+        v=variances,
+        last=weights(3, 4, 8, 3),
+    )
+    artifact = compiled_from_floats(tmp_path, model, samples, W8A8)
+    assert snr_db(real_results(artifact, artifact, samples), *float_results(model, {"x": samples})) > 30
 
 
 def test_delicate_layers_are_named_for_keep_float(tmp_path):

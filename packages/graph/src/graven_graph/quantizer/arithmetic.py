@@ -24,7 +24,7 @@ WIDEST_TERMS = 2**12
 _LARGEST_OFFSET = 2**29
 """In steps. Beside a sum of up to 2**30, it fits int32."""
 _LEAST_GAIN = 2.0**-16
-"""Of the largest factor among the channels. A dead channel's is raised to this, as no scale can be 0."""
+"""Of a step's gain. A dead channel's factor is raised to this, as no scale can be 0."""
 _RATIOS = 2.0**-31, 2.0**17
 """Of two scales. Below the first any int32 rounds to 0, and above the second one step saturates 16 bits."""
 _LIFT = 9
@@ -45,8 +45,12 @@ def rebuilt(step: Step, operands: Mapping[Value, Value], last: int = -1) -> Valu
     return done[step.parts[last]]
 
 
-def affine(x: Quantized, step: Step) -> Quantized | None:
-    """It costs nothing until the result is requantised. None if `x` must be requantised first."""
+def affine(x: Quantized, step: Step, gain: float) -> Quantized | None:
+    """It costs nothing until the result is requantised. None if `x` must be requantised first.
+
+    `gain` is the largest result over the largest operand. The largest factor may be far greater: batch
+    normalisation has a huge one for a channel that is always 0.
+    """
     root = step.root
     assert isinstance(root, Map)
     if root.op == "neg":
@@ -60,7 +64,7 @@ def affine(x: Quantized, step: Step) -> Quantized | None:
         case "min":
             return quantized.clip(x, high=float(numbers))
         case "mul" | "div":
-            return _times(x, numbers if root.op == "mul" else 1 / numbers)
+            return _times(x, numbers if root.op == "mul" else 1 / numbers, gain)
         case "sub" if constant is root.args[0]:
             negated = _times(x, np.array(-1.0))
             return negated and _plus(negated, numbers)
@@ -103,7 +107,7 @@ def within_reach_of(x: Quantized, scale: float) -> Quantized:
     )
 
 
-def _times(x: Quantized, factors: Array) -> Quantized | None:
+def _times(x: Quantized, factors: Array, gain: float = math.inf) -> Quantized | None:
     if x.is_clipped:
         return None
     if (factors < 0).any() or (is_updatable() and factors.size > 1):
@@ -112,7 +116,7 @@ def _times(x: Quantized, factors: Array) -> Quantized | None:
         x = replace(
             x, stored=flipped, zero_point=compact(np.where(factors < 0, -1 - x.zero_point, x.zero_point))
         )
-    sizes = np.maximum(np.abs(factors), np.abs(factors).max() * _LEAST_GAIN)
+    sizes = np.maximum(np.abs(factors), min(np.abs(factors).max(), gain) * _LEAST_GAIN)
     return replace(x, scale=compact(np.asarray(x.scale * sizes, np.float32))).if_in_range()
 
 

@@ -202,12 +202,14 @@ class _Converter:
 
     def _affine(self, step: Step) -> Quantized | None:
         (source,) = step.tensors
+        before, after = (self._plan.flow.spread(each).peak for each in (source, step.root))
+        gain = after / before if before > 0 and after > 0 else np.inf
         held, bits = self.forms.integers(source), None
         if held and is_updatable() and arithmetic.offsets_may_overflow(held, step):
             bits = 16
-        elif held and (result := arithmetic.affine(held, step)):
+        elif held and (result := arithmetic.affine(held, step, gain)):
             return result
-        return arithmetic.affine(self.forms.stored(source, bits, arithmetic.least_scale(step)), step)
+        return arithmetic.affine(self.forms.stored(source, bits, arithmetic.least_scale(step)), step, gain)
 
     def _function(self, step: Step) -> Quantized:
         plan, (source,) = self._plan, step.operands
