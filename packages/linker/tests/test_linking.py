@@ -63,6 +63,14 @@ def test_the_form_follows_target_and_size(target, size, storage):
     assert link("w", [filled("a", size)], target).storage is storage
 
 
+@pytest.mark.parametrize(("storage", "reserved"), [(Storage.AUTO, 64), (Storage.STRING, 68)])
+def test_short_arrays_are_strings_only_on_request(storage, reserved):
+    bias = Parameter("bias", np.ones(16, np.float32), alignment=64)
+    linked = link("w", [filled("a", 500_000), bias], "i686", LinkOptions(storage=storage))
+    assert linked.storage is Storage.STRING
+    assert linked.slots[bias].array.reserved_bytes == reserved
+
+
 def test_a_tensor_of_many_chunks_keeps_row_major_order():
     array = np.asfortranarray(np.arange(300_003, dtype=">i4").reshape(3, -1))
     library = embed("w", {"a": array}, "i686", LinkOptions.parse(storage="incbin"))

@@ -34,11 +34,10 @@ _LONG_STRINGS = f'#if {HAS_GNU_C}\n#pragma GCC diagnostic ignored "-Woverlength-
 
 def data_source(linked: Linked, header: str) -> Iterator[bytes]:
     """The C file that defines every array outside the blob, a piece at a time."""
-    as_strings = linked.storage is Storage.STRING
     opening = [banner(f"The parameters of {linked.name}"), f'#include "{header}"', _placement_macro(linked)]
-    if as_strings:
+    if linked.storage is Storage.STRING:
         opening += [byte_order_guard(linked), _LONG_STRINGS]
-    elif any(array.parameter.word == FLOAT64 and not array.in_blob for array in linked.arrays):
+    if any(array.parameter.word == FLOAT64 and array.storage is Storage.TYPED for array in linked.arrays):
         opening.append(DOUBLE_CONSTANTS_GUARD)
     yield join_sections(opening).encode()
     for array in linked.arrays:
@@ -53,7 +52,8 @@ def data_source(linked: Linked, header: str) -> Iterator[bytes]:
             braces, end = ("{{", "}};\n") if array.as_words else ("{", "};\n")
             start = f"\n#undef {symbol}\n{place}\nconst union {symbol} {symbol} = {braces}\n"
         yield start.encode()
-        yield from _string_rows(array, linked.byte_order) if as_strings else _typed_rows(array)
+        is_string = array.storage is Storage.STRING
+        yield from _string_rows(array, linked.byte_order) if is_string else _typed_rows(array)
         yield end.encode()
 
 

@@ -59,7 +59,7 @@ class Linked:
     target: Target
     options: LinkOptions
     storage: Storage
-    """The form of all but resident parameters. Never `AUTO`."""
+    """The form of all but resident parameters, and short ones among strings. Never `AUTO`."""
     slots: Mapping[Parameter, Slot]
     arrays: tuple[StoredArray, ...]
     scope_bytes: Mapping[str, int]

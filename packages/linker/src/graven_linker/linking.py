@@ -53,6 +53,8 @@ def link(
         scope, form = _scope_of(device, options), storage
         if storage is Storage.BLOB and (parameter in resident or _leaves_blob(scope, options)):
             form = Storage.TYPED
+        elif options.storage is Storage.AUTO and form is Storage.STRING and parameter.bytes <= _LARGEST_TABLE:
+            form = Storage.TYPED  # After a string's NUL, an aligned table would need a whole vector more.
         array = _array_of(parameter, c_name, options.blob_scope if form is Storage.BLOB else scope, form)
         origin = _origin_of(parameter) if options.updatable else None
         array = shared.setdefault((array.digest, parameter.word, array.scope, form, origin), array)
