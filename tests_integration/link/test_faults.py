@@ -61,6 +61,11 @@ def test_a_slow_line(accumulator):
     assert found.tolist() == accumulator.sums[0]
 
 
+def test_pyserials_polling_handler(accumulator):
+    with Relay([accumulator.program], RUN_MS=30) as line:
+        assert outputs_on(f"alt://{line.port}?class=PosixPollSerial", accumulator) == accumulator.sums
+
+
 def test_a_small_buffer_is_not_overrun_even_while_the_board_is_busy(accumulator):
     with Relay([accumulator.program], BUFFER_BYTES=16, RUN_MS=150) as line:
         assert outputs_on(line.port, accumulator) == accumulator.sums
@@ -178,6 +183,14 @@ def test_a_stall_of_the_host_in_any_spin_loses_no_period():
 )
 def test_refusals(accumulator, words, cause):
     assert cause in refusal("bench", *accumulator.words, *words)
+
+
+@pytest.mark.parametrize("command", ["run", "verify", "bench"])
+@pytest.mark.parametrize("port", ["absent", "pigeon://loft"])
+def test_a_bad_port_is_refused_before_the_model_is_read(tmp_path, command, port):
+    (model := tmp_path / "empty.onnx").touch()
+    inputs = ["--input", model] if command == "run" else []
+    assert f"cannot open the port {port}" in refusal(command, model, *inputs, "--port", port)
 
 
 def test_without_pyserial_the_refusal_names_the_extra(accumulator, monkeypatch):

@@ -181,7 +181,7 @@ def port_of(arguments: Namespace) -> SerialPort | None:
     given = {name: value for name, value in settings.items() if value is not None}
     if arguments.port is None and given:
         raise OptionError("--baud, --port-buffer and --port-timeout need --port")
-    return None if arguments.port is None else SerialPort(arguments.port.strip(), **given)
+    return None if arguments.port is None else SerialPort.parse(SerialPort(arguments.port.strip(), **given))
 
 
 def build_of(arguments: Namespace) -> BuildOptions:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from graven.artifact import Artifact
 from graven.compilation import Request
 from graven.costs.layers import LayerCost, layer_costs
-from graven.link.serial_port import PortLike
+from graven.link.serial_port import PortLike, SerialPort
 from graven.options import Options
 from graven.running.loaded import run_failure
 from graven.running.ports import conform_step
@@ -81,6 +81,7 @@ def bench(  # type: ignore[misc]
     starts = [each for each in given if isinstance(each, str)]
     arrays = [each for each in given if not isinstance(each, str)] or None
     request = Request.parse(path, target, cast(Options, {**options, "inputs": starts or None}))
+    port = None if port is None else SerialPort.parse(port)
     model = request.read()
     return costs_of_sizes(request, model, request.compile(model), arrays, build, cycles=cycles, port=port)
 

@@ -193,6 +193,8 @@ class Channel:
             is_late = perf_counter() > deadline
             try:
                 self._receiver.feed(self._serial.read(self._serial.in_waiting or 1))
+            except UnboundLocalError:
+                pass  # So pyserial 3.5's PosixPollSerial ends a read that found nothing.
             except OSError as error:
                 raise self._loss(error) from None
             if is_late:

@@ -44,10 +44,17 @@ class SerialPort:
 
     @classmethod
     def parse(cls, given: PortLike) -> SerialPort:
-        return given if isinstance(given, SerialPort) else cls(os.fspath(given).strip())
+        """It refuses an absent device or an unknown URL at once, but opens none: that resets many boards."""
+        port = given if isinstance(given, SerialPort) else cls(os.fspath(given).strip())
+        is_absent = os.name == "posix" and "://" not in port.url and not os.access(port.url, os.F_OK)
+        port._handle(opens=is_absent)  # Then this fails, in the system's words.
+        return port
 
     def open(self) -> Serial:
         """A read gives what has come within a moment, which may be nothing."""
+        return self._handle(opens=True)
+
+    def _handle(self, *, opens: bool) -> Serial:
         try:
             import serial
         except ImportError:
@@ -57,7 +64,12 @@ class SerialPort:
         write_timeout = None if self.url.lower().startswith("rfc2217://") else _WRITE_SECONDS
         try:
             return serial.serial_for_url(
-                self.url, self.baud, timeout=_POLL_SECONDS, write_timeout=write_timeout, exclusive=True
+                self.url,
+                self.baud,
+                timeout=_POLL_SECONDS,
+                write_timeout=write_timeout,
+                exclusive=True,
+                do_not_open=not opens,
             )
         except Exception as error:  # Each of pyserial's handlers and systems fails in a way of its own.
             raise BoardError(
