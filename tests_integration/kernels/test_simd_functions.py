@@ -118,6 +118,13 @@ def test_rescales_are_exact_at_ties_and_extremes(target):
     assert_runs_as_evaluated(Graph((x, y, multiplier, shift), tuple(outputs)), [step], target, build=BUILD)
 
 
+def test_a_row_too_short_to_shuffle_its_table_needs_no_wider_vectors(target):
+    layers = RandomLayers(5)
+    table = ops.constant(layers.numbers([256], ir.INT8))
+    layers.outputs += [ops.lookup(table, layers.image([count])) for count in (17, 24, 48)]
+    assert_runs_as_evaluated(layers.graph, layers.steps(), target, build=BUILD)
+
+
 def test_nan_and_infinity_spread_as_in_portable_code(target):
     random = np.random.default_rng(2)
     x, padded = ops.placeholder("x", (1, 9, 11, 19), ir.FLOAT32), [Sweep(3, 1, 1, 1, 1)] * 2

@@ -38,10 +38,15 @@ class VectorLanes(Lanes):
             is_narrow_constant = part.is_constant and part.dtype.bits in (8, 16) and not part.dtype.is_custom
             has_vectors = part.dtype in _TYPES and (unit.has_floats or not part.dtype.is_float)
             decline_unless(has_vectors or is_narrow_constant, f"there are no vectors of {part.dtype}")
-        in_bytes = {part for step in steps for part in byte_lookup_steps(step) if unit.table_widths}
-        sizes = (part.dtype.bytes if _stays_narrow(part) else 4 for part in parts if part not in in_bytes)
-        widest = unit.bytes // max(sizes)
-        return tuple(width for width in (64, 32, 16, 8, FEWEST_LANES) if width <= widest)
+        shuffled = {part for step in steps for part in byte_lookup_steps(step)}
+
+        def fits(width: int) -> bool:
+            others = (part for part in parts if part not in shuffled or width not in unit.table_widths)
+            return (
+                width * max(part.dtype.bytes if _stays_narrow(part) else 4 for part in others) <= unit.bytes
+            )
+
+        return tuple(filter(fits, (64, 32, 16, 8, FEWEST_LANES)))
 
     def vector(self, element: ir.Expr) -> ir.Expr:
         rescaled = self.job.goal.vectors.rescale(
