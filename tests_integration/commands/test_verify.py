@@ -110,6 +110,19 @@ def test_without_tflm_a_tolerance_is_not_held_against_the_other_rounding(int8_de
     assert result.agrees and result.distances[0].largest_error > 0
 
 
+def test_without_tflm_a_fault_of_the_updatable_import_is_found(int8_dense, without_tflm, monkeypatch):
+    import_rightly = Request.read_file
+    other = int8_dense.with_name("other.tflite")
+    other.write_bytes(int8_dense.read_bytes().replace(np.float32(7).tobytes(), np.float32(6).tobytes()))
+
+    def import_wrongly(request):
+        return import_rightly(replace(request, path=other) if request.compiling.link.updatable else request)
+
+    monkeypatch.setattr(Request, "read_file", import_wrongly)
+    result = graven.verify(int8_dense, "portable", steps=2, storage="blob", updatable=True)
+    assert (result.agrees, result.reference) == (False, "litert")
+
+
 def dequantized_dense(path, dtype, then=lambda build, floats: floats):
     build = Builder()
     sums = build.dense(build.input([1, 16], dtype), 16)

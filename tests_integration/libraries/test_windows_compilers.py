@@ -20,7 +20,7 @@ def build_as_msvc(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False).stderr
 
 
-@pytest.mark.parametrize("storage", ["typed", "string"])
+@pytest.mark.parametrize("storage", ["typed", "string", "blob"])
 def test_portable_c_needs_no_byte_order_from_msvc(storage, tmp_path):
     folder = graven.compile(model_path("kws_int8.tflite"), storage=storage).save(tmp_path / "kws")
     assert build_as_msvc(*folder.glob("*.c"), "-o", tmp_path / "kws.so") == ""

@@ -1,5 +1,8 @@
 """`run`, `verify` and `bench` over the UART of an emulated Cortex-M4, with the package's own firmware."""
 
+import shutil
+import sys
+
 import numpy as np
 import pytest
 
@@ -68,6 +71,15 @@ def test_verify_on_a_damaged_line(model, firmware):
         result = graven_json("verify", model, "--target", "cortex-m4", "--steps", 5, "--port", line.port)
     assert (result["agrees"], result["reference"], result["port"]) == (True, "tflm", line.port)
     assert result["outputs"][0]["distinct_results"] > 1
+
+
+def test_verify_needs_neither_tflm_nor_arms_tools_as_on_windows(model, firmware, monkeypatch):
+    which = shutil.which
+    with Relay(firmware) as line:
+        monkeypatch.setitem(sys.modules, "tflite_micro", None)
+        monkeypatch.setattr(shutil, "which", lambda name: None if "arm" in name else which(name))
+        result = graven_json("verify", model, "--target", "cortex-m4", "--steps", 3, "--port", line.port)
+    assert (result["agrees"], result["reference"], result["port"]) == (True, "graph", line.port)
 
 
 def test_another_library_is_refused_by_name(model, firmware, tmp_path):

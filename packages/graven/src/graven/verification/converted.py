@@ -25,6 +25,7 @@ from graven.verification.verifier import Steps, Verification, Verifier
 from graven_compiler import CompileOptions
 from graven_graph import evaluate
 from graven_graph.quantizer import Deviation, feed_conversion
+from graven_linker import LinkOptions, Storage
 from graven_target import Target
 from graven_toolchain import RunError
 
@@ -41,12 +42,15 @@ class ConvertedVerifier(Verifier):
     @cached_property
     def _original(self) -> Verifier:
         """Of the model as its file has it."""
+        # `--updatable` imports another graph, which only this verifier holds against a runtime.
+        is_updatable = not self._quantizing.changes_layers and self.artifact.library.is_updatable
+        link = LinkOptions(storage=Storage.BLOB, updatable=True) if is_updatable else LinkOptions()
         plain = replace(
             self._request,
             # This one is never on the board, whose target this machine may be unable to run.
             target=Target.parse("portable") if self._port else self._request.target,
             quantizing=Quantizing(),
-            compiling=CompileOptions(datatypes=self._request.compiling.datatypes),
+            compiling=CompileOptions(datatypes=self._request.compiling.datatypes, link=link),
         )
         if self._borrows_rounding:
             plain = rounding.with_litert_rounding(plain)
