@@ -135,6 +135,7 @@ def test_a_failed_run_is_a_refusal(lookup, tmp_path):
 def test_a_missing_compiler_is_named(dense, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setitem(sys.modules, "ziglang", None)
     assert "apt install" in refusal("bench", dense)
 
 
