@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import graven_ir as ir
@@ -33,11 +34,11 @@ class Geometry:
     def for_call(self, job: Job) -> Geometry:
         return self if job.rows is None else replace(self, call_rows=job.rows.length)
 
-    @property
+    @cached_property
     def is_flat(self) -> bool:
         return self.anchor.rows == self.anchor.columns == ONE_TO_ONE
 
-    @property
+    @cached_property
     def is_laid_down(self) -> bool:
         is_column = self.anchor.source.shape[2] == 1 and self.anchor.columns == ONE_TO_ONE
         return is_column and not self.is_flat and not self.reads_ring
