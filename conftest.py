@@ -1,4 +1,4 @@
-"""Rules for every test in the repository: missing prerequisites, and pages whose examples are tests."""
+"""Rules for every test in the repository: threads, missing prerequisites, and examples in pages."""
 
 import os
 import sys
@@ -18,6 +18,11 @@ PAGES = {
 
 # These need large downloads, so they run only when named.
 collect_ignore = ["packages/runtime/tests_interop", "tests_scale", "tests_windows"]
+
+
+def pytest_configure():
+    """Workers inherit this. Where they fill every core, BLAS's threads spin and take five times as long."""
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 def is_missing_prerequisite(error: Exception) -> bool:

@@ -11,6 +11,7 @@ from graven_graph import ModelError
 from graven_onnx import import_model, supported_operators
 from graven_toolchain import BuildOptions
 from testkit.graphs.compiled import harness_for, side_by_side
+from testkit.marks import slow
 from testkit.onnx.cases import CASES
 from testkit.onnx.quantizer import STATIC_FORMS, network, quantized
 from testkit.onnx.random_graphs import random_model
@@ -126,7 +127,7 @@ def _is_quick(graph):
     )
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS // ROUNDS_PER_BUILD))
+@pytest.mark.parametrize("seed", [slow(seed, when=seed >= 5) for seed in range(ROUNDS // ROUNDS_PER_BUILD)])
 def test_a_damaged_file_is_refused_or_runs_clean(seed, originals, tmp_path):
     random, path, accepted = np.random.default_rng(seed), tmp_path / "mutant.onnx", []
     for _ in range(FILES_PER_ROUND * ROUNDS_PER_BUILD):

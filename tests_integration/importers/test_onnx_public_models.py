@@ -11,6 +11,7 @@ from graven.options import import_options
 from graven_onnx import import_model
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_close, assert_within_steps
+from testkit.marks import slow
 from testkit.onnx.models import quantization_step, session_of
 from testkit.public_models import public_models
 
@@ -64,7 +65,7 @@ def reference_run(model):
     return names, len(own), steps, {name: quantization_step(proto, name) for name in names if is_quantized}
 
 
-@pytest.mark.parametrize("model", MODELS, ids=lambda model: model.file)
+@pytest.mark.parametrize("model", [slow(each, when="yunet" in each.file, id=each.file) for each in MODELS])
 @pytest.mark.parametrize(
     ("target", "sanitize", "with_inner"),
     [("native", False, False), ("portable", True, True), ("i686", False, True), ("ppc32", False, True)],

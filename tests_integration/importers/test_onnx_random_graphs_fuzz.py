@@ -7,6 +7,7 @@ import pytest
 
 import graven
 from testkit.agreement import assert_close
+from testkit.marks import slow
 from testkit.onnx.models import save, session_of
 from testkit.onnx.random_graphs import random_model
 
@@ -14,7 +15,7 @@ from testkit.onnx.random_graphs import random_model
 GRAPHS = int(os.environ.get("GRAVEN_FUZZ_ROUNDS", "60")) // 10
 
 
-@pytest.mark.parametrize("seed", range(GRAPHS))
+@pytest.mark.parametrize("seed", [slow(seed, when=seed >= 2) for seed in range(GRAPHS)])
 def test_a_random_graph_agrees_with_onnxruntime(seed, tmp_path):
     model, shapes = random_model(seed)
     random, session, path = np.random.default_rng(seed), session_of(model), save(model, tmp_path)

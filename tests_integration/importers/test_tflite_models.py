@@ -9,6 +9,7 @@ import graven
 from graven_tflite import import_model
 from graven_toolchain import BuildOptions
 from testkit.agreement import assert_agree
+from testkit.marks import slow
 from testkit.public_models import model_path, public_models
 from testkit.tflite.compiled import run_compiled
 from testkit.tflite.references import RUNTIMES, is_hybrid, varied_steps, with_inner_outputs
@@ -16,7 +17,9 @@ from testkit.tflite.references import RUNTIMES, is_hybrid, varied_steps, with_in
 MODELS = [model for model in public_models() if model.reference in RUNTIMES]
 # Their hundreds of layers take long to build, so they are built once.
 LARGE = [model for model in MODELS if model.file.startswith(("gtcrn", "face_full_range"))]
-SMALL = [pytest.param(model, id=model.file) for model in MODELS if model not in LARGE]
+SMALL = [model for model in MODELS if model not in LARGE]
+# These are slow to emulate or to sanitize.
+HEAVY = [model for model in SMALL if model.file.startswith(("vww", "person", "blazeface", "resnet", "ad_"))]
 SANITIZED = BuildOptions(sanitize=True, optimization="-O1")
 
 
@@ -30,8 +33,19 @@ def reference(model, inner_tensors):
     return content, steps, RUNTIMES[model.reference](content, steps)
 
 
-@pytest.mark.parametrize("model", SMALL)
-@pytest.mark.parametrize("target", ["native", "i686", "ppc32"])
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        slow(
+            model,
+            target,
+            when=target == "i686" or (target == "ppc32" and model in HEAVY),
+            id=f"{target}-{model.file}",
+        )
+        for target in ("native", "i686", "ppc32")
+        for model in SMALL
+    ],
+)
 def test_outputs_and_logits(model, target, tmp_path):
     content, steps, expected = reference(model, 1)
     if target == "ppc32" and len(steps) < 10:  # Emulated floats are slow.
@@ -43,13 +57,14 @@ def test_outputs_and_logits(model, target, tmp_path):
     )
 
 
-@pytest.mark.parametrize("model", SMALL)
+@pytest.mark.parametrize("model", [slow(each, when=each in HEAVY, id=each.file) for each in SMALL])
 def test_inner_tensors_under_sanitizers(model, tmp_path):
     content, steps, expected = reference(model, 8)
     actual = run_compiled(content, steps, tmp_path, build=SANITIZED, rounding=model.reference)
     assert_agree(actual, expected, 0.05 if is_hybrid(content) else 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", LARGE, ids=lambda model: model.file)
 def test_inner_tensors_of_large_models(model, tmp_path):
     content, steps, expected = reference(model, 8)

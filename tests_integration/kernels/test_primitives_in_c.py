@@ -9,6 +9,7 @@ from graven_graph import Graph, State, Sweep, TensorType, ops
 from graven_ir import FLOAT32
 from graven_toolchain import BuildOptions
 from testkit.graphs.compiled import assert_runs_as_evaluated, harness_for
+from testkit.marks import slow
 
 STRICT = BuildOptions(sanitize=True, flags=["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"])
 
@@ -123,7 +124,7 @@ def random_block(random, x, keeps_shape=False):
     return ops.cast(total % 23 - 11, "int16")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [slow(seed, when=seed >= 6) for seed in range(12)])
 def test_random_networks_stream_through_ring_buffers(seed):
     random = np.random.default_rng(seed)
     x = value = ops.placeholder("x", (1, int(random.integers(20, 60)), 6, 3), "int16")

@@ -9,6 +9,7 @@ import pytest
 from onnxruntime import quantization
 
 from testkit.agreement import assert_agree
+from testkit.marks import slow
 from testkit.onnx.models import model_of, quantization_step, save
 from testkit.onnx.retraining import NETWORKS, Training, trained
 from testkit.pitfall_trials import EXHAUSTIVE
@@ -18,10 +19,6 @@ from testkit.tflite.cases import CASES
 from testkit.tflite.references import RUNTIMES, run_tflm, varied_steps
 from testkit.tflite.retraining import Numbers, retrained
 from testkit.updates import compiled, with_blob_of
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def network(b):

@@ -6,6 +6,7 @@ import pytest
 from graven_graph import Conv, Loop
 from graven_node import post_order
 from testkit.graphs.compiled import assert_runs_as_evaluated, side_by_side
+from testkit.marks import slow
 from testkit.onnx.models import model_of, save
 from testkit.quantizing import float_results, float_values, noise, quantized, snr_db, stored, weights
 
@@ -143,7 +144,7 @@ def test_a_layer_has_no_floats_and_stays_near_them(built, name, scheme):
 
 @pytest.mark.parametrize(
     ("scheme", "target"),
-    [("w8a8", "cortex-m4"), ("w8a8", "native"), ("w8a16", "cortex-m55"), ("w8a16", "ppc32")],
+    [("w8a8", "cortex-m4"), ("w8a8", "native"), ("w8a16", "cortex-m55"), slow("w8a16", "ppc32")],
 )
 def test_the_c_has_the_bits_of_the_graph_even_far_outside_the_samples(built, scheme, target):
     models = [built(name, scheme)[1] for name in CASES]

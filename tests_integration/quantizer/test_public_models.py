@@ -12,12 +12,15 @@ import graven
 from bench.quantizer import CASES, on_this_machine
 from graven.costs.benchmark import measured_costs
 from testkit.labelled_samples import samples_for, top_classes
+from testkit.marks import slow
 from testkit.prerequisites import require_program
 from testkit.public_models import model_path
 from testkit.quantizing import snr_db
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.model}-{case.scheme}")
+@pytest.mark.parametrize(
+    "case", [slow(each, when=each.scheme != "w8a8", id=f"{each.model}-{each.scheme}") for each in CASES]
+)
 def test_a_classifier_keeps_its_answers_within_its_costs(case):
     request, test = case.request(), samples_for(case.model).test
     model = request.read()

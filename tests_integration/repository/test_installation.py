@@ -86,6 +86,7 @@ def test_the_wheels_give_a_working_demo(dist, environment):
     assert "flash" in environment.run("graven", "demo").lower()
 
 
+@pytest.mark.slow
 @needs_command_line
 def test_the_git_url_gives_a_working_demo(environment):
     """This installs the last commit, not the working tree."""
