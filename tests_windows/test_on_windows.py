@@ -208,5 +208,8 @@ def test_the_link_to_a_firmware_behind_a_socket(dense, folder):
 
         threading.Thread(target=relay, daemon=True).start()
         port = f"socket://127.0.0.1:{server.getsockname()[1]}"
-        assert graven_json("verify", dense, "--target", "portable", "--port", port)["agrees"]
+        try:
+            assert graven_json("verify", dense, "--target", "portable", "--port", port)["agrees"]
+        finally:
+            board.kill()  # Windows does not close a pipe that a thread is still reading.
     assert "COM99" in refusal("verify", dense, "--port", "COM99")
