@@ -100,3 +100,10 @@ def test_a_cut_that_still_reads_an_input_with_a_symbolic_dimension(tmp_path):
     path = write_onnx(tmp_path / "net.onnx", graph)
     assert graven.verify(path, inputs=["h"], dim={"n": 2}, steps=2).agrees
     assert "--dim names 'm'" in refusal("inspect", path, "--inputs", "x", "--dim", "n=2", "--dim", "m=2")
+
+
+def test_the_shape_of_a_named_input_still_fixes_the_dimensions_of_others(tmp_path):
+    graph = "(float[n, t] x, float[n, 1] b) => (float[n, t] y) { y = Add(x, b) }"
+    path = write_onnx(tmp_path / "net.onnx", graph)
+    assert graven.verify(path, inputs=["x"], shape={"x": (2, 3)}, steps=2).agrees
+    assert "it has 'n', 't'" in refusal("inspect", path, "--inputs", "x", "--dim", "t=3", "--dim", "m=2")

@@ -75,14 +75,12 @@ def _import(path: Path, options: ImportOptions) -> Model:
     if starts := list(dict.fromkeys(options.inputs or ())):
         _require_tensors(starts, block)
         head = _values_of(starts, block, infos, options, Scope(Job(parser, functions, Remedies()), opsets))
-        symbols = options_for(infos, options).dims.keys()
+        # The model's own inputs keep their symbolic dimensions, which `--dim` and `--shape` fix for all.
+        own = {info.name: info for info in infos if info.name not in block.initializers}
         infos = [
-            *start_infos(proto, starts, head, options.shapes),
+            *(own.get(i.name, i) for i in start_infos(proto, starts, head, options.shapes)),
             *(i for i in infos if i.name not in starts),
         ]
-        # A start has a fixed shape by now, so the `--dim` that fixed it may name nothing that is left.
-        spent = symbols - options_for(infos, options).dims.keys()
-        options = replace(options, dims={name: n for name, n in options.dims.items() if name not in spent})
         block = started_at(block, starts)
         dropped = set(block.inputs) - set(starts) - block.read_for(port.name for port in wanted)
     inputs = resolve_inputs(infos, block.initializers, options, dropped)
