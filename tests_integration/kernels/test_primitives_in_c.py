@@ -131,3 +131,12 @@ def test_random_networks_stream_through_ring_buffers(seed):
     for _ in range(6):
         value = random_block(random, value)
     check(Graph((x,), (ops.reduce("add", value, [1, 2]) if seed % 2 else value,)), Optimize.RAM)
+
+
+@pytest.mark.parametrize("checked", [True, False])
+def test_a_comparison_as_an_index(checked):
+    """In scalar code, and with the flag at which gcc vectorises it."""
+    x, table = ops.placeholder("x", (128,), "int32"), ops.constant([5, 12, 19], "int32")
+    graph = Graph((x,), (ops.take(table, ops.cast(x > 0, "int64"), checked=checked),))
+    steps = [inputs_for(graph, np.random.default_rng(0))]
+    assert_runs_as_evaluated(graph, steps, build=BuildOptions(optimization="-O3"))

@@ -208,7 +208,12 @@ class Job:
             assert isinstance(part, Gather), f"{part} is neither stored nor computed by {self.layer.root}"
             end = part.axis + part.indices.rank
             position = visit(part.indices, at[part.axis : end]).cast(ir.INT32)
-            return visit(part.source, [*at[: part.axis], position, *at[end:]])
+            return picked(
+                lambda row: visit(part.source, [*at[: part.axis], row, *at[end:]]),
+                position,
+                position.limits,
+                part.source.shape[part.axis],
+            )
 
         def spliced(splice: Splice, at: Index) -> ir.Expr:
             """A selection may load both its sides, so each part is read at the nearest place inside it."""
@@ -337,6 +342,19 @@ def _learned_limits(constant: Constant | None) -> ir.Limits | None:
         if isinstance(constant, Learned) and constant.limits
         else None
     )
+
+
+def picked(
+    element: Callable[[ir.Expr], ir.Expr], position: ir.Expr, limits: ir.Limits, extent: int
+) -> ir.Expr:
+    """The element at a position that came from data. Between two neighbours, it is a selection.
+
+    If gcc 12 vectorises a load whose index is a comparison, it takes true as -1 and reads outside the array.
+    """
+    low, high = limits
+    if 0 <= low == high - 1 and high < extent:
+        return ir.select(position.eq(low), element(ir.as_index(low)), element(ir.as_index(high)))
+    return element(position)
 
 
 def _joined_element(join: Concat, index: Index, element: Callable[[Value, Index], ir.Expr]) -> ir.Expr:

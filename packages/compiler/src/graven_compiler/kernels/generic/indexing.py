@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import graven_ir as ir
-from graven_compiler.kernels.job import Job
+from graven_compiler.kernels.job import Job, picked
 from graven_compiler.kernels.maps import fill_box
 from graven_compiler.kernels.problem.boxes import boxes
 from graven_graph import Gather, PartialGather, Scatter, storage_of
@@ -21,9 +21,13 @@ def gather(job: Job) -> None:
         with builder.loop(root.indices.size, "k", start=extents[0]) as rest, _slab(job) as (outer, inner):
             job.store([*outer, rest, *inner], ir.const(0, root.dtype))
     with builder.loops(extents, "k") as which:
-        position = job.checked_index(job.element(root.indices, which), source.shape[axis])
+        index, extent = job.element(root.indices, which), source.shape[axis]
+        position = job.checked_index(index, extent)
         with _slab(job) as (outer, inner):
-            job.store([*outer, *which, *inner], job.element(source, [*outer, position, *inner]))
+            element = picked(
+                lambda row: job.element(source, [*outer, row, *inner]), position, index.limits, extent
+            )
+            job.store([*outer, *which, *inner], element)
 
 
 @contextmanager
