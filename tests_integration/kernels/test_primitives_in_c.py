@@ -140,3 +140,18 @@ def test_a_comparison_as_an_index(checked):
     graph = Graph((x,), (ops.take(table, ops.cast(x > 0, "int64"), checked=checked),))
     steps = [inputs_for(graph, np.random.default_rng(0))]
     assert_runs_as_evaluated(graph, steps, build=BuildOptions(optimization="-O3"))
+
+
+def test_totals_that_wrap_and_are_added_to():
+    """Gcc 12 vectorises each block of totals, which kernels hold in variables or in an array."""
+    inputs, outputs = [], []
+    for of, width in [("int8", 6), ("int16", 4), ("int32", 6), ("int32", 2), ("int64", 2)]:
+        x, y = ops.placeholder("x", (32, width), "int8"), ops.placeholder("y", (width,), of)
+        rows, wide = ops.placeholder("rows", (1, 32), of), ops.cast(x, of)
+        inputs += [x, y, rows]
+        weights = ops.constant(np.arange(32 * width).reshape(32, width) * 99991, "int64")
+        totals = [ops.reduce("add", wide, [0]), ops.reduce("mul", wide | 1, [0])]
+        totals += [ops.matmul(rows, right) for right in (wide, ops.cast(weights, of))]
+        outputs += [ops.cast(ops.reshape(total, (width,)), of) + y for total in totals]
+    graph = Graph(tuple(inputs), tuple(outputs))
+    assert_runs_as_evaluated(graph, [inputs_for(graph, np.random.default_rng(0))])

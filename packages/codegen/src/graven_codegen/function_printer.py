@@ -10,6 +10,7 @@ from graven_codegen.expression_printer import ExpressionPrinter, Unit
 from graven_codegen.header_layout import function_text, initialiser
 from graven_codegen.identifiers import Namespace, c_comment, c_string
 from graven_codegen.liveness import without_unused
+from graven_codegen.unsigned_totals import with_unsigned_totals
 from graven_codegen.wrapping import wrapped
 from graven_node import Node
 
@@ -35,7 +36,7 @@ class FunctionPrinter:
 
     def print(self, function: ir.Function, name: str) -> str:
         used: set[Node] = set()
-        body = ir.name_shared_expressions(without_unused(function.body, used))
+        body = ir.name_shared_expressions(with_unsigned_totals(without_unused(function.body, used)))
         params = ", ".join(map(self._declare, function.params)) or "void"
         lines = [c_comment(function.comment)] if function.comment else []
         result = self._unit.prelude.type_name(function.result)
