@@ -223,6 +223,12 @@ def test_bound_inputs_and_linked_external_data_reach_the_reference(tmp_path):
     assert graven.verify(links / "m.onnx", bind={"shift": 7}, dim={"n": 3}).agrees
 
 
+def test_the_reference_does_not_saturate_where_the_processor_lacks_vnni(tmp_path):
+    feed, weights = {"x": np.full((2, 64), 255, np.uint8)}, np.full((64, 8), 127, np.int8)
+    path = save(model_of("y = MatMulInteger(x, w)", feed, w=weights), tmp_path)
+    assert graven.verify(path, reference="onnxruntime").agrees
+
+
 def test_a_signature_is_verified_with_its_own_names_and_a_new_shape(tmp_path):
     first = Builder()
     for key, build, operator in (("add", first, "ADD"), ("multiply", first.subgraph(), "MUL")):

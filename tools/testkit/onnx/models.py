@@ -3,6 +3,8 @@
 import numpy as np
 import onnx
 
+from graven_onnx import unsign_mixed_products
+
 
 def parse(text, opset=21, **initializers):
     """A model from ONNX's text syntax: `(float[2] x) => (float[2] y) { y = Relu(x) }`, then any functions."""
@@ -44,15 +46,14 @@ def session_of(model, outputs=None):
     import onnxruntime  # Tests that only write models run without it.
 
     onnxruntime.set_default_logger_severity(4)
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    unsign_mixed_products(model)
     if outputs is not None:
-        model = onnx.ModelProto.FromString(model.SerializeToString())
         del model.graph.output[:]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    # Without this, processors that lack VNNI saturate sums of unsigned times signed bytes.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 

@@ -7,6 +7,7 @@ from graven_onnx.external_data import ExternalData
 from graven_onnx.importer import import_model
 from graven_onnx.items import Floats, Ints
 from graven_onnx.registry import operator
+from graven_onnx.signed_bytes import unsign_mixed_products
 
 __all__ = [
     "ExternalData",
@@ -17,4 +18,5 @@ __all__ = [
     "import_model",
     "operator",
     "supported_operators",
+    "unsign_mixed_products",
 ]

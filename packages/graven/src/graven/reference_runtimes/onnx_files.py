@@ -12,18 +12,17 @@ from google.protobuf.message import Message
 from graven.reference_runtimes.onnx_classical import rewrite_classical_nodes
 from graven.reference_runtimes.query import Form, Query, Results
 from graven_graph import Array
-from graven_onnx import ExternalData
+from graven_onnx import ExternalData, unsign_mixed_products
 
 
 def run_onnxruntime(query: Query) -> Results:
     import onnxruntime
 
     model, wanted = _model(query)
+    unsign_mixed_products(model)
     options = onnxruntime.SessionOptions()
     # Its fusions change how quantised operators round.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Without this, processors that lack VNNI saturate sums of unsigned times signed bytes.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     return (session.run(wanted, feed) for feed in _feeds(query, model.graph))
