@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from graven_onnx import unsign_mixed_products
-from testkit.onnx.models import model_of, session_of
+from testkit.onnx.models import model_of, parse, session_of
 
 STEP = 2**14
 MATRIX_PRODUCTS = {
@@ -61,8 +61,27 @@ def test_weights_from_outside_a_branch_and_an_input_quantised_inside_the_operato
     assert not any("w" in each.g.node[-1].input for each in model.graph.node[0].attribute)
 
 
-def test_two_signed_factors_are_left_alone():
-    model = model_of("y = MatMulInteger(x, w)", {"x": extremes("int8", 2, 4)}, w=extremes("int8", 4, 2))
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose(w)  y = MatMulInteger(x, t)",
+        "y = local.Product(x, w)",
+        """y, last = Loop<body = turn (int64 i, bool go, a, b) => (bool on, c, d) {
+            on = Identity(go)  d = Transpose(b)  c = MatMulInteger(x, d) }>(once, , zeros, w)""",
+    ],
+)
+def test_a_signed_factor_that_declares_no_type(body):
+    x, w = extremes("uint8", 16, 64), extremes("int8", 64, 64)
+    function = """<domain: "local", opset_import: ["": 20]>
+        Product(a, b) => (c) { t = Transpose(b)  c = MatMulInteger(a, t) }"""
+    constants = {"w": w, "once": np.int64(1), "zeros": np.zeros((16, 64), np.int32)}
+    model = parse(f"(uint8[16,64] x) => (y) {{ {body} }} {function}", **constants)
+    np.testing.assert_array_equal(session_of(model).run(None, {"x": x})[0], np.int64(x) @ w.T)
+
+
+@pytest.mark.parametrize("body", ["y = MatMulInteger(x, w)", "t = Identity(x)  y = MatMulInteger(t, w)"])
+def test_two_signed_factors_are_left_alone(body):
+    model = model_of(body, {"x": extremes("int8", 2, 4)}, w=extremes("int8", 4, 2))
     before = onnx.ModelProto.FromString(model.SerializeToString())
     unsign_mixed_products(model)
     assert model == before

@@ -44,10 +44,15 @@ def start_infos(
     return infos
 
 
-def _declared(proto: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
+def typed_graph(proto: onnx.ModelProto) -> onnx.GraphProto:
+    """A copy with the types that ONNX infers, or the model's own graph if ONNX rejects it."""
     try:
-        graph = onnx.shape_inference.infer_shapes(proto).graph
+        return onnx.shape_inference.infer_shapes(proto).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        graph = proto.graph
+        return proto.graph
+
+
+def _declared(proto: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
+    graph = typed_graph(proto)
     infos = (*graph.value_info, *graph.output, *graph.input)
     return {info.name: info for info in infos if info.type.WhichOneof("value")}
