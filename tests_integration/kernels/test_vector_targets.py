@@ -148,3 +148,14 @@ def test_a_nan_is_neither_less_nor_greater_than_a_constant(build, tmp_path):
     expected = [[0x7E, 0xC7, 0x46], [False, True, False], [np.nan, 25, 36], [0, -7, 6]]
     for actual, period in zip([byte.view(np.uint8), *others], expected, strict=True):
         np.testing.assert_array_equal(actual, np.tile(period, 5))
+
+
+@pytest.mark.parametrize("name", ["x86-64-v3-gcc-unsigned", "x86-64-v3-clang-unsigned", "aarch64-gcc-signed"])
+def test_every_byte_finds_its_entry_in_a_shuffled_table(name, tmp_path):
+    """Under -funsigned-char, gcc 12 takes `_mm256_blendv_epi8` for its first operand."""
+    (build,), builder = [each for each in VECTOR_BUILDS if each.name == name], Builder(1)
+    x = builder.input((1, 256), "int8", 0.03)
+    content = builder.finish(builder.op("TANH", x, out=builder.tensor((1, 256), "int8", 2**-7, 0)))
+    artifact = compile_tflite(content, tmp_path, build.target, rounding="tflm")
+    steps = [[np.arange(-128, 128, dtype=np.int8).reshape(1, 256)]]
+    assert_agree(outputs_of(build.harness(artifact, tmp_path), steps), RUNTIMES["tflm"](content, steps))

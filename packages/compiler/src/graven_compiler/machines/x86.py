@@ -266,16 +266,29 @@ def _look_up_bytes(call: ir.Call, r: _Register) -> Form:
             else r.call("broadcastsi128_si256", part)
         )
         found.append(r.call("shuffle_epi8", repeated, f"({r.integers})($0 & 15)"))
-    for bit in range(4, 8):
-        at_top, pairs = (
-            r.call("slli_epi16", r.argument(0), 7 - bit),
-            zip(found[::2], found[1::2], strict=True),
-        )
-        if r.bits == 512:
-            found = [r.call("mask_blend_epi8", r.call("movepi8_mask", at_top), *pair) for pair in pairs]
-        else:
-            found = [r.call("blendv_epi8", *pair, at_top) for pair in pairs]
+    at_tops = [r.call("slli_epi16", r.argument(0), 7 - bit) for bit in range(4, 8)]
+    if r.bits < 512:
+        return _choice_by_signs(found, at_tops, r)
+    for at_top in at_tops:
+        pairs = zip(found[::2], found[1::2], strict=True)
+        found = [r.call("mask_blend_epi8", r.call("movepi8_mask", at_top), *pair) for pair in pairs]
     return _form(found[0])
+
+
+def _choice_by_signs(registers: list[str], deciders: list[str], r: _Register) -> Form:
+    """Each decider in turn keeps, of each pair of registers, the second's bytes where its own are negative.
+
+    Compilers make `vpblendvb` of this. Under -funsigned-char, gcc 12 folds its intrinsic wrongly.
+    """
+    signed_bytes = ir.INT8.with_lanes(r.of.lanes)
+    vector = c_type(signed_bytes)
+    masks = {f"mask{turn}": f"({vector})(({vector}){decider} < 0)" for turn, decider in enumerate(deciders)}
+    choices = [f"({vector}){register}" for register in registers]
+    for mask in masks:
+        pairs = zip(choices[::2], choices[1::2], strict=True)
+        choices = [f"(({first} & ~{mask}) | ({second} & {mask}))" for first, second in pairs]
+    statements = "\n".join(f"const {vector} {mask} = {value};" for mask, value in masks.items())
+    return Form(f"($T){choices[0]}", statements=statements, headers=("immintrin.h",), types=(signed_bytes,))
 
 
 @_x86("look_up_words")
