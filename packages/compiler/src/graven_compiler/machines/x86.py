@@ -255,6 +255,16 @@ def _interleave(call: ir.Call, r: _Register) -> Form | None:
     return _form(r.call(name, r.argument(0), r.argument(1))) if r.bits == 128 else None
 
 
+def _chosen(choices: list[str], blend: Callable[[int, str, str], str]) -> str:
+    """What remains when each turn, counted from 0, blends the choices in pairs. An odd one out goes on."""
+    turn = 0
+    while len(choices) > 1:
+        pairs = [choices[first : first + 2] for first in range(0, len(choices), 2)]
+        choices = [blend(turn, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
+        turn += 1
+    return choices[0]
+
+
 @_x86("look_up_bytes")
 def _look_up_bytes(call: ir.Call, r: _Register) -> Form:
     """The low half of an index shuffles each part of the table, and each higher bit halves the choice."""
@@ -269,10 +279,8 @@ def _look_up_bytes(call: ir.Call, r: _Register) -> Form:
     at_tops = [r.call("slli_epi16", r.argument(0), 7 - bit) for bit in range(4, 8)]
     if r.bits < 512:
         return _choice_by_signs(found, at_tops, r)
-    for at_top in at_tops:
-        pairs = zip(found[::2], found[1::2], strict=True)
-        found = [r.call("mask_blend_epi8", r.call("movepi8_mask", at_top), *pair) for pair in pairs]
-    return _form(found[0])
+    masks = [r.call("movepi8_mask", at_top) for at_top in at_tops]
+    return _form(_chosen(found, lambda turn, *pair: r.call("mask_blend_epi8", masks[turn], *pair)))
 
 
 def _choice_by_signs(registers: list[str], deciders: list[str], r: _Register) -> Form:
@@ -282,13 +290,15 @@ def _choice_by_signs(registers: list[str], deciders: list[str], r: _Register) ->
     """
     signed_bytes = ir.INT8.with_lanes(r.of.lanes)
     vector = c_type(signed_bytes)
-    masks = {f"mask{turn}": f"({vector})(({vector}){decider} < 0)" for turn, decider in enumerate(deciders)}
-    choices = [f"({vector}){register}" for register in registers]
-    for mask in masks:
-        pairs = zip(choices[::2], choices[1::2], strict=True)
-        choices = [f"(({first} & ~{mask}) | ({second} & {mask}))" for first, second in pairs]
-    statements = "\n".join(f"const {vector} {mask} = {value};" for mask, value in masks.items())
-    return Form(f"($T){choices[0]}", statements=statements, headers=("immintrin.h",), types=(signed_bytes,))
+    statements = "\n".join(
+        f"const {vector} mask{turn} = ({vector})(({vector}){decider} < 0);"
+        for turn, decider in enumerate(deciders)
+    )
+    chosen = _chosen(
+        [f"({vector}){register}" for register in registers],
+        lambda turn, first, second: f"(({first} & ~mask{turn}) | ({second} & mask{turn}))",
+    )
+    return Form(f"($T){chosen}", statements=statements, headers=("immintrin.h",), types=(signed_bytes,))
 
 
 @_x86("look_up_words")
@@ -298,10 +308,9 @@ def _look_up_words(call: ir.Call, r: _Register) -> Form:
         r.call("permutex2var_epi32", r.argument(part), r.argument(0), r.argument(part + 1))
         for part in range(1, len(call.args), 2)
     ]
-    bit = 2 * r.of.lanes
-    while len(found) > 1:
-        is_set = r.call("test_epi32_mask", r.argument(0), r.call("set1_epi32", bit))
-        pairs = [found[first : first + 2] for first in range(0, len(found), 2)]
-        found = [r.call("mask_blend_epi32", is_set, *pair) if len(pair) == 2 else pair[0] for pair in pairs]
-        bit *= 2
-    return _form(found[0])
+
+    def blend(turn: int, first: str, second: str) -> str:
+        is_set = r.call("test_epi32_mask", r.argument(0), r.call("set1_epi32", (2 * r.of.lanes) << turn))
+        return r.call("mask_blend_epi32", is_set, first, second)
+
+    return _form(_chosen(found, blend))
