@@ -17,7 +17,7 @@ from testkit.onnx.models import parse, save, session_of
 from testkit.tflite.builder import Builder
 from testkit.tflite.compiled import run_compiled
 from testkit.tflite.references import run_tflm
-from testkit.vector_builds import ARMV7_GCC, VECTOR_BUILDS
+from testkit.vector_builds import ARMV7_GCC, builds_named
 
 M55 = "cortex-m55"
 BUILDS = (
@@ -26,9 +26,8 @@ BUILDS = (
 )
 
 
-@pytest.mark.parametrize("name", BUILDS)
-def test_each_vector_machine(name):
-    (build,) = (each for each in VECTOR_BUILDS if each.name == f"{name}-unsigned")
+@pytest.mark.parametrize("build", builds_named(*(f"{name}-unsigned" for name in BUILDS)), ids=str)
+def test_each_vector_machine(build):
     if not build.can_run_here:
         pytest.skip("this machine has no AVX-512")
     layers = RandomLayers(1)

@@ -24,7 +24,7 @@ from testkit.tflite.builder import Builder
 from testkit.tflite.compiled import compile_tflite, outputs_of
 from testkit.tflite.random_graphs import RandomGraph
 from testkit.tflite.references import RUNTIMES, varied_steps
-from testkit.vector_builds import VECTOR_BUILDS
+from testkit.vector_builds import VECTOR_BUILDS, builds_named
 
 node_cases = cache(static_cases)
 
@@ -150,10 +150,14 @@ def test_a_nan_is_neither_less_nor_greater_than_a_constant(build, tmp_path):
         np.testing.assert_array_equal(actual, np.tile(period, 5))
 
 
-@pytest.mark.parametrize("name", ["x86-64-v3-gcc-unsigned", "x86-64-v3-clang-unsigned", "aarch64-gcc-signed"])
-def test_every_byte_finds_its_entry_in_a_shuffled_table(name, tmp_path):
+@pytest.mark.parametrize(
+    "build",
+    builds_named("x86-64-v3-gcc-unsigned", "x86-64-v3-clang-unsigned", "aarch64-gcc-signed"),
+    ids=str,
+)
+def test_every_byte_finds_its_entry_in_a_shuffled_table(build, tmp_path):
     """Under -funsigned-char, gcc 12 takes `_mm256_blendv_epi8` for its first operand."""
-    (build,), builder = [each for each in VECTOR_BUILDS if each.name == name], Builder(1)
+    builder = Builder(1)
     x = builder.input((1, 256), "int8", 0.03)
     content = builder.finish(builder.op("TANH", x, out=builder.tensor((1, 256), "int8", 2**-7, 0)))
     artifact = compile_tflite(content, tmp_path, build.target, rounding="tflm")

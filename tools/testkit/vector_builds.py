@@ -61,3 +61,8 @@ VECTOR_BUILDS += [
         ("wasm32-clang-unsigned", "wasm32", "clang"),
     )
 ]
+
+
+def builds_named(*names):
+    by_name = {build.name: build for build in VECTOR_BUILDS}
+    return [by_name[name] for name in names]
